@@ -1,0 +1,164 @@
+"""Checks on what callers pass in. Each turns it into what storage takes, or says why not."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from langchain_core.runnables import RunnableConfig
+
+from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.storage.catalog import Search
+from langgraph_aerospike.storage.format import NEVER
+from langgraph_aerospike.storage.layout import to_bytes
+from langgraph_aerospike.storage.listing import Query
+from langgraph_aerospike.storage.saving import Address
+from langgraph_aerospike.storage.summary import PER_STEP_KEYS
+
+LONGEST_ID = 64 * 1024
+# Parts get up to twice the TTL, and the server's limit is ten years.
+_LONGEST_TTL = 5 * 365 * 86_400
+
+Id = str | int | UUID
+Moment = datetime | timedelta
+TtlOption = Mapping[str, Any] | timedelta | None
+
+
+class Ttl(NamedTuple):
+    seconds: int | None = None
+    refresh_on_read: bool = False
+
+
+def ttl_of(option: TtlOption) -> Ttl:
+    if option is None:
+        return Ttl()
+    settings = {"default_ttl": option} if isinstance(option, timedelta) else option
+    if not isinstance(settings, Mapping) or settings.keys() - {"default_ttl", "refresh_on_read"}:
+        raise UsageError(
+            f"ttl={option!r} is not understood. Give a timedelta, or "
+            '{"default_ttl": minutes, "refresh_on_read": bool}.'
+        )
+    given, refresh = settings.get("default_ttl"), settings.get("refresh_on_read", False)
+    if not isinstance(refresh, bool) or (refresh and given is None):
+        raise UsageError("refresh_on_read takes True or False, and needs a default_ttl.")
+    if given is None:
+        return Ttl()
+    seconds = given.total_seconds() if isinstance(given, timedelta) else math.nan
+    if isinstance(given, int | float) and not isinstance(given, bool):
+        seconds = round(given * 60, 6)
+    if not 1 <= seconds <= _LONGEST_TTL:
+        raise UsageError(
+            f"default_ttl={given!r} must be minutes or a timedelta, from one second to five "
+            "years. Leave ttl out to keep threads for good."
+        )
+    return Ttl(math.ceil(seconds), refresh)
+
+
+def whole_number(name: str, value: object, least: int, most: int = NEVER) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        bounds = f"at least {least:,}" if most == NEVER else f"from {least:,} to {most:,}"
+        raise UsageError(f"{name} must be a whole number, {bounds}, not {value!r}.")
+    return value
+
+
+def optional_id(name: str, value: object) -> str:
+    """Return an id as text, or empty if there is none."""
+    if type(value) is not str:
+        if value is None:
+            return ""
+        if isinstance(value, bool) or not isinstance(value, Id):
+            raise UsageError(f"{name} must be a string, int or UUID, not a {type(value).__name__}.")
+        value = str(value)
+    if len(value) > LONGEST_ID // 4 and len(to_bytes(value)) > LONGEST_ID:
+        raise UsageError(f"{name} is over the limit of 64 KiB. Use a hash of it.")
+    return value
+
+
+def required_id(name: str, value: object) -> str:
+    if text := optional_id(name, value):
+        return text
+    example = f' Pass it as in {{"configurable": {{"{name}": "..."}}}}.'
+    in_config = name in ("thread_id", "checkpoint_id")
+    raise UsageError(f"{name} is missing or empty.{example if in_config else ' Give one.'}")
+
+
+def ids(name: str, values: object) -> list[str]:
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise UsageError(f"{name} takes a list of ids. For one, write [{values!r}].")
+    return list(dict.fromkeys(required_id(f"An id in {name}", value) for value in values))
+
+
+def _configurable(config: object) -> Mapping[str, Any]:
+    found = config.get("configurable", {}) if isinstance(config, dict | Mapping) else None
+    if not isinstance(found, dict | Mapping):
+        raise UsageError('A config is a dict such as {"configurable": {"thread_id": "..."}}.')
+    return found
+
+
+def address(config: RunnableConfig) -> Address:
+    given = _configurable(config)
+    return Address(
+        required_id("thread_id", given.get("thread_id")),
+        optional_id("checkpoint_ns", given.get("checkpoint_ns")),
+        optional_id("checkpoint_id", given.get("checkpoint_id")),
+    )
+
+
+def run_id(config: RunnableConfig) -> object:
+    """Return the run id that `get_checkpoint_metadata` would give a checkpoint."""
+    for source in (config.get("metadata"), config.get("configurable")):
+        if source and isinstance(found := source.get("run_id"), str | int):
+            return found
+    return None
+
+
+def query(
+    config: RunnableConfig | None,
+    metadata: Mapping[str, Any] | None,
+    before: RunnableConfig | None,
+    limit: int | None,
+) -> Query:
+    bound = optional_id("before", _configurable(before).get("checkpoint_id")) if before else ""
+    if limit is not None and type(limit) is not int:
+        whole_number("limit", limit, 0)
+    if config is None or config == {}:
+        return Query(None, None, "", bound, _filter(metadata), limit)
+    thread_id, namespace, checkpoint_id = address(config)
+    named = config["configurable"].get("checkpoint_ns") is not None
+    return Query(
+        thread_id, namespace if named else None, checkpoint_id, bound, _filter(metadata), limit
+    )
+
+
+def search(
+    since: Moment | None,
+    until: Moment | None,
+    metadata: Mapping[str, Any] | None,
+    interrupted: bool | None = None,
+) -> Search:
+    if per_step := PER_STEP_KEYS & _filter(metadata).keys():
+        raise UsageError(
+            f"{', '.join(sorted(per_step))} describes a checkpoint, not a thread. "
+            "Filter on it with list()."
+        )
+    if not isinstance(interrupted, bool | None):
+        raise UsageError(f"interrupted takes True, False or None, not {interrupted!r}.")
+    return Search(_seconds(since, 0), _seconds(until, NEVER), _filter(metadata), interrupted)
+
+
+def _filter(metadata: object) -> dict[str, Any]:
+    if not isinstance(metadata, Mapping | None):
+        raise UsageError('filter takes a dict of metadata, such as {"user_id": "c100"}.')
+    return dict(metadata or {})
+
+
+def _seconds(moment: object, default: float) -> float:
+    if moment is None:
+        return default
+    if isinstance(moment, timedelta) and moment >= timedelta(0):
+        return time.time() - moment.total_seconds()
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    raise UsageError(f"{moment!r} is no time. Give a datetime, or a timedelta for how long ago.")

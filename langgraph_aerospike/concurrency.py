@@ -1,0 +1,89 @@
+"""What threads, retries and forked processes need in every room."""
+
+import os
+import random
+import threading
+import time
+import weakref
+
+from langgraph_aerospike.errors import UnavailableError
+
+# Applications seed the global generator, and a forked child inherits its state.
+_jitter = random.SystemRandom()
+
+
+class Backoff:
+    """Growing, jittered pauses between attempts, up to a deadline."""
+
+    def __init__(self, deadline: float, *, first: float, longest: float) -> None:
+        self.deadline = deadline
+        self._ceiling = first
+        self._longest = longest
+
+    def pause(self) -> bool:
+        """Sleep before the next attempt. Return false if no time is left for one."""
+        seconds = self._ceiling * _jitter.uniform(0.5, 1)
+        if time.monotonic() + seconds >= self.deadline:
+            return False
+        time.sleep(seconds)
+        self._ceiling = min(2 * self._ceiling, self._longest)
+        return True
+
+
+class Outage:
+    """Passes a call's timeout on to the calls that queued behind it.
+
+    Otherwise each of them would wait out a deadline of its own, one after another.
+    """
+
+    _last: tuple[float, str] | None = None
+
+    def record(self, error: UnavailableError) -> None:
+        self._last = (time.monotonic(), str(error))
+
+    def clear(self) -> None:
+        self._last = None
+
+    def check(self, queued_at: float) -> None:
+        last = self._last
+        if last is not None and last[0] > queued_at:
+            raise UnavailableError(last[1])
+
+
+class ForkAware:
+    """An owner of locks, threads or sockets that a forked child must not share."""
+
+    def watch_forks(self) -> None:
+        _watching.add(self)
+
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork(self, *, in_child: bool) -> None:
+        raise NotImplementedError
+
+
+_watching: weakref.WeakSet[ForkAware] = weakref.WeakSet()
+_forking: list[ForkAware] = []
+_one_fork = threading.Lock()
+
+
+def _before_fork() -> None:
+    _one_fork.acquire()
+    _forking.extend(_watching)
+    for owner in _forking:
+        owner.before_fork()
+
+
+def _after_fork(*, in_child: bool) -> None:
+    while _forking:
+        _forking.pop().after_fork(in_child=in_child)
+    _one_fork.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(in_child=False),
+        after_in_child=lambda: _after_fork(in_child=True),
+    )

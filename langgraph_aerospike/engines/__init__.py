@@ -1,0 +1,1 @@
+"""One small record protocol, and the two engines that implement it."""

@@ -1,0 +1,189 @@
+"""One Aerospike client per process, and the rules for what to do when a request fails."""
+
+import ctypes
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import aerospike
+from aerospike.exception import AerospikeError
+
+from langgraph_aerospike.concurrency import Backoff, ForkAware
+from langgraph_aerospike.errors import RefusedError, SaverError, UnavailableError, UsageError
+
+logger = logging.getLogger("langgraph_aerospike")
+
+T = TypeVar("T")
+Policy = dict[str, Any]
+
+# Result codes after which the request was certainly not applied.
+QUERY_QUEUE_FULL = 211
+_BUSY = {
+    -7: "no free connection",
+    14: "hot key",
+    18: "device overload",
+    151: "too many batches",
+    152: "batch queue full",
+    201: "index not there yet",
+    203: "index still building",
+    QUERY_QUEUE_FULL: "too many queries",
+}
+# Result codes of a lost connection or a changing cluster. A write may have been applied.
+NO_RESPONSE = -15
+_BROKEN = {-16, NO_RESPONSE, -14, -12, -10, -9, -8, -1, 1, 7, 9, 11, 15, 20, 210, 212, 213}
+_REFUSALS = {
+    code: text
+    for codes, text in [
+        ((8, 202), "the server is full. Add storage or memory, or delete or prune threads"),
+        ((13,), "a record is over max-record-size. Set that to its default, 1M, or more"),
+        (
+            (22,),
+            "the namespace forbids the write. A TTL needs nsup-period above 0, and the "
+            "nodes' clocks must agree",
+        ),
+        (
+            (25,),
+            "the feature needs Enterprise Edition. Remove durable_delete from the settings",
+        ),
+        ((51, 52), "this server has no users. Remove the user and password from the settings"),
+        ((60, 62, 63, 65, 80, 82), "the login was refused. Check the user and password"),
+        (
+            (81,),
+            "the user lacks a privilege. It needs read-write, and missing indexes need "
+            "one run of setup() by a user with sindex-admin",
+        ),
+        ((83,), "the user's quota is spent. Raise it"),
+        ((206,), "the namespace has its 256 indexes. Drop those of unused prefixes"),
+    ]
+    for code in codes
+}
+_BAD_PARAMETER = -2
+
+
+def failure(code: int) -> AerospikeError:
+    """Make the error that the client would raise, for a code that it only returned."""
+    return AerospikeError(code, _BUSY.get(code, "request failed"))
+
+
+class Connection(ForkAware):
+    """Runs requests on this process's client, retrying them until the deadline."""
+
+    def __init__(
+        self, config: Mapping[str, Any], timeout: float, client: aerospike.Client | None = None
+    ) -> None:
+        self.timeout = timeout
+        self.disruptions = 0
+        self.hosts = ", ".join(f"{host[0]}:{host[1]}" for host in config["hosts"])
+        self._config = {
+            "validate_keys": True,
+            # The circuit breaker would go on failing requests after a node is back.
+            "max_error_rate": 0,
+            "connect_timeout": _milliseconds(min(1.0, timeout)),
+            **config,
+        }
+        self._first_limits = self._limits(timeout)
+        self._opening = threading.Lock()
+        self._closed = False
+        try:
+            self._client: aerospike.Client | None = client or aerospike.client(self._config)
+        except AerospikeError as error:
+            raise self._opening_error(error) from error
+        self.watch_forks()
+
+    def run(
+        self,
+        request: Callable[[aerospike.Client, Policy], T],
+        if_in_doubt: Callable[[aerospike.Client, Policy], T] | None = None,
+    ) -> T:
+        """Call `request` with the client and its time limits, until it is answered.
+
+        Once a connection has broken, `if_in_doubt` is called in its place.
+        """
+        started = time.monotonic()
+        limits = self._first_limits
+        backoff = None
+        while True:
+            try:
+                result = request(self._client or self._reopen(), limits)
+            except AerospikeError as error:
+                code = error.args[0]
+                if code in _BROKEN:
+                    self.disruptions += 1
+                    request = if_in_doubt or request
+                elif code not in _BUSY:
+                    raise self._refusal(error) from error
+                level = logging.WARNING if code in _BROKEN and not backoff else logging.DEBUG
+                logger.log(level, "Retrying a request to %s: %s", self.hosts, _reason(error))
+                backoff = backoff or Backoff(started + self.timeout, first=0.005, longest=0.25)
+                if not backoff.pause():
+                    raise UnavailableError(
+                        f"Aerospike at {self.hosts} did not serve a request within "
+                        f"{self.timeout:g} s: {_reason(error)}. Check the server and the "
+                        "network, then repeat the call, or raise `timeout`."
+                    ) from error
+                limits = self._limits(backoff.deadline - time.monotonic())
+            else:
+                if backoff:
+                    logger.info("Aerospike at %s answers again", self.hosts)
+                return result
+
+    def close(self) -> None:
+        # The client closes with its last reference. Closing it here would free memory
+        # under a request in another thread, and a caller's client is not ours to close.
+        self._closed = True
+        self._client = None
+
+    def after_fork(self, *, in_child: bool) -> None:
+        if not in_child:
+            return
+        # The inherited client shares its sockets with the parent, and freeing it would
+        # wait for threads that do not exist here. It has to outlive the interpreter.
+        if self._client is not None:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._client))
+        self._client = None
+        self._opening = threading.Lock()
+
+    def _reopen(self) -> aerospike.Client:
+        if self._closed:
+            raise UsageError(
+                "The saver is closed. Use it inside its `with` block, or open another."
+            )
+        with self._opening:
+            if self._client is None:
+                logger.info("Reconnecting to %s in a forked process", self.hosts)
+                self._client = aerospike.client(self._config)
+            return self._client
+
+    def _limits(self, remaining: float) -> Policy:
+        # A silent node uses up a third of the deadline, which leaves time to try its successor.
+        return {
+            "total_timeout": _milliseconds(remaining),
+            "socket_timeout": _milliseconds(min(remaining, self.timeout / 3)),
+            "max_retries": 0,
+        }
+
+    def _opening_error(self, error: AerospikeError) -> SaverError:
+        if error.args[0] == _BAD_PARAMETER:
+            return UsageError(f"The client rejected its settings: {_reason(error)}. Correct them.")
+        if error.args[0] in _REFUSALS:
+            return self._refusal(error)
+        return UnavailableError(
+            f"Cannot reach Aerospike at {self.hosts}: {_reason(error)}. Check the address and "
+            "any TLS settings, start a server (docker compose up -d --wait), or use "
+            "embedded:///checkpoints.db, which needs none."
+        )
+
+    def _refusal(self, error: AerospikeError) -> RefusedError:
+        text = _REFUSALS.get(error.args[0], "see the server's log")
+        return RefusedError(f"Aerospike at {self.hosts} refused: {text} ({_reason(error)}).")
+
+
+def _reason(error: AerospikeError) -> str:
+    return f"{error.args[1]}, error {error.args[0]}"
+
+
+def _milliseconds(seconds: float) -> int:
+    # To the client, zero means no limit.
+    return max(1, int(seconds * 1000))

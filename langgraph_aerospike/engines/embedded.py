@@ -1,0 +1,250 @@
+"""The record protocol on SQLite, for machines with no server.
+
+It keeps a default server's rules for record size, expiry and guards, so that what works
+here works there. One file is safe across threads and processes.
+"""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from langgraph_aerospike.concurrency import Backoff, ForkAware
+from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Bins, Facts, Guard, Index, Record
+from langgraph_aerospike.errors import (
+    RefusedError,
+    SaverError,
+    UnavailableError,
+    UnreadableError,
+    UsageError,
+)
+
+_RECORD_LIMIT = 1024 * 1024
+_NO_EXPIRY = 2**62
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS records (key BLOB PRIMARY KEY, set_name, expires, bins)",
+    "CREATE INDEX IF NOT EXISTS records_by_expiry ON records (expires)",
+    "CREATE TABLE IF NOT EXISTS indexes (name PRIMARY KEY, set_name, bin)",
+    """CREATE TABLE IF NOT EXISTS entries (
+        name, value, key BLOB REFERENCES records ON DELETE CASCADE, PRIMARY KEY (name, value, key)
+    ) WITHOUT ROWID""",
+    "CREATE INDEX IF NOT EXISTS entries_by_key ON entries (key)",
+)
+_SELECT = "SELECT key, bins, expires FROM records WHERE expires >= ? AND set_name = ? AND "
+
+
+class EmbeddedEngine(ForkAware):
+    disruptions = 0
+
+    def __init__(self, path: str | None, timeout: float) -> None:
+        self.timeout = timeout
+        self._path = path
+        self._lock = threading.Lock()
+        self._db: sqlite3.Connection | None = None
+        self._closed = False
+        with self._using(write=True) as db:
+            for statement in _SCHEMA:
+                db.execute(statement)
+        self.watch_forks()
+
+    def read(self, set_name: str, key: bytes) -> Record | None:
+        with self._using() as db:
+            return _get(db, set_name, key)
+
+    def read_many(self, set_name: str, keys: Sequence[bytes]) -> list[Bins | None]:
+        with self._using() as db:
+            return [record.bins if (record := _get(db, set_name, key)) else None for key in keys]
+
+    def swap(
+        self, set_name: str, key: bytes, equal: Guard | None, bins: Bins, append: Bins, ttl: int
+    ) -> bool:
+        with self._using(write=True) as db:
+            old = _get(db, set_name, key)
+            if equal is None and old is not None:
+                return False
+            if equal is not None and (old is None or old.bins.get(equal.bin) != equal.value):
+                return False
+            held = old.bins if old else {}
+            grown = {name: held.get(name, b"") + tail for name, tail in append.items()}
+            _set(db, set_name, key, {**held, **bins, **grown}, ttl)
+            return True
+
+    def write_many(
+        self,
+        set_name: str,
+        records: Mapping[bytes, Bins],
+        ttl: int,
+        at_most: Guard | None = None,
+        *,
+        create: bool = True,
+    ) -> None:
+        with self._using(write=True) as db:
+            for key, bins in records.items():
+                old = _get(db, set_name, key)
+                if _passes(old, at_most) if old else create:
+                    _set(db, set_name, key, {**(old.bins if old else {}), **bins}, ttl)
+
+    def remove_many(
+        self, set_name: str, keys: Sequence[bytes], at_most: Guard | None = None
+    ) -> int:
+        with self._using(write=True) as db:
+            doomed = [
+                (k,) for k in keys if (old := _get(db, set_name, k)) and _passes(old, at_most)
+            ]
+            db.executemany("DELETE FROM records WHERE key = ?", doomed)
+            return len(doomed)
+
+    def find(self, index: Index, match: bytes | int | range, bins: Sequence[str]) -> list[Record]:
+        bounds = (match.start, match.stop - 1) if isinstance(match, range) else (match, match)
+        where = "key IN (SELECT key FROM entries WHERE name = ? AND value BETWEEN ? AND ?)"
+        with self._using() as db:
+            return _select(db, index.set_name, where, (index.name, *bounds), bins)
+
+    def scan(self, set_name: str, bins: Sequence[str]) -> Iterator[Record]:
+        after = b""
+        while True:
+            with self._using() as db:
+                page = _select(db, set_name, "key > ? ORDER BY key LIMIT 500", (after,), bins)
+            if not page:
+                return
+            yield from page
+            after = page[-1].key
+
+    def create_index(self, index: Index) -> None:
+        with self._using(write=True) as db:
+            db.execute("REPLACE INTO indexes VALUES (?, ?, ?)", (index.name, *index[:2]))
+            for record in _select(db, index.set_name, "true", (), [index.bin]):
+                _enter(db, index.name, record.key, record.bins.get(index.bin))
+
+    def describe(self) -> Facts:
+        with self._using() as db:
+            indexes = {name: True for (name,) in db.execute("SELECT name FROM indexes")}
+        return Facts(
+            product="the embedded engine on SQLite",
+            version=sqlite3.sqlite_version,
+            nodes=1,
+            expires_records=True,
+            record_limit=_RECORD_LIMIT,
+            persistent=self._path is not None,
+            indexes=indexes,
+        )
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._disconnect()
+
+    def before_fork(self) -> None:
+        # SQLite tracks file locks per process, so an open file must not cross a fork.
+        self._lock.acquire()
+        if self._path is not None:
+            self._disconnect()
+
+    def after_fork(self, *, in_child: bool) -> None:
+        self._lock.release()
+
+    def _disconnect(self) -> None:
+        if self._db is not None:
+            self._db.close()
+            self._db = None
+
+    @contextmanager
+    def _using(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            if self._closed:
+                raise UsageError("The saver is closed. Use it inside its `with` block.")
+            try:
+                db = self._db = self._db or self._connect()
+                with db:
+                    if write:
+                        db.execute("BEGIN IMMEDIATE")
+                    yield db
+                    if write:
+                        db.execute("DELETE FROM records WHERE expires < ?", (int(time.time()),))
+            except sqlite3.Error as error:
+                raise self._explain(error) from error
+
+    def _connect(self) -> sqlite3.Connection:
+        db = sqlite3.connect(
+            self._path or ":memory:", self.timeout, isolation_level=None, check_same_thread=False
+        )
+        backoff = Backoff(time.monotonic() + self.timeout, first=0.002, longest=0.05)
+        while True:
+            try:
+                db.executescript(
+                    "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                    "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON"
+                )
+            except sqlite3.Error as error:
+                # Switching a new file to WAL ignores the busy timeout.
+                if not (_is_busy(error) and backoff.pause()):
+                    db.close()
+                    raise
+            else:
+                return db
+
+    def _explain(self, error: sqlite3.Error) -> SaverError:
+        problem = f"The embedded database {self._path or 'in memory'}: {error}."
+        if _is_busy(error):
+            return UnavailableError(f"{problem} End what holds its lock, or raise `timeout`.")
+        if isinstance(error, sqlite3.OperationalError):
+            return RefusedError(f"{problem} Its folder must exist, be writable and have room.")
+        return UnreadableError(f"{problem} Name another file, or restore this one.")
+
+
+def _is_busy(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+
+
+def _passes(record: Record, at_most: Guard | None) -> bool:
+    if at_most is None:
+        return True
+    value = record.bins.get(at_most.bin)
+    return isinstance(value, int) and value <= at_most.value
+
+
+def _get(db: sqlite3.Connection, set_name: str, key: bytes) -> Record | None:
+    return next(iter(_select(db, set_name, "key = ?", (key,), None)), None)
+
+
+def _select(
+    db: sqlite3.Connection,
+    set_name: str,
+    where: str,
+    parameters: tuple[object, ...],
+    wanted: Sequence[str] | None,
+) -> list[Record]:
+    now = int(time.time())
+    records = []
+    for key, packed, expires in db.execute(_SELECT + where, (now, set_name, *parameters)):
+        bins = msgspec.msgpack.decode(packed)
+        if wanted is not None:
+            bins = {name: bins[name] for name in wanted if name in bins}
+        records.append(Record(key, bins, FOREVER if expires == _NO_EXPIRY else expires - now))
+    return records
+
+
+def _set(db: sqlite3.Connection, set_name: str, key: bytes, bins: Bins, ttl: int) -> None:
+    packed = msgspec.msgpack.encode({name: v for name, v in bins.items() if v is not None})
+    if len(packed) > _RECORD_LIMIT:
+        raise RefusedError(f"A record of {len(packed)} bytes is over the max-record-size of 1M.")
+    expires = _NO_EXPIRY if ttl in (FOREVER, KEEP) else int(time.time()) + ttl
+    db.execute(
+        "INSERT INTO records VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE "
+        "SET bins = excluded.bins, expires = iif(?, expires, excluded.expires)",
+        (key, set_name, expires, packed, ttl == KEEP),
+    )
+    db.execute("DELETE FROM entries WHERE key = ?", (key,))
+    for name, bin_name in db.execute(
+        "SELECT name, bin FROM indexes WHERE set_name = ?", (set_name,)
+    ):
+        _enter(db, name, key, bins.get(bin_name))
+
+
+def _enter(db: sqlite3.Connection, index_name: str, key: bytes, value: Any) -> None:
+    values = value if isinstance(value, list) else [] if value is None else [value]
+    db.executemany("REPLACE INTO entries VALUES (?, ?, ?)", [(index_name, v, key) for v in values])

@@ -1,0 +1,56 @@
+"""From a connection string, or a caller's client, to an engine."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import aerospike
+
+from langgraph_aerospike.engines.connection import Connection
+from langgraph_aerospike.engines.embedded import EmbeddedEngine
+from langgraph_aerospike.engines.protocol import Engine
+from langgraph_aerospike.engines.server import AerospikeEngine
+from langgraph_aerospike.engines.url import EmbeddedAddress, check_namespace, parse_url
+from langgraph_aerospike.errors import UsageError
+
+_DEFAULT_TIMEOUT = 10.0
+_LONGEST_TIMEOUT = 86_400
+
+
+def open_url(
+    url: str, timeout: float | None = None, client_config: Mapping[str, Any] | None = None
+) -> Engine:
+    address = parse_url(url)
+    if isinstance(address, EmbeddedAddress):
+        return EmbeddedEngine(address.path, _check_timeout(timeout))
+    if not isinstance(client_config, Mapping | None):
+        raise UsageError("client_config takes a dict of settings for aerospike.client().")
+    config = _merged(address.client_config, client_config or {})
+    connection = Connection(config, _check_timeout(address.timeout if timeout is None else timeout))
+    return AerospikeEngine(connection, address.namespace)
+
+
+def open_client(client: aerospike.Client, namespace: str, timeout: float | None) -> Engine:
+    if not (hasattr(client, "is_connected") and client.is_connected()):
+        raise UsageError(
+            "AerospikeSaver() takes a connected aerospike.Client. "
+            "For a URL, call AerospikeSaver.from_conn_string()."
+        )
+    # A client does not give up its settings, so a forked child can reuse only its addresses.
+    connection = Connection({"hosts": client.get_nodes()}, _check_timeout(timeout), client)
+    return AerospikeEngine(connection, check_namespace(namespace))
+
+
+def _check_timeout(timeout: float | None) -> float:
+    if timeout is None:
+        return _DEFAULT_TIMEOUT
+    if type(timeout) not in (int, float) or not 0 < timeout <= _LONGEST_TIMEOUT:
+        raise UsageError(f"timeout takes seconds, above 0 and at most a day, not {timeout!r}.")
+    return timeout
+
+
+def _merged(base: Mapping[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for name, value in extra.items():
+        nested = isinstance(value, Mapping) and isinstance(base.get(name), Mapping)
+        merged[name] = _merged(base[name], value) if nested else value
+    return merged

@@ -1,0 +1,112 @@
+"""Aerospike's data model, cut down to what storage uses.
+
+A record lives in a set under a 20-byte key that is unique across sets, and holds named
+bins of bytes, integers or lists of integers. A change to one record is atomic; nothing
+spans records. A time to live is in whole seconds, and a record outlives it by less than
+one second.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+Bins = Mapping[str, Any]
+
+FOREVER = -1
+"""As a time to live: never expire."""
+
+KEEP = -2
+"""As a time to live: leave the record's expiry as it is."""
+
+
+class Record(NamedTuple):
+    key: bytes
+    bins: Bins
+    ttl: int
+
+
+class Index(NamedTuple):
+    set_name: str
+    bin: str
+    kind: Literal["bytes", "int", "ints"]
+
+    @property
+    def name(self) -> str:
+        return f"{self.set_name}_{self.bin}"
+
+
+class Guard(NamedTuple):
+    """A condition on an integer bin of a record that exists."""
+
+    bin: str
+    value: int
+
+
+class Facts(NamedTuple):
+    """How the server is set up. Fields that do not apply to an engine are `None`."""
+
+    product: str
+    version: str
+    nodes: int
+    expires_records: bool
+    record_limit: int
+    persistent: bool
+    indexes: Mapping[str, bool]
+    """Whether each index, by name, is ready."""
+    copies: int | None = None
+    newest_write_wins: bool | None = None
+    evicts: bool | None = None
+    accepts_writes: bool = True
+
+
+class Engine(Protocol):
+    timeout: float
+    """Seconds after which a call that gets no answer raises `UnavailableError`."""
+
+    @property
+    def disruptions(self) -> int:
+        """Rises when a connection fails. The server may then have lost its last writes."""
+
+    def read(self, set_name: str, key: bytes) -> Record | None: ...
+
+    def read_many(self, set_name: str, keys: Sequence[bytes]) -> list[Bins | None]: ...
+
+    def swap(
+        self, set_name: str, key: bytes, equal: Guard | None, bins: Bins, append: Bins, ttl: int
+    ) -> bool:
+        """Update a record whose bin equals the guard or, with no guard, create it.
+
+        A bin set to `None` is dropped, and `append` extends bins of bytes. False means
+        that the guard failed or, if `disruptions` rose, that the outcome is unknown.
+        """
+
+    def write_many(
+        self,
+        set_name: str,
+        records: Mapping[bytes, Bins],
+        ttl: int,
+        at_most: Guard | None = None,
+        *,
+        create: bool = True,
+    ) -> None:
+        """Set bins on each record, skipping those whose bin is above the guard."""
+
+    def remove_many(
+        self, set_name: str, keys: Sequence[bytes], at_most: Guard | None = None
+    ) -> int:
+        """Remove records, except those whose bin is above the guard. Return how many.
+
+        A restart can bring removed records back.
+        """
+
+    def find(self, index: Index, match: bytes | int | range, bins: Sequence[str]) -> list[Record]:
+        """Return the records with a value in the index, in no order."""
+
+    def scan(self, set_name: str, bins: Sequence[str]) -> Iterator[Record]:
+        """Stream every record of a set, in no order."""
+
+    def create_index(self, index: Index) -> None:
+        """Start to build an index. Queries wait for it."""
+
+    def describe(self) -> Facts: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,261 @@
+"""The record protocol on an Aerospike cluster."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+import aerospike
+from aerospike import exception, predicates
+from aerospike_helpers import expressions
+from aerospike_helpers.batch import records as batch
+from aerospike_helpers.operations import operations
+
+from langgraph_aerospike.engines.connection import (
+    NO_RESPONSE,
+    QUERY_QUEUE_FULL,
+    Connection,
+    Policy,
+    failure,
+)
+from langgraph_aerospike.engines.protocol import FOREVER, Bins, Facts, Guard, Index, Record
+from langgraph_aerospike.errors import UsageError
+
+T = TypeVar("T")
+
+_OK, _NOT_FOUND, _FILTERED_OUT, _SOME_ROWS_FAILED = 0, 2, 27, -16
+_NO_EXPIRY = 0xFFFFFFFF
+_PARTITIONS = 4096
+_BATCH_ROWS = 500
+_SCAN_ROWS = 10_000
+_NULL = aerospike.null()
+_READ = {
+    # Otherwise a node that is catching up answers with its stale copy.
+    "read_mode_ap": aerospike.POLICY_READ_MODE_AP_ALL,
+    # A namespace can be set to extend TTLs on read, which would outrun a thread's other records.
+    "read_touch_ttl_percent": -1,
+}
+_WRITE = {"commit_level": aerospike.POLICY_COMMIT_LEVEL_ALL, "gen": aerospike.POLICY_GEN_IGNORE}
+_INDEX_KINDS = {
+    "bytes": "indextype=default;type=blob",
+    "int": "indextype=default;type=numeric",
+    "ints": "indextype=list;type=numeric",
+}
+
+
+class AerospikeEngine:
+    def __init__(self, connection: Connection, namespace: str) -> None:
+        self.timeout = connection.timeout
+        self._connection = connection
+        self._run = connection.run
+        self._namespace = namespace
+        known = self._info("namespaces").split(";")
+        if namespace not in known:
+            connection.close()
+            raise UsageError(
+                f"Aerospike at {connection.hosts} has no namespace {namespace!r}. "
+                f"Use one of {', '.join(known)}, or add it to the server's configuration."
+            )
+
+    @property
+    def disruptions(self) -> int:
+        return self._connection.disruptions
+
+    def read(self, set_name: str, key: bytes) -> Record | None:
+        def request(client: aerospike.Client, limits: Policy) -> Record | None:
+            try:
+                _, meta, bins = client.get(self._key(set_name, key), limits | _READ)
+            except exception.RecordNotFound:
+                return None
+            return Record(key, bins, _ttl(meta))
+
+        return self._run(request)
+
+    def read_many(self, set_name: str, keys: Sequence[bytes]) -> list[Bins | None]:
+        if len(keys) == 1:
+            record = self.read(set_name, keys[0])
+            return [record.bins if record else None]
+
+        def request(some: list[bytes], client: aerospike.Client, limits: Policy) -> list[Any]:
+            answer = client.batch_read(
+                [self._key(set_name, k) for k in some], policy=limits | _READ
+            )
+            return _checked_rows(answer, len(some))
+
+        rows = (row for some in _batches(keys) for row in self._run(partial(request, some)))
+        return [row.record[2] if row.result == _OK else None for row in rows]
+
+    def swap(
+        self, set_name: str, key: bytes, equal: Guard | None, bins: Bins, append: Bins, ttl: int
+    ) -> bool:
+        steps = _writes(bins) + [operations.append(name, tail) for name, tail in append.items()]
+        policy: Policy = {**_WRITE, "ttl": ttl, "exists": aerospike.POLICY_EXISTS_CREATE}
+        if equal is not None:
+            # The server skips the filter of a write that creates the record.
+            policy["exists"] = aerospike.POLICY_EXISTS_UPDATE
+            policy["expressions"] = _filter(expressions.Eq, equal)
+
+        def request(client: aerospike.Client, limits: Policy) -> bool:
+            try:
+                client.operate(self._key(set_name, key), steps, policy=limits | policy)
+            except (exception.FilteredOut, exception.RecordNotFound, exception.RecordExistsError):
+                return False
+            return True
+
+        def wait_for_server(client: aerospike.Client, limits: Policy) -> bool:
+            # Not sent again: a restart may have lost the writes that this one relies on.
+            client.exists(self._key(set_name, key), limits | _READ)
+            return False
+
+        return self._run(request, wait_for_server)
+
+    def write_many(
+        self,
+        set_name: str,
+        records: Mapping[bytes, Bins],
+        ttl: int,
+        at_most: Guard | None = None,
+        *,
+        create: bool = True,
+    ) -> None:
+        exists = aerospike.POLICY_EXISTS_IGNORE if create else aerospike.POLICY_EXISTS_UPDATE
+        policy = {**_WRITE, "ttl": ttl, "exists": exists, **_at_most(at_most)}
+
+        def request(some: list[bytes], client: aerospike.Client, limits: Policy) -> None:
+            rows = [
+                batch.Write(self._key(set_name, key), _writes(records[key]), policy=policy)
+                for key in some
+            ]
+            _checked_rows(client.batch_write(batch.BatchRecords(rows), limits), len(rows))
+
+        for some in _batches(records):
+            self._run(partial(request, some))
+
+    def remove_many(
+        self, set_name: str, keys: Sequence[bytes], at_most: Guard | None = None
+    ) -> int:
+        def request(some: list[bytes], client: aerospike.Client, limits: Policy) -> int:
+            rows = [self._key(set_name, key) for key in some]
+            answer = client.batch_remove(rows, limits, _at_most(at_most))
+            return sum(row.result == _OK for row in _checked_rows(answer, len(rows)))
+
+        return sum(self._run(partial(request, some)) for some in _batches(keys))
+
+    def find(self, index: Index, match: bytes | int | range, bins: Sequence[str]) -> list[Record]:
+        if isinstance(match, range):
+            predicate = predicates.between(index.bin, match.start, match.stop - 1)
+        elif index.kind == "ints":
+            predicate = predicates.contains(index.bin, aerospike.INDEX_TYPE_LIST, match)
+        else:
+            predicate = predicates.equals(index.bin, match)  # type: ignore[arg-type]
+        return self._query(index.set_name, bins, predicate, {})
+
+    def scan(self, set_name: str, bins: Sequence[str]) -> Iterator[Record]:
+        # A slice of partitions is read whole, so it is safe to retry and holds no cursor.
+        begin, count = 0, 16
+        while begin < _PARTITIONS:
+            count = min(count, _PARTITIONS - begin)
+            partitions = {"partition_filter": {"begin": begin, "count": count}}
+            records = self._query(set_name, bins, None, partitions)
+            yield from records
+            begin += count
+            count = max(1, count * _SCAN_ROWS // max(len(records), _SCAN_ROWS // 16))
+
+    def create_index(self, index: Index) -> None:
+        # The client's own call blocks for two seconds.
+        self._info(
+            f"sindex-create:namespace={self._namespace};set={index.set_name};"
+            f"indexname={index.name};bin={index.bin};{_INDEX_KINDS[index.kind]}"
+        )
+
+    def describe(self) -> Facts:
+        settings = _fields(self._info(f"namespace/{self._namespace}"), ";")
+        listing = self._info(f"sindex-list:namespace={self._namespace}")
+        indexes = [_fields(line, ":") for line in listing.split(";") if line]
+        return Facts(
+            product=self._info("edition"),
+            version=self._info("build"),
+            nodes=int(settings["ns_cluster_size"]),
+            expires_records=settings["nsup-period"] != "0",
+            record_limit=int(settings["max-record-size"]),
+            persistent=any(".file[" in name or ".device[" in name for name in settings),
+            indexes={index["indexname"]: index["state"] == "RW" for index in indexes},
+            copies=int(settings["effective_replication_factor"]),
+            newest_write_wins=settings["strong-consistency"] == "true"
+            or settings.get("conflict-resolution-policy") == "last-update-time",
+            evicts=any(
+                "evict" in name and name.endswith(("used-pct", "memory-pct")) and value != "0"
+                for name, value in settings.items()
+            ),
+            accepts_writes=settings["stop_writes"] == "false",
+        )
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _key(self, set_name: str, key: bytes) -> tuple[str, str, None, bytearray]:
+        # Keys are digests already, so queries return them as they were given.
+        return (self._namespace, set_name, None, bytearray(key))
+
+    def _query(
+        self, set_name: str, bins: Sequence[str], predicate: Any, policy: Policy
+    ) -> list[Record]:
+        def request(client: aerospike.Client, limits: Policy) -> list[Any]:
+            query = client.query(self._namespace, set_name)
+            query.select(*bins)
+            if predicate is not None:
+                query.where(predicate)
+            # A short query can miss records while partitions move.
+            long = {"expected_duration": aerospike.QUERY_DURATION_LONG}
+            try:
+                return query.results(limits | policy | long)
+            except exception.ForbiddenError as error:
+                raise failure(QUERY_QUEUE_FULL) from error
+
+        return [Record(bytes(key[3]), bins, _ttl(meta)) for key, meta, bins in self._run(request)]
+
+    def _info(self, command: str) -> str:
+        def request(client: aerospike.Client, limits: Policy) -> str:
+            return client.info_random_node(command, {"timeout": limits["socket_timeout"]})
+
+        return self._run(request).partition("\t")[2].strip()
+
+
+def _checked_rows(answer: Any, expected: int) -> list[Any]:
+    """Batch calls do not raise, and a row that got no answer must not pass for absent."""
+    rows: list[Any] = answer.batch_records
+    codes = {row.result for row in rows} - {_OK, _NOT_FOUND, _FILTERED_OUT}
+    if codes:
+        # The server's codes are positive, and say more than the client's.
+        raise failure(max(codes))
+    if answer.result not in (_OK, _SOME_ROWS_FAILED):
+        raise failure(answer.result)
+    if len(rows) != expected:
+        raise failure(NO_RESPONSE)
+    return rows
+
+
+def _batches(items: Collection[T]) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while some := list(islice(remaining, _BATCH_ROWS)):
+        yield some
+
+
+def _writes(bins: Bins) -> list[dict[str, Any]]:
+    return [operations.write(name, _NULL if v is None else v) for name, v in bins.items()]
+
+
+def _filter(compare: Any, guard: Guard) -> Any:
+    return compare(expressions.IntBin(guard.bin), guard.value).compile()
+
+
+def _at_most(guard: Guard | None) -> Policy:
+    return {} if guard is None else {"expressions": _filter(expressions.LE, guard)}
+
+
+def _ttl(meta: Mapping[str, int]) -> int:
+    return FOREVER if meta["ttl"] in (_NO_EXPIRY, FOREVER) else meta["ttl"]
+
+
+def _fields(text: str, separator: str) -> dict[str, str]:
+    return dict(field.split("=", 1) for field in text.split(separator) if "=" in field)

@@ -1,0 +1,478 @@
+"""LangGraph's checkpointer contract: configs in, tuples out.
+
+Each operation is written once, as a sync method. Its async twin runs that on a pool.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, Self
+
+import aerospike
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from langgraph_aerospike import arguments
+from langgraph_aerospike.arguments import Id, Moment, TtlOption
+from langgraph_aerospike.engines.opening import open_client, open_url
+from langgraph_aerospike.engines.protocol import Engine
+from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.pool import Pool
+from langgraph_aerospike.reports import CleanupReport, ThreadInfo
+from langgraph_aerospike.storage import (
+    catalog,
+    copying,
+    deletion,
+    expiry,
+    indexes,
+    listing,
+    loading,
+    pruning,
+    transcripts,
+)
+from langgraph_aerospike.storage.codec import Codec
+from langgraph_aerospike.storage.format import LARGEST_VALUE
+from langgraph_aerospike.storage.layout import Layout
+from langgraph_aerospike.storage.saving import NewCheckpoint, NewWrites
+from langgraph_aerospike.storage.snapshot import Snapshot
+from langgraph_aerospike.storage.store import Store
+
+DEFAULT_PREFIX = "langgraph"
+_MAX_VALUE_SIZE = 256 * 1024 * 1024
+_CACHE_SIZE = 64 * 1024 * 1024
+
+
+class AerospikeSaver(BaseCheckpointSaver[Any]):
+    """A LangGraph checkpointer on Aerospike, for sync and async graphs alike.
+
+    Args:
+        client: A connected client. It stays the caller's to close.
+        namespace: The Aerospike namespace that holds the threads.
+        prefix: Names the sets and indexes. Savers with different prefixes share nothing.
+        ttl: How long an idle thread lives: a `timedelta`, or
+            `{"default_ttl": minutes, "refresh_on_read": bool}`. By default, for good.
+        serde: Serializes everything that belongs to the application.
+        timeout: Seconds after which a call that gets no answer raises. By default, 10.
+        max_value_size: Bytes above which a serialized value is refused.
+        cache_size: Bytes of stored data that this process may keep in memory.
+    """
+
+    def __init__(
+        self,
+        client: aerospike.Client,
+        namespace: str,
+        *,
+        prefix: str = DEFAULT_PREFIX,
+        ttl: TtlOption = None,
+        serde: SerializerProtocol | None = None,
+        timeout: float | None = None,
+        max_value_size: int = _MAX_VALUE_SIZE,
+        cache_size: int = _CACHE_SIZE,
+    ) -> None:
+        super().__init__(serde=serde)
+        layout = Layout(prefix)
+        self._ttl = arguments.ttl_of(ttl)
+        self._max_value_size = arguments.whole_number(
+            "max_value_size", max_value_size, 1, LARGEST_VALUE
+        )
+        cache_size = arguments.whole_number("cache_size", cache_size, 0)
+        engine = (
+            client() if isinstance(client, _Opener) else open_client(client, namespace, timeout)
+        )
+        # LangGraph copies the saver to change its serde. The copies share these two.
+        self._store = Store(engine, layout, cache_size)
+        self._pool = Pool()
+        try:
+            indexes.prepare(self._store, needs_expiry=self._ttl.seconds is not None)
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def from_conn_string(
+        cls,
+        url: str,
+        *,
+        prefix: str = DEFAULT_PREFIX,
+        ttl: TtlOption = None,
+        serde: SerializerProtocol | None = None,
+        timeout: float | None = None,
+        max_value_size: int = _MAX_VALUE_SIZE,
+        cache_size: int = _CACHE_SIZE,
+        client_config: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Open a saver that owns its connection, for use at once or in `with` or `async with`.
+
+        Args:
+            url: `aerospike://[user:password@]host[:port][,...]/namespace[?option=value]`,
+                or `embedded:///file.db` for a machine with no server.
+            client_config: More settings for `aerospike.client()`. They override the URL's.
+        """
+        opener: Any = _Opener(url, timeout, client_config)
+        return cls(
+            opener,
+            "",
+            prefix=prefix,
+            ttl=ttl,
+            serde=serde,
+            max_value_size=max_value_size,
+            cache_size=cache_size,
+        )
+
+    def setup(self) -> None:
+        """Create the missing indexes, as opening does, and wait until they are built."""
+        indexes.prepare(self._store, needs_expiry=False)
+        indexes.wait_until_built(self._store)
+
+    def close(self) -> None:
+        """Finish the async calls under way, and close the connection if it is the saver's."""
+        self._pool.close()
+        self._store.engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """Load a checkpoint, by default the latest. `None` only ever means that there is none."""
+        at = arguments.address(config)
+
+        def look(snapshot: Snapshot) -> CheckpointTuple | None:
+            self._on_read(at.thread_id, snapshot)
+            return loading.read_one(snapshot, self._codec, at)
+
+        return self._store.read_thread(at.thread_id, look)
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """Stream checkpoints: thread by thread, the root namespace first, each newest first."""
+        query = arguments.query(config, filter, before, limit)
+        return chain.from_iterable(listing.batches(self._store, self._codec, query, self._on_read))
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        """Save a checkpoint, whole or not at all."""
+        parent = arguments.address(config)
+        checkpoint_id = arguments.required_id("The checkpoint's id", checkpoint.get("id"))
+        metadata = get_checkpoint_metadata(config, metadata)
+        new = NewCheckpoint(self._codec, parent, checkpoint_id, checkpoint, metadata, new_versions)
+        expiry.write(self._store, parent.thread_id, self._ttl.seconds, new.stage)
+        return loading.config_of(parent.thread_id, parent.namespace, checkpoint_id)
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        """Save a task's writes, all or none. Their checkpoint need not be stored yet."""
+        at = arguments.address(config)
+        arguments.required_id("checkpoint_id", at.checkpoint_id)
+        task_id = arguments.optional_id("task_id", task_id)
+        task_path = arguments.optional_id("task_path", task_path)
+        if writes := tuple(writes):
+            new = NewWrites(self._codec, at, writes, task_id, task_path, arguments.run_id(config))
+            expiry.write(self._store, at.thread_id, self._ttl.seconds, new.stage)
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        """Gather the ancestors' writes to each channel, back to its last stored value."""
+        if not channels:
+            return {}
+        at = arguments.address(config)
+        return self._store.read_thread(
+            at.thread_id,
+            lambda snapshot: loading.delta_history(snapshot, self._codec, at, channels),
+        )
+
+    def get_transcript(self, *, config: RunnableConfig, ref: transcripts.Ref) -> transcripts.Loaded:
+        """Read a transcript up to `ref.head`."""
+        at = arguments.address(config)
+        return self._store.read_thread(
+            at.thread_id,
+            lambda snapshot: transcripts.read(snapshot, self._codec, at.namespace, ref),
+        )
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        """Count up. A thread that came from another saver goes on in its own kind of version."""
+        if isinstance(current, int | float):
+            return current + 1
+        count = int(current.partition(".")[0]) if current else 0
+        # The form of LangGraph's own savers, which need forks to differ in the random part.
+        return f"{count + 1:032}.{os.urandom(4).hex()}"
+
+    def delete_thread(self, thread_id: Id) -> None:
+        """Delete a thread for good, pinned or not."""
+        deletion.delete(self._store, arguments.required_id("thread_id", thread_id))
+
+    def delete_for_runs(self, run_ids: Sequence[Id]) -> None:
+        """Delete the runs' checkpoints and writes. The other checkpoints keep their whole state."""
+        pruning.delete_runs(self._store, self._codec, arguments.ids("run_ids", run_ids))
+
+    def copy_thread(self, source_thread_id: Id, target_thread_id: Id) -> None:
+        """Copy a whole thread to an id that has no history. The copy appears at once."""
+        self._copy(source_thread_id, target_thread_id, None)
+
+    def prune(  # type: ignore[override]
+        self,
+        thread_ids: Sequence[Id],
+        *,
+        strategy: str = "keep_latest",
+        keep_last: int | None = None,
+        dry_run: bool = False,
+    ) -> CleanupReport:
+        """Remove old checkpoints, keeping all that the remaining ones need.
+
+        Args:
+            strategy: `"keep_latest"`, or `"delete"` for the whole threads.
+            keep_last: How many checkpoints `"keep_latest"` keeps in a namespace. By default, 1.
+        """
+        if strategy not in ("keep_latest", "delete") or (
+            strategy == "delete" and keep_last is not None
+        ):
+            raise UsageError(
+                f'strategy={strategy!r} does not fit. Use "keep_latest", with keep_last=n to '
+                'keep more than one, or "delete" alone.'
+            )
+        count = 1 if keep_last is None else arguments.whole_number("keep_last", keep_last, 1)
+        report = CleanupReport(dry_run)
+        for thread_id in arguments.ids("thread_ids", thread_ids):
+            if strategy == "delete":
+                deletion.delete_reporting(self._store, thread_id, report)
+            else:
+                pruning.prune(self._store, thread_id, count, report)
+        return report
+
+    def threads(
+        self,
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        filter: Mapping[str, Any] | None = None,
+        interrupted: bool | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[ThreadInfo]:
+        """List threads, the last written first, without loading any state.
+
+        Args:
+            since: Last written at or after this. A `timedelta` means that long ago.
+            until: Last written before this.
+            filter: Metadata that the thread must have, such as `{"user_id": "c100"}`.
+            interrupted: Whether the thread must be waiting at an `interrupt()`.
+        """
+        search = arguments.search(since, until, filter, interrupted)
+        limit = None if limit is None else arguments.whole_number("limit", limit, 0)
+        return catalog.find(self._store, self._codec, search, limit)
+
+    def delete_threads(
+        self,
+        *,
+        older_than: Moment | None = None,
+        filter: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+        on_progress: deletion.Progress | None = None,
+    ) -> CleanupReport:
+        """Delete the threads that are idle since `older_than` and match `filter`, unless pinned."""
+        search = arguments.search(None, older_than, filter)
+        if older_than is None and not filter:
+            raise UsageError("delete_threads needs older_than, filter, or both.")
+        report = CleanupReport(dry_run)
+        deletion.delete_matching(self._store, self._codec, search, report, on_progress)
+        return report
+
+    def sweep(
+        self, *, dry_run: bool = False, on_progress: deletion.Progress | None = None
+    ) -> CleanupReport:
+        """Free the records that crashes and server restarts left behind. Safe at any time."""
+        report = CleanupReport(dry_run)
+        deletion.sweep(self._store, report, on_progress)
+        return report
+
+    def pin(self, thread_id: Id) -> None:
+        """Exempt a thread from expiry and from `delete_threads`."""
+        thread_id = arguments.required_id("thread_id", thread_id)
+        expiry.set_pinned(self._store, thread_id, self._ttl.seconds, pinned=True)
+
+    def unpin(self, thread_id: Id) -> None:
+        """Let a thread expire again, after this saver's TTL or else its last writer's."""
+        thread_id = arguments.required_id("thread_id", thread_id)
+        expiry.set_pinned(self._store, thread_id, self._ttl.seconds, pinned=False)
+
+    @property
+    def _codec(self) -> Codec:
+        # Built for each call, because users and LangGraph assign `serde` after opening.
+        return Codec(self.serde, self._max_value_size)
+
+    def _on_read(self, thread_id: str, snapshot: Snapshot) -> None:
+        if self._ttl.refresh_on_read and self._ttl.seconds:
+            expiry.slide(self._store, thread_id, snapshot, self._ttl.seconds)
+
+    def _copy(self, source: Id, target: Id, only: copying.Selection | None) -> None:
+        source = arguments.required_id("source_thread_id", source)
+        target = arguments.required_id("target_thread_id", target)
+        copying.copy(self._store, source, target, self._ttl.seconds, only)
+
+    async def asetup(self) -> None:
+        await self._pool.run(self.setup)
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await self._pool.run(self.get_tuple, config)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        query = arguments.query(config, filter, before, limit)
+        batches = listing.batches(self._store, self._codec, query, self._on_read)
+        while batch := await self._pool.run(lambda: next(batches, None)):
+            for found in batch:
+                yield found
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await self._pool.run(self.put, config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        await self._pool.run(self.put_writes, config, tuple(writes), task_id, task_path)
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await self._pool.run(
+            self.get_delta_channel_history, config=config, channels=channels
+        )
+
+    async def aget_transcript(
+        self, *, config: RunnableConfig, ref: transcripts.Ref
+    ) -> transcripts.Loaded:
+        return await self._pool.run(self.get_transcript, config=config, ref=ref)
+
+    async def adelete_thread(self, thread_id: Id) -> None:
+        await self._pool.run(self.delete_thread, thread_id)
+
+    async def adelete_for_runs(self, run_ids: Sequence[Id]) -> None:
+        await self._pool.run(self.delete_for_runs, run_ids)
+
+    async def acopy_thread(self, source_thread_id: Id, target_thread_id: Id) -> None:
+        await self._pool.run(self.copy_thread, source_thread_id, target_thread_id)
+
+    async def aprune(  # type: ignore[override]
+        self,
+        thread_ids: Sequence[Id],
+        *,
+        strategy: str = "keep_latest",
+        keep_last: int | None = None,
+        dry_run: bool = False,
+    ) -> CleanupReport:
+        return await self._pool.run(
+            self.prune, thread_ids, strategy=strategy, keep_last=keep_last, dry_run=dry_run
+        )
+
+    async def athreads(
+        self,
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        filter: Mapping[str, Any] | None = None,
+        interrupted: bool | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[ThreadInfo]:
+        return await self._pool.run(
+            self.threads,
+            since=since,
+            until=until,
+            filter=filter,
+            interrupted=interrupted,
+            limit=limit,
+        )
+
+    async def adelete_threads(
+        self,
+        *,
+        older_than: Moment | None = None,
+        filter: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+        on_progress: deletion.Progress | None = None,
+    ) -> CleanupReport:
+        return await self._pool.run(
+            self.delete_threads,
+            older_than=older_than,
+            filter=filter,
+            dry_run=dry_run,
+            on_progress=on_progress,
+        )
+
+    async def asweep(
+        self, *, dry_run: bool = False, on_progress: deletion.Progress | None = None
+    ) -> CleanupReport:
+        return await self._pool.run(self.sweep, dry_run=dry_run, on_progress=on_progress)
+
+    async def apin(self, thread_id: Id) -> None:
+        await self._pool.run(self.pin, thread_id)
+
+    async def aunpin(self, thread_id: Id) -> None:
+        await self._pool.run(self.unpin, thread_id)
+
+
+class _Opener:
+    """Stands in for a client, so that a URL is connected to only once the options are checked."""
+
+    def __init__(
+        self, url: str, timeout: float | None, client_config: Mapping[str, Any] | None
+    ) -> None:
+        self._settings = (url, timeout, client_config)
+
+    def __call__(self) -> Engine:
+        return open_url(*self._settings)

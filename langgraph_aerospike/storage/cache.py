@@ -1,0 +1,43 @@
+"""A cache that is bounded in bytes."""
+
+from typing import Any
+
+_ENTRY_OVERHEAD = 250
+
+
+class Cache:
+    """Keeps what was used in this generation or the one before.
+
+    Unlike an exact LRU it needs no lock, so it costs a hot path little and survives a fork.
+    It holds stored bytes and immutable views of them, never the application's objects.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._generation_size = size // 2
+        self._young: dict[bytes, tuple[Any, int]] = {}
+        self._old: dict[bytes, tuple[Any, int]] = {}
+        self._young_size = 0
+
+    def get(self, key: bytes) -> Any:
+        entry = self._young.get(key)
+        if entry is None:
+            entry = self._old.pop(key, None)
+            if entry is None:
+                return None
+            self.put(key, entry[0], entry[1] - _ENTRY_OVERHEAD)
+        return entry[0]
+
+    def put(self, key: bytes, value: object, size: int) -> None:
+        self.drop(key)
+        size += _ENTRY_OVERHEAD
+        if size > self._generation_size:
+            return
+        if self._young_size + size > self._generation_size:
+            self._old, self._young, self._young_size = self._young, {}, 0
+        self._young[key] = (value, size)
+        self._young_size += size
+
+    def drop(self, key: bytes) -> None:
+        self._old.pop(key, None)
+        if entry := self._young.pop(key, None):
+            self._young_size -= entry[1]

@@ -1,0 +1,50 @@
+"""The application's objects to stored values and back, always through its serde."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from langgraph_aerospike.errors import UnreadableError, UsageError
+from langgraph_aerospike.storage import chunks
+from langgraph_aerospike.storage.format import Value
+from langgraph_aerospike.storage.parts import Parts
+
+REPEATED = 1024
+"""The inline limit for a value that every later checkpoint may repeat."""
+
+_STORED_ONCE = 4096
+
+
+class Codec(NamedTuple):
+    serde: SerializerProtocol
+    max_value_size: int
+
+    def pack(self, value: Any, what: str, inline_limit: int = _STORED_ONCE) -> chunks.Packed:
+        kind, data = self.serde.dumps_typed(value)
+        if len(data) > self.max_value_size:
+            raise UsageError(
+                f"The value of {what!r} takes {len(data):,} bytes, over the limit of "
+                f"{self.max_value_size:,}. Nothing was saved. Keep it outside the state, "
+                "or raise max_value_size."
+            )
+        return chunks.pack(kind, bytes(data), inline_limit)
+
+    def loader(self, parts: Parts, values: Iterable[Value]) -> Callable[[Value], Any]:
+        """Fetch the chunks of `values` together, and return a function that decodes any one."""
+        chunked = chunks.load(parts, values)
+        loads = self.serde.loads_typed
+
+        def load(value: Value) -> Any:
+            try:
+                return loads((value.type, chunked[value] if value.chunks else value.data))
+            except Exception as error:
+                raise UnreadableError(
+                    f"a value of type {value.type!r} does not decode ({type(error).__name__}). "
+                    "Use the serde, and the encryption key, that wrote it."
+                ) from error
+
+        return load
+
+    def load(self, parts: Parts, value: Value) -> Any:
+        return self.loader(parts, [value])(value)

@@ -1,0 +1,152 @@
+"""Parts: the immutable records of one life of a thread.
+
+A chunk or a page is compressed, named by its SHA-256 and checked against that when read.
+A run marker has no content: it lets an index find the threads that a run wrote to.
+"""
+
+import threading
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from hashlib import sha256
+
+import zstandard
+
+from langgraph_aerospike.engines.protocol import FOREVER, Bins, Engine, Guard
+from langgraph_aerospike.errors import UnreadableError
+from langgraph_aerospike.storage.cache import Cache
+from langgraph_aerospike.storage.format import (
+    FORMAT,
+    NEVER,
+    PAGE,
+    Page,
+    State,
+    check_format,
+    damaged,
+    decode,
+)
+from langgraph_aerospike.storage.layout import part_key
+
+Content = bytes | memoryview
+
+LARGEST_CACHED_CHUNK = 16 * 1024
+"""Only huge values have larger chunks, and one of those would flush the whole cache."""
+
+_LARGEST_PART = 1024 * 1024
+_BATCH_PARTS = 128
+
+
+class MissingPartError(UnreadableError):
+    """A part is gone: freed since the thread was read if a fresh read gets past it."""
+
+    def __init__(self, name: bytes) -> None:
+        super().__init__(*damaged(f"its part {name.hex()[:12]} is missing").args)
+        self.name = name
+
+
+class _Zstd(threading.local):
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=1).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_zstd = _Zstd()
+
+
+def name_of(content: Content) -> bytes:
+    return sha256(content).digest()
+
+
+class Parts:
+    def __init__(
+        self, engine: Engine, set_name: str, cache: Cache, thread_key: bytes, life: int
+    ) -> None:
+        self._engine = engine
+        self._set_name = set_name
+        self._cache = cache
+        self._thread_key = thread_key
+        self._life = life
+
+    def key(self, name: bytes) -> bytes:
+        return part_key(self._thread_key, self._life, name)
+
+    def chunks(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
+        found = {name: self._cache.get(name) for name in names}
+        if missing := [name for name, chunk in found.items() if chunk is None]:
+            fetched = self._fetch(missing)
+            self.remember_chunks(fetched)
+            found.update(fetched)
+        return found
+
+    def pages(self, names: Sequence[bytes]) -> list[Page]:
+        found = {name: self._cache.get(name) for name in names}
+        if missing := [name for name, page in found.items() if page is None]:
+            for name, content in self._fetch(missing).items():
+                found[name] = self.remember_page(name, content)
+        return list(found.values())
+
+    def remember_chunks(self, chunks: Mapping[bytes, Content]) -> None:
+        for name, chunk in chunks.items():
+            if len(chunk) <= LARGEST_CACHED_CHUNK:
+                self._cache.put(name, bytes(chunk), len(chunk))
+
+    def remember_page(self, name: bytes, content: bytes) -> Page:
+        page = decode(PAGE, content)
+        self._cache.put(name, page, len(content) + 100 * len(page.keys) + 200 * len(page.children))
+        return page
+
+    def write(self, state: State, contents: Mapping[bytes, Content | None]) -> None:
+        """Store chunks and pages, and a run marker for each name with no content."""
+        owner = {"format": FORMAT, "thread": self._thread_key, "life": self._life}
+        for names in batches(list(contents)):
+            records: dict[bytes, Bins] = {}
+            for name in names:
+                content = contents[name]
+                body = {"run": name} if content is None else {"data": _zstd.compress(content)}
+                records[self.key(name)] = {**owner, **body}
+            self._stamp(state, records, create=True)
+
+    def renew(self, state: State, names: Collection[bytes]) -> None:
+        self._stamp(state, {self.key(name): {} for name in names}, create=False)
+
+    def remove(self, names: Collection[bytes]) -> None:
+        for name in names:
+            self._cache.drop(name)
+        self._engine.remove_many(self._set_name, [self.key(name) for name in names])
+
+    def _stamp(self, state: State, records: Mapping[bytes, Bins], *, create: bool) -> None:
+        # The guard stops a writer that is behind from undoing a later epoch's stamp or expiry.
+        self._engine.write_many(
+            self._set_name,
+            {key: {**bins, "epoch": state.epoch} for key, bins in records.items()},
+            FOREVER if state.grant == NEVER else max(1, state.grant - int(time.time())),
+            Guard("epoch", state.epoch),
+            create=create,
+        )
+
+    def _fetch(self, wanted: Sequence[bytes]) -> dict[bytes, bytes]:
+        found = {}
+        for names in batches(wanted):
+            records = self._engine.read_many(self._set_name, [self.key(name) for name in names])
+            for name, bins in zip(names, records, strict=True):
+                if bins is None:
+                    raise MissingPartError(name)
+                found[name] = open_part(name, bins)
+        return found
+
+
+def batches(names: Sequence[bytes]) -> Iterable[Sequence[bytes]]:
+    return (names[start : start + _BATCH_PARTS] for start in range(0, len(names), _BATCH_PARTS))
+
+
+def open_part(name: bytes, bins: Bins) -> bytes:
+    check_format(bins)
+    data = bins.get("data")
+    try:
+        # The frame states its own size, and the decompressor would allocate whatever it says.
+        if isinstance(data, bytes) and 0 <= zstandard.frame_content_size(data) <= _LARGEST_PART:
+            content = _zstd.decompress(data)
+            if name_of(content) == name:
+                return content
+    except zstandard.ZstdError as error:
+        raise damaged(f"its part {name.hex()[:12]} does not decompress") from error
+    raise damaged(f"its part {name.hex()[:12]} does not match its hash")

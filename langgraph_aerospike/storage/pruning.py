@@ -1,0 +1,111 @@
+"""Removing some of a thread's checkpoints: the old ones, or those of given runs."""
+
+from collections.abc import Collection, Mapping
+from itertools import groupby
+from typing import Any
+
+from langgraph_aerospike.reports import CleanupReport
+from langgraph_aerospike.storage import garbage, summary
+from langgraph_aerospike.storage.codec import Codec
+from langgraph_aerospike.storage.format import Checkpoint, Task
+from langgraph_aerospike.storage.layout import ROOT, run_name, space_in, to_text
+from langgraph_aerospike.storage.rewriting import all_steps, rewrite
+from langgraph_aerospike.storage.snapshot import Step
+from langgraph_aerospike.storage.store import Store
+from langgraph_aerospike.storage.transaction import Transaction
+
+
+def prune(store: Store, thread_id: str, keep_last: int, report: CleanupReport) -> None:
+    def build(txn: Transaction) -> int:
+        steps = all_steps(txn.base)
+        kept = _worth_keeping(steps, keep_last)
+        removed = txn.base.state.count - sum(step.live is not None for step in kept)
+        if removed and not report.dry_run:
+            rewrite(txn, txn.base, steps, kept)
+            txn.state.cut = True
+        return removed
+
+    if removed := store.change(thread_id, build):
+        report.threads.append(thread_id)
+        report.checkpoints += removed
+    if not report.dry_run:
+        report.records += garbage.collect(store, store.layout.thread_key(thread_id))
+
+
+def _worth_keeping(steps: Mapping[bytes, Step], keep_last: int) -> list[Step]:
+    spaces = {space: list(group) for space, group in groupby(steps.values(), _space)}
+    root = spaces.pop(ROOT, [])
+    kept = _recent(root, keep_last)
+    callers = [step.live for step in kept if step.live]
+    caller_ids = {caller.id for caller in callers}
+    removed_ids = {step.checkpoint.id for step in root if step.checkpoint} - caller_ids
+    for subgraph in spaces.values():
+        newest = next((step.live for step in subgraph if step.live), None)
+        if newest is None or not newest.anchor:
+            kept += _recent(subgraph, keep_last)
+        elif b":" not in newest.namespace:
+            # A subgraph with its own memory: a replay loads what it was before its caller.
+            chosen = _recent(subgraph, keep_last) + _as_of(subgraph, callers)
+            kept += {step.key: step for step in chosen}.values()
+        elif newest.anchor not in removed_ids and newest.anchor >= min(caller_ids, default=b""):
+            # One call of a subgraph goes with its caller, whose own put may still be on its way.
+            kept += _recent(subgraph, keep_last)
+    return kept
+
+
+def _space(step: Step) -> bytes:
+    return space_in(step.key)
+
+
+def _recent(steps: list[Step], keep_last: int) -> list[Step]:
+    """Choose, in one namespace: the newest, branches that wait, and writes that came early."""
+    live = [(step, step.live) for step in steps if step.live]
+    parents = {step.checkpoint.parent for step in steps if step.checkpoint}
+    kept = [step for step, _ in live[:keep_last]]
+    kept += [
+        step
+        for step, checkpoint in live[keep_last:]
+        if checkpoint.id not in parents and summary.has_open_interrupt(step.tasks)
+    ]
+    oldest = kept[-1].key if kept else b""
+    return kept + [step for step in steps if step.checkpoint is None and step.key > oldest]
+
+
+def _as_of(steps: list[Step], callers: list[Checkpoint]) -> list[Step]:
+    moments = {moment for caller in callers for moment in (caller.id, caller.parent)}
+    found = (next((s for s in steps if s.live and s.live.id < moment), None) for moment in moments)
+    return [step for step in found if step]
+
+
+def delete_runs(store: Store, codec: Codec, run_ids: Collection[str]) -> None:
+    runs = {run_name(run_id) for run_id in run_ids}
+    markers = (store.engine.find(store.layout.parts_by_run, run, ["thread"]) for run in runs)
+    for key in {marker.bins["thread"] for found in markers for marker in found}:
+        if thread_id := to_text(store.fetch(key).state.thread_id):
+            store.change(thread_id, lambda txn: _remove_runs(txn, codec, runs))
+        # This frees the markers last of all, so a second call finishes an interrupted one.
+        garbage.collect(store, key)
+
+
+def _remove_runs(txn: Transaction, codec: Codec, runs: set[bytes]) -> None:
+    steps = all_steps(txn.base)
+    survivors = [
+        s for s in steps.values() if not s.checkpoint or (s.live and s.live.run not in runs)
+    ]
+    # A run also writes on the checkpoint that it starts from: its input, or its answers.
+    kept = [step._replace(tasks=_without_runs(step.tasks, runs)) for step in survivors]
+    if kept == survivors and sum(s.live is not None for s in kept) == txn.state.count:
+        return
+    rewrite(txn, txn.base, steps, kept)
+    txn.state.cut = True
+    headers = [s.live.header for s in kept if s.live and s.live.header and not s.live.namespace]
+    load = codec.loader(txn.base.parts, [metadata for _, metadata in headers])
+    merged: dict[str, Any] = {}
+    for _, metadata in reversed(headers):
+        merged.update(load(metadata))
+    summary.set_metadata(txn, codec, merged)
+
+
+def _without_runs(tasks: list[Task], runs: set[bytes]) -> list[Task]:
+    rest = [Task(task.id, [w for w in task.writes if w.run not in runs]) for task in tasks]
+    return [task for task in rest if task.writes]

@@ -1,0 +1,194 @@
+"""Saving a checkpoint or a task's writes. Values are serialized once, before any retry."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from langgraph.checkpoint.base import WRITES_IDX_MAP
+from langgraph.checkpoint.serde.types import INTERRUPT
+
+from langgraph_aerospike.errors import ConflictError
+from langgraph_aerospike.storage import summary, transcripts
+from langgraph_aerospike.storage.chunks import Packed
+from langgraph_aerospike.storage.codec import REPEATED, Codec
+from langgraph_aerospike.storage.format import Checkpoint, Task, Value, Write
+from langgraph_aerospike.storage.layout import (
+    checkpoint_key,
+    run_name,
+    space_of,
+    task_key,
+    to_bytes,
+    to_text,
+)
+from langgraph_aerospike.storage.snapshot import Snapshot
+from langgraph_aerospike.storage.transaction import Transaction
+
+
+class Address(NamedTuple):
+    thread_id: str
+    namespace: str
+    checkpoint_id: str
+    """Empty for the latest, or for none."""
+
+
+class NewCheckpoint:
+    def __init__(
+        self,
+        codec: Codec,
+        parent: Address,
+        checkpoint_id: str,
+        checkpoint: Mapping[str, Any],
+        metadata: Mapping[str, Any],
+        new_versions: Mapping[str, object],
+    ) -> None:
+        self._codec = codec
+        self._namespace = to_bytes(parent.namespace)
+        self._space = space_of(self._namespace)
+        self._parent = to_bytes(parent.checkpoint_id)
+        self._id = to_bytes(checkpoint_id)
+        self._metadata = metadata
+        self._changed = set(new_versions)
+        rest = dict(checkpoint)
+        rest.pop("id")
+        self._values = dict(rest.pop("channel_values"))
+        self._versions = dict(rest.pop("channel_versions"))
+        self._header = (codec.pack(rest, "checkpoint"), codec.pack(metadata, "metadata"))
+        self._appends = transcripts.appends_in(codec, self._values)
+        self._packed = {
+            channel: codec.pack(value, channel, REPEATED)
+            for channel, value in self._values.items()
+            if channel in self._changed and channel not in self._appends
+        }
+
+    def stage(self, txn: Transaction) -> None:
+        base, state, metadata = txn.base, txn.state, self._metadata
+        key = checkpoint_key(self._space, self._id)
+        parent_key = checkpoint_key(self._space, self._parent)
+        parent = base.get(parent_key, Checkpoint) if self._parent else None
+        header = (txn.add(self._header[0]), txn.add(self._header[1]))
+        new = Checkpoint(
+            self._namespace, self._id, self._parent, header, self._versions, {}, {}, []
+        )
+        self._fill_channels(txn, new, parent, parent_key)
+        if counters := metadata.get("counters_since_delta_snapshot"):
+            new.deltas = [c for c in counters if c in new.versions and not new.holds(c)]
+            _check_chain(new, parent)
+        old = base.get(key, Checkpoint)
+        if old and old.header:
+            transcripts.check_replay(base, self._space, old, self._appends)
+        else:
+            state.count += 1
+            if self._appends:
+                transcripts.stage(txn, self._space, parent, self._appends, self._changed)
+        new.run = run_name(metadata.get("run_id"))
+        txn.mark_run(new.run)
+        if not self._namespace:
+            state.latest = max(state.latest, self._id)
+            summary.merge_metadata(txn, self._codec, metadata, newest=state.latest == self._id)
+            summary.flag_waiting(txn)
+        elif isinstance(callers := metadata.get("parents"), Mapping):
+            new.anchor = to_bytes(str(callers.get("") or ""))
+        txn.put(key, new)
+
+    def _fill_channels(
+        self, txn: Transaction, new: Checkpoint, parent: Checkpoint | None, parent_key: bytes
+    ) -> None:
+        new.pointers = {channel: append.pointer for channel, append in self._appends.items()}
+        # In the versions' order, which is how LangGraph's own savers return the values.
+        for channel in {**self._versions, **self._values}:
+            if channel in new.pointers:
+                continue
+            if parent and self._is_inherited(channel, parent):
+                if channel in parent.values:
+                    new.values[channel] = parent.values[channel]
+                else:
+                    new.pointers[channel] = parent.pointers[channel]
+            elif channel in self._values:
+                if channel not in self._packed:
+                    self._packed[channel] = self._codec.pack(
+                        self._values[channel], channel, REPEATED
+                    )
+                packed = self._packed[channel]
+                new.values[channel] = txn.add(
+                    packed, _similar(txn.base, parent_key, channel, packed)
+                )
+
+    def _is_inherited(self, channel: str, parent: Checkpoint) -> bool:
+        return (
+            channel not in self._changed
+            and channel in self._versions
+            and parent.holds(channel)
+            and parent.versions.get(channel) == self._versions[channel]
+        )
+
+
+def _check_chain(new: Checkpoint, parent: Checkpoint | None) -> None:
+    """LangGraph would rebuild a DeltaChannel from a broken chain without a word."""
+    if not (new.deltas and new.parent):
+        return
+    if parent is None or not (parent.header or set(new.deltas) <= set(parent.deltas)):
+        raise ConflictError(
+            f"Checkpoint {to_text(new.id)} rebuilds {', '.join(new.deltas)} from its parent "
+            f"{to_text(new.parent)}, which was pruned, deleted, expired or never saved. "
+            "Nothing was saved. Start again from the thread's latest state."
+        )
+
+
+class NewWrites:
+    def __init__(
+        self,
+        codec: Codec,
+        at: Address,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str,
+        run_id: object,
+    ) -> None:
+        self._at = at
+        self._task_id = to_bytes(task_id)
+        self._task_path = to_bytes(task_path)
+        self._run = run_name(run_id)
+        self._packed = [(channel, codec.pack(value, channel)) for channel, value in writes]
+
+    def stage(self, txn: Transaction) -> None:
+        checkpoint_id = to_bytes(self._at.checkpoint_id)
+        owner = checkpoint_key(space_of(to_bytes(self._at.namespace)), checkpoint_id)
+        key = task_key(owner, self._task_id)
+        old = txn.base.get(key, Task)
+        slots = {write.index: write for write in old.writes} if old else {}
+        for position, (channel, packed) in enumerate(self._packed):
+            index = WRITES_IDX_MAP.get(channel, position)
+            # An ordinary write keeps its first value, and a special one its last.
+            if index < 0 or index not in slots:
+                value = txn.add(packed, _similar(txn.base, owner, channel, packed, writes=False))
+                slots[index] = Write(index, self._task_path, channel, value, self._run)
+        task = Task(self._task_id, list(slots.values()))
+        if not old or task != old:
+            txn.put(key, task)
+            txn.mark_run(self._run)
+        if not self._at.namespace:
+            _note_interrupts(txn, owner, checkpoint_id, task)
+
+
+def _note_interrupts(txn: Transaction, owner: bytes, checkpoint_id: bytes, task: Task) -> None:
+    state = txn.state
+    if checkpoint_id >= state.latest and any(w.channel == INTERRUPT for w in task.writes):
+        others = [other for other in txn.base.step(owner).tasks if other.id != task.id]
+        if summary.has_open_interrupt([task, *others]):
+            state.asked = checkpoint_id
+        elif state.asked == checkpoint_id:
+            state.asked = b""
+        summary.flag_waiting(txn)
+
+
+def _similar(
+    snapshot: Snapshot, key: bytes, channel: str, new: Packed, *, writes: bool = True
+) -> list[Value]:
+    """Return a step's values for the channel: those likely to share chunks with a new one."""
+    if not new.chunks:
+        return []
+    checkpoint = snapshot.get(key, Checkpoint)
+    values = [checkpoint.values[channel]] if checkpoint and channel in checkpoint.values else []
+    if writes:
+        tasks = snapshot.step(key).tasks
+        values += [w.value for task in tasks for w in task.writes if w.channel == channel]
+    return values

@@ -1,0 +1,211 @@
+"""Reading and changing threads while other threads and processes change them too."""
+
+import threading
+import time
+from collections.abc import Callable
+from types import TracebackType
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+from langgraph_aerospike.concurrency import Backoff, ForkAware, Outage
+from langgraph_aerospike.engines.protocol import KEEP, Engine
+from langgraph_aerospike.errors import RefusedError, UnavailableError, UnreadableError
+from langgraph_aerospike.storage.cache import Cache
+from langgraph_aerospike.storage.format import NEVER, Root, State, locate
+from langgraph_aerospike.storage.layout import Layout
+from langgraph_aerospike.storage.parts import MissingPartError, Parts
+from langgraph_aerospike.storage.snapshot import Snapshot, read_snapshot
+from langgraph_aerospike.storage.transaction import (
+    Committer,
+    Transaction,
+    expiry_time,
+    random_id,
+)
+from langgraph_aerospike.storage.tree import Tree
+
+T = TypeVar("T")
+
+_LOSSES_BEFORE_HOLD = 3
+_COSTLY_ATTEMPT = 0.05
+
+
+class Turn:
+    """Lets this process's writers to one thread go one by one, which spares it a hot key."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._outage = Outage()
+
+    def __enter__(self) -> None:
+        queued_at = time.monotonic()
+        self._lock.acquire()
+        try:
+            self._outage.check(queued_at)
+        except UnavailableError:
+            self._lock.release()
+            raise
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if isinstance(error, UnavailableError):
+            self._outage.record(error)
+        self._lock.release()
+
+
+class Store(ForkAware):
+    def __init__(self, engine: Engine, layout: Layout, cache_size: int) -> None:
+        self.engine = engine
+        self.layout = layout
+        self._cache = Cache(cache_size)
+        self._turns: WeakValueDictionary[bytes, Turn] = WeakValueDictionary()
+        self.watch_forks()
+
+    def after_fork(self, *, in_child: bool) -> None:
+        if in_child:
+            self._turns = WeakValueDictionary()
+
+    def parts_of(self, key: bytes, life: int) -> Parts:
+        return Parts(self.engine, self.layout.parts, self._cache, key, life)
+
+    def turn(self, key: bytes) -> Turn:
+        return self._turns.setdefault(key, Turn())
+
+    def fetch(self, key: bytes) -> Snapshot:
+        """Ask the server for the thread as it is now."""
+        record = self.engine.read(self.layout.threads, key)
+        if record is None:
+            empty = Tree(self.parts_of(key, 0), Root(), {})
+            snapshot = Snapshot(key, None, State(), empty, 0, [], NEVER)
+        else:
+            snapshot = read_snapshot(key, record.bins, expiry_time(record.ttl), self.parts_of)
+        self._remember(snapshot)
+        return snapshot
+
+    def forget(self, key: bytes) -> None:
+        self._cache.drop(key)
+
+    def read(self, key: bytes, look: Callable[[Snapshot], T]) -> T:
+        """Call `look` on the thread as it is now, and again if parts are freed under it."""
+        missed: set[bytes] = set()
+        while True:
+            try:
+                return look(self.fetch(key))
+            except MissingPartError as error:
+                _allow_once(error, missed)
+
+    def read_thread(self, thread_id: str, look: Callable[[Snapshot], T]) -> T:
+        try:
+            return self.read(self.layout.thread_key(thread_id), look)
+        except UnreadableError as error:
+            locate(error, f"Cannot read thread {thread_id!r}")
+            raise
+
+    def change(
+        self, thread_id: str, build: Callable[[Transaction], T], *, optimistic: bool = False
+    ) -> T:
+        """Commit what `build` stages, calling it again whenever another writer got in first.
+
+        `optimistic` starts from the last snapshot seen, which saves a read. It suits
+        only a `build` that always stages something, because then the swap checks it.
+        """
+        key = self.layout.thread_key(thread_id)
+        try:
+            with self.turn(key):
+                return self._change(
+                    key, thread_id, build, self._cache.get(key) if optimistic else None
+                )
+        except UnreadableError as error:
+            locate(error, f"Cannot change thread {thread_id!r}")
+            raise
+
+    def _change(
+        self, key: bytes, thread_id: str, build: Callable[[Transaction], T], guess: Snapshot | None
+    ) -> T:
+        committer = Committer(self.engine, self.layout.threads, self.parts_of)
+        contest = _Contest(self, key, thread_id)
+        missed: set[bytes] = set()
+        while True:
+            base = guess or contest.fetch_when_free()
+            committer.forget_dead_life(base)
+            txn = Transaction(base, thread_id)
+            try:
+                result = build(txn)
+                if not txn.changes_anything:
+                    return result
+                if after := committer.commit(txn):
+                    self._remember(after)
+                    return result
+            except MissingPartError as error:
+                _allow_once(error, missed)
+            except (UnavailableError, RefusedError):
+                raise
+            except Exception:
+                # An objection to a guess counts only once a fresh read bears it out.
+                if guess is None:
+                    raise
+            if guess is None:
+                contest.lose()
+            guess = None
+
+    def _remember(self, snapshot: Snapshot) -> None:
+        state = snapshot.state
+        ids = len(state.thread_id) + 8 * len(state.latest) + 40 * len(snapshot.tags)
+        log = snapshot.log_size + 150 * len(snapshot.tree.log)
+        self._cache.put(snapshot.key, snapshot, ids + log + 4096)
+
+
+def _allow_once(error: MissingPartError, missed: set[bytes]) -> None:
+    """A part that a fresh snapshot still refers to was not freed, but lost."""
+    if error.name in missed:
+        raise error
+    missed.add(error.name)
+
+
+class _Contest:
+    """Fairness between processes: a writer that keeps losing asks the others to wait.
+
+    A slow change, such as a prune, would never win against a busy run. The hold is only
+    a courtesy, and runs out by itself; the swap alone decides who wins.
+    """
+
+    def __init__(self, store: Store, key: bytes, thread_id: str) -> None:
+        self._store = store
+        self._key = key
+        self._thread_id = thread_id
+        self._losses = 0
+        self._attempt_started = 0.0
+        self._backoff: Backoff | None = None
+        self._own_hold: int | None = None
+
+    def fetch_when_free(self) -> Snapshot:
+        patience = time.monotonic() + self._store.engine.timeout / 2
+        snapshot = self._store.fetch(self._key)
+        while snapshot.hold and snapshot.tip != self._own_hold:
+            held = snapshot.tip
+            until = min(time.monotonic() + snapshot.hold / 1000, patience)
+            polling = Backoff(until, first=0.001, longest=0.02)
+            while snapshot.tip == held and polling.pause():
+                snapshot = self._store.fetch(self._key)
+            if snapshot.tip == held:
+                break
+        self._attempt_started = time.monotonic()
+        return snapshot
+
+    def lose(self) -> None:
+        engine = self._store.engine
+        seconds = time.monotonic() - self._attempt_started
+        self._losses += 1
+        self._backoff = self._backoff or Backoff(
+            time.monotonic() + engine.timeout, first=0.0005, longest=0.01
+        )
+        if not self._backoff.pause():
+            raise UnavailableError(
+                f"Could not commit to thread {self._thread_id!r} within {engine.timeout:g} s: "
+                "other writers kept changing it, or writes kept failing. Repeat the call, "
+                "or raise `timeout`."
+            )
+        if self._losses >= _LOSSES_BEFORE_HOLD or seconds > _COSTLY_ATTEMPT:
+            self._own_hold = random_id()
+            bins = {"tip": self._own_hold, "hold": int(1000 * (0.2 + 3 * seconds))}
+            engine.write_many(self._store.layout.threads, {self._key: bins}, KEEP, create=False)
