@@ -1,0 +1,87 @@
+"""Stored bytes, and turn time, as a conversation gets longer."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+
+from langchain_core.messages import HumanMessage
+from matplotlib.figure import Figure
+
+from benchmarks.contenders import Contender, Ours, Postgres, Theirs, Uncached
+from benchmarks.graphs import TURN, Chat, FilesChat, WindowChat
+from benchmarks.tables import against, figure, size, table
+from benchmarks.text import english
+from benchmarks.workloads import talk
+
+_LENGTHS = range(20, 201, 20)
+
+
+def _stored(contender: Contender) -> int:
+    return contender.stored_bytes() or 0
+
+
+def chat_curves(contenders: Sequence[Contender], plot: Path | None) -> str:
+    chats = {c: Chat(c.saver) for c in contenders if not isinstance(c, Uncached)}
+    before = {contender: _stored(contender) for contender in chats}
+    stored: dict[str, list[int]] = {c.label: [] for c in chats if c.server}
+    times: dict[str, list[float]] = {c.label: [] for c in chats}
+    for turn in range(1, _LENGTHS[-1] + 1):
+        text = english((turn - 1) * TURN, TURN)
+        for contender, chat in chats.items():
+            started = time.perf_counter()
+            state = chat.turn(text)
+            times[contender.label].append(1000 * (time.perf_counter() - started))
+            assert chat.is_whole(state)
+            if turn in _LENGTHS and contender.server:
+                stored[contender.label].append(_stored(contender) - before[contender])
+    if plot:
+        _draw(stored, times, plot)
+    shares = [
+        against(stored[Ours.label][-1] / stored[peer][-1], target) if peer in stored else ""
+        for peer, target in ((Theirs.label, 1 / 30), (Postgres.label, 1 / 10))
+    ]
+    row = ["The chat at 200 turns", *(size(sizes[-1]) for sizes in stored.values()), *shares]
+    return table(["Stored", *stored, "Share of Aerospike's own", "Share of Postgres"], [row])
+
+
+def _draw(stored: dict[str, list[int]], times: dict[str, list[float]], path: Path) -> None:
+    plot = Figure(figsize=(10, 3.8), layout="constrained")
+    left, right = plot.subplots(1, 2)
+    for number, (label, series) in enumerate(times.items()):
+        style = {"color": f"C{number}", "marker": ".", "label": label}
+        right.plot(_LENGTHS, [median(series[end - 9 : end]) for end in _LENGTHS], **style)
+        if label in stored:
+            left.plot(_LENGTHS, [count / 1e6 for count in stored[label]], **style)
+    left.set(xlabel="Turns", ylabel="Stored (MB, log scale)", yscale="log")
+    right.set(xlabel="Turns", ylabel="One turn (ms)", ylim=(0, None))
+    right.legend(frameon=False)
+    plot.savefig(path, dpi=100)
+
+
+def tenfold(ours: Contender) -> str:
+    rows = []
+    kinds = {"Chat": Chat, "Window of 30 messages": WindowChat, "Growing dict of files": FilesChat}
+    for title, kind in kinds.items():
+        chat, before, stored = kind(ours.saver), _stored(ours), {}
+        for length in (20, 100, 200, 1000):
+            talk(chat, length)
+            stored[length] = _stored(ours) - before
+        ratios = [against(stored[10 * short] / stored[short], 13) for short in (20, 100)]
+        rows.append([title, *map(size, stored.values()), *ratios])
+    return table(["Stored", "20 turns", "100", "200", "1,000", "200 / 20", "1,000 / 100"], rows)
+
+
+def fork(ours: Contender) -> str:
+    chat = talk(Chat(ours.saver), 200)
+    added = []
+    for past in list(ours.saver.list(chat.config, limit=300))[3::30]:
+        before = _stored(ours)
+        chat.graph.update_state(
+            past.config, {"messages": [HumanMessage("Let us try another way.")]}
+        )
+        added.append(_stored(ours) - before)
+    return (
+        f"Of {len(added)} forks of the 200-turn chat, the median added {size(median(added))}, "
+        f"and the largest {figure(max(added) / 1e3)} KB (target: under 20 KB)."
+    )
