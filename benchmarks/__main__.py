@@ -57,7 +57,7 @@ def _write(doc: Path, section: str, text: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; by default all")
-    parser.add_argument("--only", default="", help="time only the rows with this in their title")
+    parser.add_argument("--only", default="", help="time only the rows whose title matches this")
     parser.add_argument("--write-docs", action="store_true", help="update docs/performance.md")
     for server in ("aerospike", "postgres", "mongodb"):
         parser.add_argument(f"--{server}", metavar="URL", help="use this server, and start none")

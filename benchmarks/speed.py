@@ -2,6 +2,7 @@
 
 import gc
 import random
+import re
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -50,7 +51,7 @@ def measure(
 
 
 def run(contenders: Sequence[Contender], meters: Mapping[str | None, Meter], only: str) -> str:
-    chosen = [workload for workload in workloads.ALL if only.lower() in workload.title.lower()]
+    chosen = [workload for workload in workloads.ALL if re.search(only, workload.title)]
     results = {workload: measure(workload, contenders, meters) for workload in chosen}
     workloads.loop.run(workloads.async_savers.aclose())
     labels = [contender.label for contender in contenders]

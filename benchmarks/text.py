@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 import sysconfig
 import warnings
 from collections.abc import Iterator
@@ -16,6 +17,14 @@ _DOCUMENTED = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 
 @cache
 def _corpus() -> str:
+    # Gathering takes half a minute, so the text is kept with the environment that it came from.
+    kept = Path(sys.prefix, "benchmark-english.txt")
+    if not kept.exists():
+        kept.write_text(_gather())
+    return kept.read_text()
+
+
+def _gather() -> str:
     sentences: dict[str, None] = {}
     length = 0
     for passage in _passages():

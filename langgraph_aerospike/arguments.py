@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -90,26 +90,30 @@ def ids(name: str, values: object) -> list[str]:
     return list(dict.fromkeys(required_id(f"An id in {name}", value) for value in values))
 
 
-def _configurable(config: object) -> Mapping[str, Any]:
-    found = config.get("configurable", {}) if isinstance(config, dict | Mapping) else None
-    if not isinstance(found, dict | Mapping):
-        raise UsageError('A config is a dict such as {"configurable": {"thread_id": "..."}}.')
-    return found
+def _settings(config: Any) -> Callable[[str], object]:
+    """Return the `get` of a config's `configurable`."""
+    try:
+        get: Callable[[str], object] = config.get("configurable", {}).get
+    except AttributeError:
+        raise UsageError(
+            'A config is a dict such as {"configurable": {"thread_id": "..."}}.'
+        ) from None
+    return get
 
 
 def address(config: RunnableConfig) -> Address:
-    given = _configurable(config)
+    get = _settings(config)
     return Address(
-        required_id("thread_id", given.get("thread_id")),
-        optional_id("checkpoint_ns", given.get("checkpoint_ns")),
-        optional_id("checkpoint_id", given.get("checkpoint_id")),
+        required_id("thread_id", get("thread_id")),
+        optional_id("checkpoint_ns", get("checkpoint_ns")),
+        optional_id("checkpoint_id", get("checkpoint_id")),
     )
 
 
 def run_id(config: RunnableConfig) -> object:
     """Return the run id that `get_checkpoint_metadata` would give a checkpoint."""
     for source in (config.get("metadata"), config.get("configurable")):
-        if source and isinstance(found := source.get("run_id"), str | int):
+        if source and isinstance(found := source.get("run_id"), (str, int)):
             return found
     return None
 
@@ -120,15 +124,20 @@ def query(
     before: RunnableConfig | None,
     limit: int | None,
 ) -> Query:
-    bound = optional_id("before", _configurable(before).get("checkpoint_id")) if before else ""
+    bound = optional_id("before", _settings(before)("checkpoint_id")) if before else ""
     if limit is not None and type(limit) is not int:
         whole_number("limit", limit, 0)
     if config is None or config == {}:
         return Query(None, None, "", bound, _filter(metadata), limit)
-    thread_id, namespace, checkpoint_id = address(config)
+    at = address(config)
     named = config["configurable"].get("checkpoint_ns") is not None
     return Query(
-        thread_id, namespace if named else None, checkpoint_id, bound, _filter(metadata), limit
+        at.thread_id,
+        at.namespace if named else None,
+        at.checkpoint_id,
+        bound,
+        _filter(metadata),
+        limit,
     )
 
 

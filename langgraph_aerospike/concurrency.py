@@ -8,8 +8,8 @@ import weakref
 
 from langgraph_aerospike.errors import UnavailableError
 
-# Applications seed the global generator, and a forked child inherits its state.
-_jitter = random.SystemRandom()
+randomness = random.Random()
+"""Our own, because applications seed the global one, and `os.urandom` gives up the GIL."""
 
 
 class Backoff:
@@ -22,7 +22,7 @@ class Backoff:
 
     def pause(self) -> bool:
         """Sleep before the next attempt. Return false if no time is left for one."""
-        seconds = self._ceiling * _jitter.uniform(0.5, 1)
+        seconds = self._ceiling * randomness.uniform(0.5, 1)
         if time.monotonic() + seconds >= self.deadline:
             return False
         time.sleep(seconds)
@@ -76,6 +76,8 @@ def _before_fork() -> None:
 
 
 def _after_fork(*, in_child: bool) -> None:
+    if in_child:
+        randomness.seed()
     while _forking:
         _forking.pop().after_fork(in_child=in_child)
     _one_fork.release()

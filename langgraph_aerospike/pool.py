@@ -5,10 +5,12 @@ import contextvars
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import ParamSpec, TypeVar
 
 from langgraph_aerospike.concurrency import ForkAware, Outage
 from langgraph_aerospike.errors import UnavailableError, UsageError
+from langgraph_aerospike.storage.batching import Save
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,16 +23,36 @@ class Pool(ForkAware):
         self._executor = self._new_executor()
         self._outage = Outage()
         self._closed = False
+        self._rides: dict[tuple[asyncio.AbstractEventLoop, str], asyncio.Future[None]] = {}
         self.watch_forks()
 
     async def run(self, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Once a call has started, cancelling the caller lets it run to its end."""
+        return await self._start(partial(call, *args, **kwargs))
+
+    async def finish(self, save: Save) -> None:
+        """Finish a save. One that joins right behind another rides on that one's worker."""
+        lane = (asyncio.get_running_loop(), save.thread_id)
+        try:
+            if not save.is_first and (ride := self._rides.get(lane)):
+                landed = asyncio.Event()
+                ride.add_done_callback(lambda _: landed.set())
+                await landed.wait()
+            if save.done:
+                return save.finish()
+            self._rides[lane] = ride = self._start(save.finish)
+            ride.add_done_callback(lambda _: self._rides.pop(lane, None))
+            await ride
+        finally:
+            save.withdraw()
+
+    def _start(self, call: Callable[[], T]) -> asyncio.Future[T]:
         queued_at = time.monotonic()
 
         def work() -> T:
             self._outage.check(queued_at)
             try:
-                result = call(*args, **kwargs)
+                result = call()
             except UnavailableError as error:
                 self._outage.record(error)
                 raise
@@ -40,7 +62,7 @@ class Pool(ForkAware):
         if self._closed:
             raise UsageError("The saver is closed. Use it inside its `with` block.")
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._executor, contextvars.copy_context().run, work)
+        return loop.run_in_executor(self._executor, contextvars.copy_context().run, work)
 
     def close(self) -> None:
         """Wait for the calls that were started."""

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import asyncio
 import builtins
-import os
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, Self
 
@@ -27,6 +27,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_aerospike import arguments
 from langgraph_aerospike.arguments import Id, Moment, TtlOption
+from langgraph_aerospike.concurrency import randomness
 from langgraph_aerospike.engines.opening import open_client, open_url
 from langgraph_aerospike.engines.protocol import Engine
 from langgraph_aerospike.errors import UsageError
@@ -43,6 +44,7 @@ from langgraph_aerospike.storage import (
     pruning,
     transcripts,
 )
+from langgraph_aerospike.storage.batching import Save
 from langgraph_aerospike.storage.codec import Codec
 from langgraph_aerospike.storage.format import LARGEST_VALUE
 from langgraph_aerospike.storage.layout import Layout
@@ -178,12 +180,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         """Save a checkpoint, whole or not at all."""
-        parent = arguments.address(config)
-        checkpoint_id = arguments.required_id("The checkpoint's id", checkpoint.get("id"))
-        metadata = get_checkpoint_metadata(config, metadata)
-        new = NewCheckpoint(self._codec, parent, checkpoint_id, checkpoint, metadata, new_versions)
-        expiry.write(self._store, parent.thread_id, self._ttl.seconds, new.stage)
-        return loading.config_of(parent.thread_id, parent.namespace, checkpoint_id)
+        self._join_put(config, checkpoint, metadata, new_versions).finish()
+        return self._config_after(config, checkpoint)
 
     def put_writes(
         self,
@@ -193,13 +191,9 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         task_path: str = "",
     ) -> None:
         """Save a task's writes, all or none. Their checkpoint need not be stored yet."""
-        at = arguments.address(config)
-        arguments.required_id("checkpoint_id", at.checkpoint_id)
-        task_id = arguments.optional_id("task_id", task_id)
-        task_path = arguments.optional_id("task_path", task_path)
-        if writes := tuple(writes):
-            new = NewWrites(self._codec, at, writes, task_id, task_path, arguments.run_id(config))
-            expiry.write(self._store, at.thread_id, self._ttl.seconds, new.stage)
+        if save := self._join_writes(config, writes, task_id, task_path):
+            # LangGraph sends a step's checkpoint right behind its writes, from another thread.
+            save.finish(linger=True)
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -223,11 +217,11 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         """Count up. A thread that came from another saver goes on in its own kind of version."""
-        if isinstance(current, int | float):
+        if isinstance(current, (int, float)):
             return current + 1
         count = int(current.partition(".")[0]) if current else 0
         # The form of LangGraph's own savers, which need forks to differ in the random part.
-        return f"{count + 1:032}.{os.urandom(4).hex()}"
+        return f"{count + 1:032}.{randomness.getrandbits(32):08x}"
 
     def delete_thread(self, thread_id: Id) -> None:
         """Delete a thread for good, pinned or not."""
@@ -331,6 +325,46 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         # Built for each call, because users and LangGraph assign `serde` after opening.
         return Codec(self.serde, self._max_value_size)
 
+    def _join_put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> Save:
+        parent = arguments.address(config)
+        checkpoint_id = arguments.required_id("The checkpoint's id", checkpoint.get("id"))
+        metadata = get_checkpoint_metadata(config, metadata)
+        new = partial(
+            NewCheckpoint, self._codec, parent, checkpoint_id, checkpoint, metadata, new_versions
+        )
+        return Save(self._store, parent.thread_id, self._ttl.seconds, new)
+
+    def _join_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str,
+    ) -> Save | None:
+        at = arguments.address(config)
+        arguments.required_id("checkpoint_id", at.checkpoint_id)
+        task_id = arguments.optional_id("task_id", task_id)
+        task_path = arguments.optional_id("task_path", task_path)
+        # Copied now, because LangGraph may pass a deque that it goes on adding to.
+        if not (writes := tuple(writes)):
+            return None
+        new = partial(
+            NewWrites, self._codec, at, writes, task_id, task_path, arguments.run_id(config)
+        )
+        return Save(self._store, at.thread_id, self._ttl.seconds, new)
+
+    @staticmethod
+    def _config_after(config: RunnableConfig, checkpoint: Checkpoint) -> RunnableConfig:
+        given = config["configurable"]
+        namespace = str(given.get("checkpoint_ns") or "")
+        return loading.config_of(str(given["thread_id"]), namespace, str(checkpoint["id"]))
+
     def _on_read(self, thread_id: str, snapshot: Snapshot) -> None:
         if self._ttl.refresh_on_read and self._ttl.seconds:
             expiry.slide(self._store, thread_id, snapshot, self._ttl.seconds)
@@ -376,7 +410,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await self._pool.run(self.put, config, checkpoint, metadata, new_versions)
+        await self._pool.finish(self._join_put(config, checkpoint, metadata, new_versions))
+        return self._config_after(config, checkpoint)
 
     async def aput_writes(
         self,
@@ -385,7 +420,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        await self._pool.run(self.put_writes, config, tuple(writes), task_id, task_path)
+        if save := self._join_writes(config, writes, task_id, task_path):
+            await self._pool.finish(save)
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]

@@ -9,6 +9,8 @@ one second.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
+from msgspec import Struct
+
 Bins = Mapping[str, Any]
 
 FOREVER = -1
@@ -34,7 +36,7 @@ class Index(NamedTuple):
         return f"{self.set_name}_{self.bin}"
 
 
-class Guard(NamedTuple):
+class Guard(Struct):
     """A condition on an integer bin of a record that exists."""
 
     bin: str

@@ -1,7 +1,8 @@
 """The record protocol on an Aerospike cluster."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -122,6 +123,12 @@ class AerospikeEngine:
         policy = {**_WRITE, "ttl": ttl, "exists": exists, **_at_most(at_most)}
 
         def request(some: list[bytes], client: aerospike.Client, limits: Policy) -> None:
+            if len(some) == 1:
+                # A batch costs twice what a single write does.
+                with suppress(exception.FilteredOut, exception.RecordNotFound):
+                    steps = _writes(records[some[0]])
+                    client.operate(self._key(set_name, some[0]), steps, policy=limits | policy)
+                return
             rows = [
                 batch.Write(self._key(set_name, key), _writes(records[key]), policy=policy)
                 for key in some
@@ -242,11 +249,21 @@ def _batches(items: Collection[T]) -> Iterator[list[T]]:
 
 
 def _writes(bins: Bins) -> list[dict[str, Any]]:
-    return [operations.write(name, _NULL if v is None else v) for name, v in bins.items()]
+    write = aerospike.OPERATOR_WRITE
+    return [
+        {"op": write, "bin": name, "val": _NULL if v is None else v} for name, v in bins.items()
+    ]
 
 
-def _filter(compare: Any, guard: Guard) -> Any:
-    return compare(expressions.IntBin(guard.bin), guard.value).compile()
+def _filter(compare: Any, guard: Guard) -> list[Any]:
+    # Compiling takes longer than the rest of a request's set-up, so only the number is filled in.
+    *head, (operator, result_type, _, children) = _compiled(compare, guard.bin)
+    return [*head, (operator, result_type, {"val": guard.value}, children)]
+
+
+@cache
+def _compiled(compare: Any, bin_name: str) -> Any:
+    return compare(expressions.IntBin(bin_name), 0).compile()
 
 
 def _at_most(guard: Guard | None) -> Policy:

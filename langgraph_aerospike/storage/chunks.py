@@ -5,8 +5,8 @@ An edit changes only the chunks around it, so the versions of a value share the 
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
+from msgspec import Struct
 from pyfastcdc import FastCDC
 
 from langgraph_aerospike.storage.format import Chunks, Value, damaged
@@ -19,14 +19,12 @@ _INLINE_NAMES = 8
 _HUGE_VALUE = 8 * 1024 * 1024
 
 
-class Packed(NamedTuple):
+class Packed(Struct):
     value: Value
     chunks: dict[bytes, Content]
 
 
-def pack(kind: str, data: bytes, inline_limit: int) -> Packed:
-    if len(data) <= inline_limit:
-        return Packed(Value(kind, data), {})
+def pack(kind: str, data: bytes) -> Packed:
     if len(data) < _HUGE_VALUE:
         cutter = FastCDC(4096, min_size=1024, max_size=LARGEST_CACHED_CHUNK)
     else:

@@ -1,9 +1,10 @@
 """The application's objects to stored values and back, always through its serde."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from msgspec import Struct
 
 from langgraph_aerospike.errors import UnreadableError, UsageError
 from langgraph_aerospike.storage import chunks
@@ -16,7 +17,7 @@ REPEATED = 1024
 _STORED_ONCE = 4096
 
 
-class Codec(NamedTuple):
+class Codec(Struct):
     serde: SerializerProtocol
     max_value_size: int
 
@@ -28,7 +29,9 @@ class Codec(NamedTuple):
                 f"{self.max_value_size:,}. Nothing was saved. Keep it outside the state, "
                 "or raise max_value_size."
             )
-        return chunks.pack(kind, bytes(data), inline_limit)
+        if len(data) <= inline_limit:
+            return chunks.Packed(Value(kind, bytes(data)), {})
+        return chunks.pack(kind, bytes(data))
 
     def loader(self, parts: Parts, values: Iterable[Value]) -> Callable[[Value], Any]:
         """Fetch the chunks of `values` together, and return a function that decodes any one."""

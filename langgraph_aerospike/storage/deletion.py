@@ -25,7 +25,7 @@ Progress = Callable[[int, int], object]
 def delete(store: Store, thread_id: str) -> int:
     """Delete a thread, even a damaged one. Return how many records that freed."""
     key = store.layout.thread_key(thread_id)
-    with store.turn(key):
+    with store.turn(thread_id):
         record = store.engine.read(store.layout.threads, key)
         if record and isinstance(record.bins.get("format"), int):
             check_format({"format": max(FORMAT, record.bins["format"])})

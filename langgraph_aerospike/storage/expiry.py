@@ -119,7 +119,7 @@ def _renew(store: Store, thread_id: str, wanted: int | None) -> None:
             txn.state.lease = announced.grant
 
     key = store.layout.thread_key(thread_id)
-    with store.turn(key):
+    with store.turn(thread_id):
         if announced := store.change(thread_id, announce):
             marker = Marker()
             store.read(key, marker.mark)

@@ -99,8 +99,9 @@ class Child(Struct, array_like=True, frozen=True, gc=False):
     name: bytes
     first: bytes
     last: bytes
-    leaf_size: Count
-    """Zero for a branch."""
+    height: Count
+    """Zero for a leaf."""
+    size: Count
 
 
 class Page(Struct, array_like=True, frozen=True, gc=False):
@@ -115,10 +116,7 @@ class Page(Struct, array_like=True, frozen=True, gc=False):
             raise ValueError("a page has a key for each item")
 
 
-class Root(Struct, array_like=True, frozen=True, gc=False):
-    children: tuple[Child, ...] = ()
-    newest: tuple[Child, ...] = ()
-    """The last leaves again, so that recent history is one read away at any depth."""
+Root = tuple[Child, ...]
 
 
 class State(Struct, array_like=True, gc=False):
@@ -155,7 +153,7 @@ class State(Struct, array_like=True, gc=False):
 encode = msgspec.msgpack.Encoder().encode
 ITEM: msgspec.msgpack.Decoder[Item | Spilled] = msgspec.msgpack.Decoder(Item | Spilled)
 PAGE = msgspec.msgpack.Decoder(Page)
-ROOT = msgspec.msgpack.Decoder(Root)
+ROOT: msgspec.msgpack.Decoder[Root] = msgspec.msgpack.Decoder(Root)
 STATE = msgspec.msgpack.Decoder(State)
 LOG = msgspec.msgpack.Decoder(dict[bytes, bytes])
 

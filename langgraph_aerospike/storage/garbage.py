@@ -28,11 +28,11 @@ class Marker:
         self.names |= {state.run} - {b""}
         self._mark_items(snapshot, list(snapshot.tree.log.values()))
         leaves: list[bytes] = []
-        level = snapshot.tree.root.children
+        level = snapshot.tree.root
         # Branches first: a busy writer replaces those, and leaves mostly stay.
         while level:
-            leaves += [c.name for c in level if c.leaf_size and c.name not in self.names]
-            branches = [child.name for child in level if not child.leaf_size]
+            leaves += [c.name for c in level if not c.height and c.name not in self.names]
+            branches = [child.name for child in level if child.height]
             level = tuple(child for page in parts.pages(branches) for child in page.children)
             self.names.update(branches)
         while some := leaves[-_LEAVES_AT_ONCE:]:

@@ -1,10 +1,11 @@
 """Saving a checkpoint or a task's writes. Values are serialized once, before any retry."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.types import INTERRUPT
+from msgspec import Struct
 
 from langgraph_aerospike.errors import ConflictError
 from langgraph_aerospike.storage import summary, transcripts
@@ -19,11 +20,10 @@ from langgraph_aerospike.storage.layout import (
     to_bytes,
     to_text,
 )
-from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
 
 
-class Address(NamedTuple):
+class Address(Struct):
     thread_id: str
     namespace: str
     checkpoint_id: str
@@ -60,10 +60,10 @@ class NewCheckpoint:
         }
 
     def stage(self, txn: Transaction) -> None:
-        base, state, metadata = txn.base, txn.state, self._metadata
+        view, state, metadata = txn.view, txn.state, self._metadata
         key = checkpoint_key(self._space, self._id)
         parent_key = checkpoint_key(self._space, self._parent)
-        parent = base.get(parent_key, Checkpoint) if self._parent else None
+        parent = view.get(parent_key, Checkpoint) if self._parent else None
         header = (txn.add(self._header[0]), txn.add(self._header[1]))
         new = Checkpoint(
             self._namespace, self._id, self._parent, header, self._versions, {}, {}, []
@@ -72,9 +72,9 @@ class NewCheckpoint:
         if counters := metadata.get("counters_since_delta_snapshot"):
             new.deltas = [c for c in counters if c in new.versions and not new.holds(c)]
             _check_chain(new, parent)
-        old = base.get(key, Checkpoint)
+        old = view.get(key, Checkpoint)
         if old and old.header:
-            transcripts.check_replay(base, self._space, old, self._appends)
+            transcripts.check_replay(view, self._space, old, self._appends)
         else:
             state.count += 1
             if self._appends:
@@ -108,9 +108,7 @@ class NewCheckpoint:
                         self._values[channel], channel, REPEATED
                     )
                 packed = self._packed[channel]
-                new.values[channel] = txn.add(
-                    packed, _similar(txn.base, parent_key, channel, packed)
-                )
+                new.values[channel] = _add(txn, packed, parent_key, channel, with_writes=True)
 
     def _is_inherited(self, channel: str, parent: Checkpoint) -> bool:
         return (
@@ -153,13 +151,13 @@ class NewWrites:
         checkpoint_id = to_bytes(self._at.checkpoint_id)
         owner = checkpoint_key(space_of(to_bytes(self._at.namespace)), checkpoint_id)
         key = task_key(owner, self._task_id)
-        old = txn.base.get(key, Task)
+        old = txn.view.get(key, Task)
         slots = {write.index: write for write in old.writes} if old else {}
         for position, (channel, packed) in enumerate(self._packed):
             index = WRITES_IDX_MAP.get(channel, position)
             # An ordinary write keeps its first value, and a special one its last.
             if index < 0 or index not in slots:
-                value = txn.add(packed, _similar(txn.base, owner, channel, packed, writes=False))
+                value = _add(txn, packed, owner, channel, with_writes=False)
                 slots[index] = Write(index, self._task_path, channel, value, self._run)
         task = Task(self._task_id, list(slots.values()))
         if not old or task != old:
@@ -172,7 +170,7 @@ class NewWrites:
 def _note_interrupts(txn: Transaction, owner: bytes, checkpoint_id: bytes, task: Task) -> None:
     state = txn.state
     if checkpoint_id >= state.latest and any(w.channel == INTERRUPT for w in task.writes):
-        others = [other for other in txn.base.step(owner).tasks if other.id != task.id]
+        others = [other for other in txn.view.step(owner).tasks if other.id != task.id]
         if summary.has_open_interrupt([task, *others]):
             state.asked = checkpoint_id
         elif state.asked == checkpoint_id:
@@ -180,15 +178,13 @@ def _note_interrupts(txn: Transaction, owner: bytes, checkpoint_id: bytes, task:
         summary.flag_waiting(txn)
 
 
-def _similar(
-    snapshot: Snapshot, key: bytes, channel: str, new: Packed, *, writes: bool = True
-) -> list[Value]:
-    """Return a step's values for the channel: those likely to share chunks with a new one."""
+def _add(txn: Transaction, new: Packed, key: bytes, channel: str, *, with_writes: bool) -> Value:
+    """Stage a value without the chunks that it shares with that channel at a stored step."""
     if not new.chunks:
-        return []
-    checkpoint = snapshot.get(key, Checkpoint)
-    values = [checkpoint.values[channel]] if checkpoint and channel in checkpoint.values else []
-    if writes:
-        tasks = snapshot.step(key).tasks
-        values += [w.value for task in tasks for w in task.writes if w.channel == channel]
-    return values
+        return new.value
+    checkpoint = txn.base.get(key, Checkpoint)
+    similar = [checkpoint.values[channel]] if checkpoint and channel in checkpoint.values else []
+    if with_writes:
+        tasks = txn.base.step(key).tasks
+        similar += [w.value for task in tasks for w in task.writes if w.channel == channel]
+    return txn.add(new, similar)

@@ -1,20 +1,21 @@
 """A thread as one read of its record found it."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 from zlib import crc32
+
+from msgspec import Struct
 
 from langgraph_aerospike.engines.protocol import Bins
 from langgraph_aerospike.storage import chunks
 from langgraph_aerospike.storage.format import (
     ITEM,
     LOG,
+    NEVER,
     ROOT,
     STATE,
     Checkpoint,
     Item,
-    Root,
     Spilled,
     State,
     Task,
@@ -45,16 +46,15 @@ class Step(NamedTuple):
         return self.checkpoint if self.checkpoint and self.checkpoint.header else None
 
 
-@dataclass(slots=True)
-class Snapshot:
+class Snapshot(Struct):
     key: bytes
     tip: int | None
     """Random, and new with each change of the record. `None` if there is no record."""
     state: State
     tree: Tree
-    log_size: int
-    tags: list[int]
-    expires: int
+    log_size: int = 0
+    tags: Sequence[int] = ()
+    expires: int = NEVER
     hold: int = 0
     """Milliseconds for which a writer that keeps losing asks the others to wait."""
 
@@ -142,5 +142,5 @@ def read_snapshot(
         raise damaged("its record fails its checksum")
     # The log is a map without its header, so that the server can append to it.
     items = decode(LOG, _MSGPACK_MAP + state.log_entries.to_bytes(4) + log)
-    tree = Tree(parts_of(key, state.life), decode(ROOT, root) if root else Root(), items)
+    tree = Tree(parts_of(key, state.life), decode(ROOT, root) if root else (), items)
     return Snapshot(key, tip, state, tree, len(log), tags, expires, hold)

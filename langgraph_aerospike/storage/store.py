@@ -2,16 +2,17 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from types import TracebackType
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from langgraph_aerospike.concurrency import Backoff, ForkAware, Outage
 from langgraph_aerospike.engines.protocol import KEEP, Engine
 from langgraph_aerospike.errors import RefusedError, UnavailableError, UnreadableError
 from langgraph_aerospike.storage.cache import Cache
-from langgraph_aerospike.storage.format import NEVER, Root, State, locate
+from langgraph_aerospike.storage.format import State, locate
 from langgraph_aerospike.storage.layout import Layout
 from langgraph_aerospike.storage.parts import MissingPartError, Parts
 from langgraph_aerospike.storage.snapshot import Snapshot, read_snapshot
@@ -32,9 +33,13 @@ _COSTLY_ATTEMPT = 0.05
 class Turn:
     """Lets this process's writers to one thread go one by one, which spares it a hot key."""
 
-    def __init__(self) -> None:
+    def __init__(self, thread_id: str, key: bytes) -> None:
+        self.thread_id = thread_id
+        self.key = key
         self._lock = threading.RLock()
         self._outage = Outage()
+        self.waiting: deque[Any] = deque()
+        """Saves that the next writer takes along."""
 
     def __enter__(self) -> None:
         queued_at = time.monotonic()
@@ -58,7 +63,9 @@ class Store(ForkAware):
         self.engine = engine
         self.layout = layout
         self._cache = Cache(cache_size)
-        self._turns: WeakValueDictionary[bytes, Turn] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[str, Turn] = WeakValueDictionary()
+        # Keeps the turns of running threads from being built again at each step.
+        self._recent_turns: deque[Turn] = deque(maxlen=128)
         self.watch_forks()
 
     def after_fork(self, *, in_child: bool) -> None:
@@ -68,15 +75,20 @@ class Store(ForkAware):
     def parts_of(self, key: bytes, life: int) -> Parts:
         return Parts(self.engine, self.layout.parts, self._cache, key, life)
 
-    def turn(self, key: bytes) -> Turn:
-        return self._turns.setdefault(key, Turn())
+    def turn(self, thread_id: str) -> Turn:
+        turn = self._turns.get(thread_id)
+        if turn is None:
+            turn = Turn(thread_id, self.layout.thread_key(thread_id))
+            turn = self._turns.setdefault(thread_id, turn)
+            self._recent_turns.append(turn)
+        return turn
 
     def fetch(self, key: bytes) -> Snapshot:
         """Ask the server for the thread as it is now."""
         record = self.engine.read(self.layout.threads, key)
         if record is None:
-            empty = Tree(self.parts_of(key, 0), Root(), {})
-            snapshot = Snapshot(key, None, State(), empty, 0, [], NEVER)
+            empty = Tree(self.parts_of(key, 0), (), {})
+            snapshot = Snapshot(key, None, State(), empty)
         else:
             snapshot = read_snapshot(key, record.bins, expiry_time(record.ttl), self.parts_of)
         self._remember(snapshot)
@@ -109,26 +121,22 @@ class Store(ForkAware):
         `optimistic` starts from the last snapshot seen, which saves a read. It suits
         only a `build` that always stages something, because then the swap checks it.
         """
-        key = self.layout.thread_key(thread_id)
+        turn = self.turn(thread_id)
         try:
-            with self.turn(key):
-                return self._change(
-                    key, thread_id, build, self._cache.get(key) if optimistic else None
-                )
+            with turn:
+                return self._change(turn, build, self._cache.get(turn.key) if optimistic else None)
         except UnreadableError as error:
             locate(error, f"Cannot change thread {thread_id!r}")
             raise
 
-    def _change(
-        self, key: bytes, thread_id: str, build: Callable[[Transaction], T], guess: Snapshot | None
-    ) -> T:
+    def _change(self, turn: Turn, build: Callable[[Transaction], T], guess: Snapshot | None) -> T:
         committer = Committer(self.engine, self.layout.threads, self.parts_of)
-        contest = _Contest(self, key, thread_id)
+        contest = _Contest(self, turn)
         missed: set[bytes] = set()
         while True:
             base = guess or contest.fetch_when_free()
             committer.forget_dead_life(base)
-            txn = Transaction(base, thread_id)
+            txn = Transaction(base, turn.thread_id)
             try:
                 result = build(txn)
                 if not txn.changes_anything:
@@ -169,10 +177,10 @@ class _Contest:
     a courtesy, and runs out by itself; the swap alone decides who wins.
     """
 
-    def __init__(self, store: Store, key: bytes, thread_id: str) -> None:
+    def __init__(self, store: Store, turn: Turn) -> None:
         self._store = store
-        self._key = key
-        self._thread_id = thread_id
+        self._key = turn.key
+        self._thread_id = turn.thread_id
         self._losses = 0
         self._attempt_started = 0.0
         self._backoff: Backoff | None = None

@@ -45,7 +45,7 @@ def merge_metadata(
     if not new:
         return
     old = codec.load(txn.base.parts, txn.state.metadata) if txn.state.metadata else {}
-    if not all(isinstance(v, str | int | float) and old.get(k) == v for k, v in new.items()):
+    if not all(isinstance(v, (str, int, float)) and old.get(k) == v for k, v in new.items()):
         set_metadata(txn, codec, {**old, **new} if newest else {**new, **old})
 
 

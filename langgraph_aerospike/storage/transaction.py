@@ -4,20 +4,20 @@ The swap succeeds only if the record is still the one that the snapshot was read
 So a change may refer to any part that its snapshot refers to, without sending it.
 """
 
-import os
 import time
-from collections.abc import Callable, Iterable, Mapping
-from copy import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from zlib import crc32
 
+from msgspec.structs import replace
+
+from langgraph_aerospike.concurrency import randomness
 from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Engine, Guard
 from langgraph_aerospike.storage import chunks
 from langgraph_aerospike.storage.format import (
     FORMAT,
     NEVER,
     Item,
-    Root,
     Spilled,
     State,
     Value,
@@ -34,7 +34,7 @@ _LARGEST_ITEM = 16 * 1024
 
 
 def random_id() -> int:
-    return int.from_bytes(os.urandom(8)) >> 1 | 1
+    return randomness.getrandbits(63) | 1
 
 
 def expiry_time(ttl: int) -> int:
@@ -45,16 +45,21 @@ class Transaction:
     def __init__(self, base: Snapshot, thread_id: str) -> None:
         self.base = base
         if base.alive:
-            self.state = copy(base.state)
+            self.state = replace(base.state)
         else:
             now = time.time()
             deleted = base.tip is not None
             self.state = State(to_bytes(thread_id), random_id(), 0, now, now, cut=deleted)
-        self.tags = base.tags
+        self.tags: Sequence[int] = base.tags
         self.ttl = KEEP
         self.valid_until = NEVER
         """The last second in which the swap may be sent."""
         self.items: dict[bytes, bytes] = {}
+        self._log = dict(base.tree.log)
+        self.view = Snapshot(
+            base.key, None, self.state, Tree(base.parts, base.tree.root, self._log)
+        )
+        """The thread with the items staged so far."""
         self.replaces_all = False
         self.chunks: dict[bytes, Content] = {}
         self.runs: set[bytes] = set()
@@ -70,8 +75,8 @@ class Transaction:
     def put(self, key: bytes, item: Item) -> None:
         stored = encode(item)
         if len(stored) > _LARGEST_ITEM:
-            stored = encode(Spilled(self.add(chunks.pack("", stored, 0))))
-        self.items[key] = stored
+            stored = encode(Spilled(self.add(chunks.pack("", stored))))
+        self.items[key] = self._log[key] = stored
 
     def add(self, packed: chunks.Packed, similar: Iterable[Value] = ()) -> Value:
         """Stage a value's chunks, except those of `similar` values in the snapshot."""
@@ -116,7 +121,7 @@ class Committer:
             if self._engine.disruptions != disruptions:
                 return None
         if txn.tags != base.tags:
-            bins["tags"] = txn.tags or None
+            bins["tags"] = list(txn.tags) or None
         tip = self._swap(txn, tip, state, bins, append)
         if tip is None:
             if fold and self._engine.disruptions == disruptions:
@@ -184,21 +189,21 @@ def _lay_out(
     txn: Transaction, parts: Parts
 ) -> tuple[Tree, int, Fold | None, dict[str, Any], dict[str, bytes]]:
     """Place the new items in the log or, if they do not fit, fold the log into pages."""
-    state, old = txn.state, txn.base.tree
+    state = txn.state
     tail = b"".join([encode(key) + encode(item) for key, item in txn.items.items()])
     if not txn.replaces_all and txn.base.log_size + len(tail) <= _LOG_SIZE:
         state.log_entries += len(txn.items)
         state.checksum = crc32(tail, state.checksum)
-        tree = Tree(parts, old.root, {**old.log, **txn.items})
+        tree = txn.view.tree if txn.base.alive else Tree(parts, (), txn.items)
         return tree, txn.base.log_size + len(tail), None, {}, {"log": tail} if tail else {}
     if txn.replaces_all and len(tail) <= _LOG_SIZE:
         state.log_entries, state.checksum = len(txn.items), crc32(tail)
         bins = {"root": None, "log": tail or None}
-        return Tree(parts, Root(), txn.items), len(tail), None, bins, {}
+        return Tree(parts, (), txn.items), len(tail), None, bins, {}
     if txn.replaces_all:
-        fold = Fold(parts, Root(), txn.items)
+        fold = Fold(parts, (), txn.items)
     else:
-        fold = Fold(parts, old.root, {**old.log, **txn.items})
+        fold = Fold(parts, txn.view.tree.root, txn.view.tree.log)
     root = encode(fold.root)
     state.log_entries, state.checksum = 0, crc32(root)
     return Tree(parts, fold.root, {}), 0, fold, {"root": root, "log": None}, {}

@@ -87,7 +87,7 @@ def stage(
         key = transcript_key(space, to_bytes(write.transcript_id))
         _require(key not in written, write, "one put may write it only once")
         written.add(key)
-        stored = txn.base.get(key, Transcript)
+        stored = txn.view.get(key, Transcript)
         fork = _fork_point(write, stored)
         if channel not in changed:
             fits = stored is not None and 0 <= write.base == write.head <= stored.last_seq

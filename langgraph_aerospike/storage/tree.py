@@ -1,12 +1,16 @@
-"""A thread's ordered map: a short log of new items over a copy-on-write B-tree of pages."""
+"""A thread's ordered map: a short log of new items over a copy-on-write tree of pages.
 
-import os
+The root's children get lower from left to right. So the newest leaves hang straight from
+the thread record however long the thread is, and adding to the end rewrites no page.
+"""
+
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import ceil
 from operator import attrgetter
 from typing import TypeVar
 
+from langgraph_aerospike.concurrency import randomness
 from langgraph_aerospike.storage.format import Child, Page, Root, encode
 from langgraph_aerospike.storage.parts import Parts, name_of
 
@@ -15,7 +19,9 @@ T = TypeVar("T")
 _LEAF_SIZE = 32 * 1024
 _FULL_ENOUGH = 6 * 1024
 _BRANCH_SIZE = 8 * 1024
-_ROOT_SIZE = 1024
+_LEVEL_SIZE = 1024
+_ROOT_SIZE = 16 * 1024
+_LOOSE_LEAVES = 2
 _LONGEST_READ_AHEAD = 64
 _first = attrgetter("first")
 _last = attrgetter("last")
@@ -28,7 +34,7 @@ class Tree:
         self.parts = parts
         self.root = root
         self.log = log
-        self._last_stored = root.children[-1].last if root.children else b""
+        self._last_stored = root[-1].last if root else b""
 
     def get(self, key: bytes) -> bytes | None:
         item = self.log.get(key)
@@ -56,25 +62,18 @@ class Tree:
             yield from zip(leaf.keys[start:end][::-1], leaf.items[start:end][::-1], strict=True)
 
     def _leaves(self, low: bytes, high: bytes) -> Iterator[Page]:
-        if newest := self.root.newest:
-            if high > newest[0].first:
-                yield from self.parts.pages([child.name for child in _within(newest, low, high)])[
-                    ::-1
-                ]
-            high = min(high, newest[0].first)
-        if low >= high:
-            return
-        waiting = list(_within(self.root.children, low, high))
-        read_ahead = 1
+        waiting = list(_within(self.root, low, high))
+        at_hand: dict[bytes, Page] = {}
+        read_ahead = 2
         while waiting:
-            names = [waiting.pop().name]
-            while waiting and waiting[-1].leaf_size and len(names) < read_ahead:
-                names.append(waiting.pop().name)
-            for page in self.parts.pages(names):
-                waiting += _within(page.children, low, high)
-                if page.keys:
-                    read_ahead = min(4 * read_ahead, _LONGEST_READ_AHEAD)
-                    yield page
+            if waiting[-1].name not in at_hand:
+                names = [c.name for c in waiting[-read_ahead:] if c.name not in at_hand]
+                at_hand.update(zip(names, self.parts.pages(names), strict=True))
+                read_ahead = min(4 * read_ahead, _LONGEST_READ_AHEAD)
+            page = at_hand.pop(waiting.pop().name)
+            waiting += _within(page.children, low, high)
+            if page.keys:
+                yield page
 
 
 def _within(children: Sequence[Child], low: bytes, high: bytes) -> Sequence[Child]:
@@ -89,14 +88,24 @@ class Fold:
         self.replaced: list[bytes] = []
         self._parts = parts
         self._items = items
-        self._pages: dict[bytes, Page] = {}
-        if root.children:
-            children = self._insert(root.children, sorted(items))
-        else:
-            children = self._new_leaves(items)
+        children = self._insert(root, sorted(items)) if root else self._new_leaves(items)
+        self.root = tuple(self._bounded(children))
+
+    def _bounded(self, children: list[Child]) -> list[Child]:
+        """Carry each level that has outgrown its share of the root into the level above."""
+        height = 0
+        while height <= children[0].height:
+            level = [i for i, child in enumerate(children) if child.height == height]
+            if sum(_child_size(children[i]) for i in level) > _LEVEL_SIZE:
+                carried = level if height else level[:-_LOOSE_LEAVES]
+                if len(carried) > 1:
+                    span = slice(carried[0], carried[-1] + 1)
+                    children[span] = self._new_branches(children[span], height + 1)
+            height += 1
+        # Only huge checkpoint ids get here.
         while len(children) > 1 and sum(map(_child_size, children)) > _ROOT_SIZE:
-            children = self._new_branches(children)
-        self.root = Root(tuple(children), self._newest(children))
+            children = self._new_branches(children, children[0].height + 1)
+        return children
 
     def _insert(self, children: Sequence[Child], keys: Sequence[bytes]) -> list[Child]:
         shares: dict[int, list[bytes]] = {}
@@ -109,48 +118,33 @@ class Fold:
 
     def _insert_into(self, child: Child, keys: Sequence[bytes]) -> list[Child]:
         new = {key: self._items[key] for key in keys}
-        if child.leaf_size >= _FULL_ENOUGH and keys[0] > child.last:
+        if not child.height and child.size >= _FULL_ENOUGH and keys[0] > child.last:
             return [child, *self._new_leaves(new)]
-        page = self._page(child)
+        (page,) = self._parts.pages([child.name])
         self.replaced.append(child.name)
-        if child.leaf_size:
+        if not child.height:
             return self._new_leaves(dict(zip(page.keys, page.items, strict=True)) | new)
-        return self._new_branches(self._insert(page.children, keys))
+        return self._new_branches(self._insert(page.children, keys), child.height)
 
     def _new_leaves(self, items: Mapping[bytes, bytes]) -> list[Child]:
-        groups = _groups(sorted(items), lambda key: len(key) + len(items[key]), _LEAF_SIZE, 1)
-        return [
-            self._add(
-                Page(os.urandom(16), keys, tuple(items[key] for key in keys)), keys[0], keys[-1]
-            )
-            for keys in groups
-        ]
+        leaves = []
+        for keys in _groups(sorted(items), lambda key: len(key) + len(items[key]), _LEAF_SIZE, 1):
+            page = Page(randomness.randbytes(16), keys, tuple([items[key] for key in keys]))
+            leaves.append(self._add(page, keys[0], keys[-1], 0))
+        return leaves
 
-    def _new_branches(self, children: Sequence[Child]) -> list[Child]:
-        return [
-            self._add(Page(os.urandom(16), children=group), group[0].first, group[-1].last)
-            for group in _groups(children, _child_size, _BRANCH_SIZE, 2)
-        ]
+    def _new_branches(self, children: Sequence[Child], height: int) -> list[Child]:
+        branches = []
+        for group in _groups(children, _child_size, _BRANCH_SIZE, 2):
+            page = Page(randomness.randbytes(16), children=group)
+            branches.append(self._add(page, group[0].first, group[-1].last, height))
+        return branches
 
-    def _add(self, page: Page, first: bytes, last: bytes) -> Child:
+    def _add(self, page: Page, first: bytes, last: bytes, height: int) -> Child:
         content = encode(page)
         name = name_of(content)
         self.added[name] = content
-        self._pages[name] = page
-        return Child(name, first, last, len(content) if page.keys else 0)
-
-    def _page(self, child: Child) -> Page:
-        return self._pages.get(child.name) or self._parts.pages([child.name])[0]
-
-    def _newest(self, children: Sequence[Child]) -> tuple[Child, ...]:
-        if children[-1].leaf_size and sum(map(_child_size, children[-2:])) <= _ROOT_SIZE:
-            return tuple(children[-2:])
-        if children[-1].leaf_size:
-            return ()
-        last = self._page(children[-1]).children
-        if len(last) == 1 and len(children) > 1:
-            last = self._page(children[-2]).children + last
-        return self._newest(last)
+        return Child(name, first, last, height, len(content))
 
 
 def _child_size(child: Child) -> int:
