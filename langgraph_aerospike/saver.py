@@ -323,7 +323,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
     @property
     def _codec(self) -> Codec:
         # Built for each call, because users and LangGraph assign `serde` after opening.
-        return Codec(self.serde, self._max_value_size)
+        return Codec(self.serde, self._max_value_size, self._store.cache)
 
     def _join_put(
         self,

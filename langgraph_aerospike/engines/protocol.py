@@ -20,7 +20,7 @@ KEEP = -2
 """As a time to live: leave the record's expiry as it is."""
 
 
-class Record(NamedTuple):
+class Record(Struct):
     key: bytes
     bins: Bins
     ttl: int

@@ -13,6 +13,7 @@ class Cache:
     """
 
     def __init__(self, size: int) -> None:
+        self.size = size
         self._generation_size = size // 2
         self._young: dict[bytes, tuple[Any, int]] = {}
         self._old: dict[bytes, tuple[Any, int]] = {}

@@ -5,10 +5,12 @@ An edit changes only the chunks around it, so the versions of a value share the 
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 from msgspec import Struct
 from pyfastcdc import FastCDC
 
+from langgraph_aerospike.storage.cache import Cache
 from langgraph_aerospike.storage.format import Chunks, Value, damaged
 from langgraph_aerospike.storage.parts import LARGEST_CACHED_CHUNK, Content, Parts, name_of
 
@@ -16,6 +18,7 @@ from langgraph_aerospike.storage.parts import LARGEST_CACHED_CHUNK, Content, Par
 _HEAD_SIZE = 16
 _NAME_SIZE = 32
 _INLINE_NAMES = 8
+_WORTH_REMEMBERING = 32 * 1024
 _HUGE_VALUE = 8 * 1024 * 1024
 
 
@@ -24,22 +27,39 @@ class Packed(Struct):
     chunks: dict[bytes, Content]
 
 
-def pack(kind: str, data: bytes) -> Packed:
+def pack(kind: str, data: bytes, cache: Cache | None = None) -> Packed:
+    pieces, names = _cut(data, cache)
+    chunks = dict(zip(names, pieces, strict=True))
+    depth = 1
+    while len(names) > _INLINE_NAMES:
+        lists = list(_lists_of(names))
+        names = [name_of(listing) for listing in lists]
+        chunks.update(zip(names, lists, strict=True))
+        depth += 1
+    return Packed(Value(kind, data[:_HEAD_SIZE], Chunks(len(data), depth, b"".join(names))), chunks)
+
+
+def _cut(data: bytes, cache: Cache | None) -> tuple[list[Content], list[bytes]]:
+    """Return the chunks and their names. A value that only grew is cut from its old end."""
     if len(data) < _HUGE_VALUE:
         cutter = FastCDC(4096, min_size=1024, max_size=LARGEST_CACHED_CHUNK)
     else:
         cutter = FastCDC(32768, min_size=LARGEST_CACHED_CHUNK + 1, max_size=98304)
-    pieces: list[Content] = [cut.data for cut in cutter.cut_buf(memoryview(data)[_HEAD_SIZE:])]
-    chunks: dict[bytes, Content] = {}
-    depth = 1
-    while True:
-        names = [name_of(piece) for piece in pieces]
-        chunks.update(zip(names, pieces, strict=True))
-        if len(names) <= _INLINE_NAMES:
-            tree = Chunks(len(data), depth, b"".join(names))
-            return Packed(Value(kind, data[:_HEAD_SIZE], tree), chunks)
-        pieces = list(_lists_of(names))
-        depth += 1
+    if not _WORTH_REMEMBERING < len(data) < _HUGE_VALUE:
+        cache = None
+    body = memoryview(data)[_HEAD_SIZE:]
+    key = b"cuts" + name_of(body[:1024])
+    old, ends, names = (cache and cache.get(key)) or (b"", [0], [])
+    if not data.startswith(old, _HEAD_SIZE):
+        ends, names = [0], []
+    start = ends[-1]
+    ends = [*ends, *(start + cut.offset + cut.length for cut in cutter.cut_buf(body[start:]))]
+    pieces: list[Content] = [body[begin:end] for begin, end in pairwise(ends)]
+    names = [*names, *map(name_of, pieces[len(names) :])]
+    if cache:
+        # Without the last chunk, which the end of the value cut short.
+        cache.put(key, (body[: ends[-2]], ends[:-1], names[:-1]), len(data) + 120 * len(names))
+    return pieces, names
 
 
 def _lists_of(names: list[bytes]) -> Iterator[bytes]:

@@ -1,13 +1,14 @@
 """The application's objects to stored values and back, always through its serde."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from msgspec import Struct
 
 from langgraph_aerospike.errors import UnreadableError, UsageError
-from langgraph_aerospike.storage import chunks
+from langgraph_aerospike.storage import chunks, messages
+from langgraph_aerospike.storage.cache import Cache
 from langgraph_aerospike.storage.format import Value
 from langgraph_aerospike.storage.parts import Parts
 
@@ -20,9 +21,13 @@ _STORED_ONCE = 4096
 class Codec(Struct):
     serde: SerializerProtocol
     max_value_size: int
+    cache: Cache
 
     def pack(self, value: Any, what: str, inline_limit: int = _STORED_ONCE) -> chunks.Packed:
-        kind, data = self.serde.dumps_typed(value)
+        if type(value) is list:
+            kind, data = messages.dumps(self.serde, self.cache, value)
+        else:
+            kind, data = self.serde.dumps_typed(value)
         if len(data) > self.max_value_size:
             raise UsageError(
                 f"The value of {what!r} takes {len(data):,} bytes, over the limit of "
@@ -31,11 +36,11 @@ class Codec(Struct):
             )
         if len(data) <= inline_limit:
             return chunks.Packed(Value(kind, bytes(data)), {})
-        return chunks.pack(kind, bytes(data))
+        return chunks.pack(kind, bytes(data), self.cache)
 
-    def loader(self, parts: Parts, values: Iterable[Value]) -> Callable[[Value], Any]:
+    def loader(self, parts: Parts, values: Collection[Value]) -> Callable[[Value], Any]:
         """Fetch the chunks of `values` together, and return a function that decodes any one."""
-        chunked = chunks.load(parts, values)
+        chunked = chunks.load(parts, values) if values else {}
         loads = self.serde.loads_typed
 
         def load(value: Value) -> Any:

@@ -43,15 +43,13 @@ def batches(
     for thread_id, space in _spaces(store, query):
         low, high = loading.key_range(space, query.checkpoint_id, query.before)
         while low < high:
-            tuples, resume_below = store.read_thread(
-                thread_id, partial(look, thread_id, (low, high))
-            )
-            left -= len(tuples)
-            if tuples:
-                yield tuples
+            batch = store.read_thread(thread_id, partial(look, thread_id, (low, high)))
+            left -= len(batch.tuples)
+            if batch.tuples:
+                yield batch.tuples
             if left <= 0:
                 return
-            high = resume_below or low
+            high = batch.resume_below or low
             size = min(4 * size, _LARGEST_BATCH)
 
 

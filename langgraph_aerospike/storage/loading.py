@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory, PendingWrite
+from msgspec import Struct
 
 from langgraph_aerospike.errors import NotFoundError, UnreadableError
 from langgraph_aerospike.storage import transcripts
@@ -28,7 +29,7 @@ from langgraph_aerospike.storage.snapshot import Snapshot, Step
 _BATCH_BYTES = 4 * 1024 * 1024
 
 
-class Batch(NamedTuple):
+class Batch(Struct):
     tuples: list[CheckpointTuple]
     resume_below: bytes | None
     """The key to go on from, or `None` at the end of the range."""

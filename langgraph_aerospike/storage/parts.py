@@ -77,6 +77,13 @@ class Parts:
             found.update(fetched)
         return found
 
+    def cached_page(self, name: bytes) -> Page | None:
+        page: Page | None = self._cache.get(name)
+        return page
+
+    def page(self, name: bytes) -> Page:
+        return self.cached_page(name) or self.pages([name])[0]
+
     def pages(self, names: Sequence[bytes]) -> list[Page]:
         found = {name: self._cache.get(name) for name in names}
         if missing := [name for name, page in found.items() if page is None]:
@@ -109,6 +116,8 @@ class Parts:
         self._stamp(state, {self.key(name): {} for name in names}, create=False)
 
     def remove(self, names: Collection[bytes]) -> None:
+        if not names:
+            return
         for name in names:
             self._cache.drop(name)
         self._engine.remove_many(self._set_name, [self.key(name) for name in names])

@@ -62,7 +62,7 @@ class Store(ForkAware):
     def __init__(self, engine: Engine, layout: Layout, cache_size: int) -> None:
         self.engine = engine
         self.layout = layout
-        self._cache = Cache(cache_size)
+        self.cache = Cache(cache_size)
         self._turns: WeakValueDictionary[str, Turn] = WeakValueDictionary()
         # Keeps the turns of running threads from being built again at each step.
         self._recent_turns: deque[Turn] = deque(maxlen=128)
@@ -73,7 +73,7 @@ class Store(ForkAware):
             self._turns = WeakValueDictionary()
 
     def parts_of(self, key: bytes, life: int) -> Parts:
-        return Parts(self.engine, self.layout.parts, self._cache, key, life)
+        return Parts(self.engine, self.layout.parts, self.cache, key, life)
 
     def turn(self, thread_id: str) -> Turn:
         turn = self._turns.get(thread_id)
@@ -86,6 +86,9 @@ class Store(ForkAware):
     def fetch(self, key: bytes) -> Snapshot:
         """Ask the server for the thread as it is now."""
         record = self.engine.read(self.layout.threads, key)
+        known: Snapshot | None = self.cache.get(key)
+        if known and record and known.tip == record.bins.get("tip"):
+            return known
         if record is None:
             empty = Tree(self.parts_of(key, 0), (), {})
             snapshot = Snapshot(key, None, State(), empty)
@@ -95,7 +98,7 @@ class Store(ForkAware):
         return snapshot
 
     def forget(self, key: bytes) -> None:
-        self._cache.drop(key)
+        self.cache.drop(key)
 
     def read(self, key: bytes, look: Callable[[Snapshot], T]) -> T:
         """Call `look` on the thread as it is now, and again if parts are freed under it."""
@@ -124,7 +127,7 @@ class Store(ForkAware):
         turn = self.turn(thread_id)
         try:
             with turn:
-                return self._change(turn, build, self._cache.get(turn.key) if optimistic else None)
+                return self._change(turn, build, self.cache.get(turn.key) if optimistic else None)
         except UnreadableError as error:
             locate(error, f"Cannot change thread {thread_id!r}")
             raise
@@ -160,7 +163,7 @@ class Store(ForkAware):
         state = snapshot.state
         ids = len(state.thread_id) + 8 * len(state.latest) + 40 * len(snapshot.tags)
         log = snapshot.log_size + 150 * len(snapshot.tree.log)
-        self._cache.put(snapshot.key, snapshot, ids + log + 4096)
+        self.cache.put(snapshot.key, snapshot, ids + log + 4096)
 
 
 def _allow_once(error: MissingPartError, missed: set[bytes]) -> None:

@@ -38,8 +38,13 @@ class Tree:
 
     def get(self, key: bytes) -> bytes | None:
         item = self.log.get(key)
-        if item is None and key <= self._last_stored:
-            return next((found for _, found in self._stored(key, key + b"\0")), None)
+        children = self.root if item is None and key <= self._last_stored else ()
+        while holder := _within(children, key, key + b"\0"):
+            page = self.parts.page(holder[0].name)
+            at = bisect_left(page.keys, key)
+            if page.keys[at : at + 1] == (key,):
+                return page.items[at]
+            children = page.children
         return item
 
     def scan(self, low: bytes, high: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -48,7 +53,7 @@ class Tree:
         recent = sorted([key for key in log if low <= key < high])
         while recent and recent[-1] > self._last_stored:
             yield recent[-1], log[recent.pop()]
-        for key, item in self._stored(low, high):
+        for key, item in self._stored(low, high) if low <= self._last_stored else ():
             while recent and recent[-1] >= key:
                 yield recent[-1], log[recent.pop()]
             if key not in log:
@@ -66,11 +71,13 @@ class Tree:
         at_hand: dict[bytes, Page] = {}
         read_ahead = 2
         while waiting:
-            if waiting[-1].name not in at_hand:
-                names = [c.name for c in waiting[-read_ahead:] if c.name not in at_hand]
-                at_hand.update(zip(names, self.parts.pages(names), strict=True))
+            name = waiting.pop().name
+            page = at_hand.pop(name, None) or self.parts.cached_page(name)
+            if page is None:
+                names = [c.name for c in waiting[1 - read_ahead :] if c.name not in at_hand]
+                page, *ahead = self.parts.pages([name, *names])
+                at_hand.update(zip(names, ahead, strict=True))
                 read_ahead = min(4 * read_ahead, _LONGEST_READ_AHEAD)
-            page = at_hand.pop(waiting.pop().name)
             waiting += _within(page.children, low, high)
             if page.keys:
                 yield page
@@ -120,7 +127,7 @@ class Fold:
         new = {key: self._items[key] for key in keys}
         if not child.height and child.size >= _FULL_ENOUGH and keys[0] > child.last:
             return [child, *self._new_leaves(new)]
-        (page,) = self._parts.pages([child.name])
+        page = self._parts.page(child.name)
         self.replaced.append(child.name)
         if not child.height:
             return self._new_leaves(dict(zip(page.keys, page.items, strict=True)) | new)
