@@ -111,7 +111,7 @@ class EmbeddedEngine(ForkAware):
                 page = _select(db, set_name, "key > ? ORDER BY key LIMIT 500", (after,), bins)
             if not page:
                 return
-            yield from page
+            yield from (record for record in page if record.bins)
             after = page[-1].key
 
     def create_index(self, index: Index) -> None:

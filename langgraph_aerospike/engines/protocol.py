@@ -104,7 +104,7 @@ class Engine(Protocol):
         """Return the records with a value in the index, in no order."""
 
     def scan(self, set_name: str, bins: Sequence[str]) -> Iterator[Record]:
-        """Stream every record of a set, in no order."""
+        """Stream the records of a set that have any of the bins, in no order."""
 
     def create_index(self, index: Index) -> None:
         """Start to build an index. Queries wait for it."""

@@ -7,6 +7,7 @@ A run marker has no content: it lets an index find the threads that a run wrote 
 import threading
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import copy
 from hashlib import sha256
 
 import zstandard
@@ -65,12 +66,20 @@ class Parts:
         self._cache = cache
         self._thread_key = thread_key
         self._life = life
+        self._staged: Mapping[bytes, Content] = {}
+
+    def including(self, staged: Mapping[bytes, Content]) -> "Parts":
+        """Return a view that also has chunks that are not uploaded yet."""
+        view = copy(self)
+        view._staged = staged
+        return view
 
     def key(self, name: bytes) -> bytes:
         return part_key(self._thread_key, self._life, name)
 
     def chunks(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
         found = {name: self._cache.get(name) for name in names}
+        found.update((name, bytes(self._staged[name])) for name in found.keys() & self._staged)
         if missing := [name for name, chunk in found.items() if chunk is None]:
             fetched = self._fetch(missing)
             self.remember_chunks(fetched)

@@ -44,7 +44,7 @@ def merge_metadata(
     new = {key: value for key, value in metadata.items() if key not in PER_STEP_KEYS}
     if not new:
         return
-    old = codec.load(txn.base.parts, txn.state.metadata) if txn.state.metadata else {}
+    old = codec.load(txn.view.parts, txn.state.metadata) if txn.state.metadata else {}
     if not all(isinstance(v, (str, int, float)) and old.get(k) == v for k, v in new.items()):
         set_metadata(txn, codec, {**old, **new} if newest else {**new, **old})
 

@@ -83,6 +83,7 @@ class Transaction:
         if packed.chunks:
             stored = chunks.names_in(self.base.parts, similar)
             self.chunks.update((n, c) for n, c in packed.chunks.items() if n not in stored)
+            self.view.tree.parts = self.base.parts.including(self.chunks)
         return packed.value
 
     def mark_run(self, run: bytes) -> None:
@@ -194,7 +195,7 @@ def _lay_out(
     if not txn.replaces_all and txn.base.log_size + len(tail) <= _LOG_SIZE:
         state.log_entries += len(txn.items)
         state.checksum = crc32(tail, state.checksum)
-        tree = txn.view.tree if txn.base.alive else Tree(parts, (), txn.items)
+        tree = Tree(parts, txn.view.tree.root, txn.view.tree.log)
         return tree, txn.base.log_size + len(tail), None, {}, {"log": tail} if tail else {}
     if txn.replaces_all and len(tail) <= _LOG_SIZE:
         state.log_entries, state.checksum = len(txn.items), crc32(tail)

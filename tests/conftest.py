@@ -1,0 +1,76 @@
+"""Every behaviour test takes `backend` or `saver`, and so runs on both engines."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.admin import Admin
+from tests.support.backend import Backend
+from tests.support.servers import any_server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+NO_SERVER = "no Aerospike server: set AEROSPIKE_URL, start Docker, or put asd on PATH"
+SERVER_USED = pytest.StashKey[str | None]()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-aerospike", action="store_true", help="fail, not skip, with no real server"
+    )
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if SERVER_USED not in config.stash:
+        return
+    if source := config.stash[SERVER_USED]:
+        terminalreporter.write_line(f"The Aerospike tests ran on {source}.")
+    else:
+        terminalreporter.write_line(
+            f"NOT TESTED ON AEROSPIKE. Only the embedded engine ran; {NO_SERVER}.", red=True
+        )
+
+
+@pytest.fixture(scope="session")
+def prefix():
+    return "test" + os.urandom(4).hex()
+
+
+@pytest.fixture(scope="session")
+def server_url(request, prefix):
+    with any_server() as (url, source):
+        request.config.stash[SERVER_USED] = source
+        if url is None:
+            (pytest.fail if request.config.option.require_aerospike else pytest.skip)(NO_SERVER)
+        yield url
+        Admin(url).drop(prefix)
+
+
+@pytest.fixture
+def server(server_url, prefix):
+    with Backend(server_url, prefix) as backend:
+        yield backend
+
+
+@pytest.fixture
+def embedded(tmp_path, prefix):
+    with Backend(f"embedded:///{tmp_path}/checkpoints.db", prefix) as backend:
+        yield backend
+
+
+@pytest.fixture(params=["embedded", "server"])
+def backend(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def saver(backend):
+    return backend.open()

@@ -1,0 +1,133 @@
+"""A place for savers to store in, with a view of the raw records there."""
+
+import threading
+from collections import Counter
+
+import zstandard
+
+from langgraph_aerospike import AerospikeSaver
+from langgraph_aerospike.engines.opening import open_url
+from langgraph_aerospike.engines.protocol import KEEP
+from langgraph_aerospike.storage.layout import Layout
+
+ENGINE_CALLS = ("read", "read_many", "swap", "write_many", "remove_many", "find", "scan")
+
+
+class Backend:
+    def __init__(self, url, prefix):
+        self.url = url
+        self.prefix = prefix
+        self.layout = Layout(prefix)
+        self.engine = open_url(url)
+        self._savers = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.reset()
+        self.engine.close()
+
+    def open(self, **options):
+        """Return a saver with empty caches, as in a new process."""
+        saver = AerospikeSaver.from_conn_string(self.url, **{"prefix": self.prefix, **options})
+        self._savers.append(saver)
+        return saver
+
+    def reset(self):
+        while self._savers:
+            self._savers.pop().close()
+        for set_name in (self.layout.threads, self.layout.parts):
+            self.engine.remove_many(set_name, self.keys(set_name))
+
+    def keys(self, set_name):
+        return [
+            record.key
+            for record in self.engine.scan(
+                set_name, ["format", "tip", "epoch", "tags", "run", "new"]
+            )
+        ]
+
+    def records(self, set_name):
+        keys = self.keys(set_name)
+        found = zip(keys, self.engine.read_many(set_name, keys), strict=True)
+        return {key: bins for key, bins in found if bins}
+
+    def parts(self):
+        return self.records(self.layout.parts)
+
+    def all_records(self):
+        return [*self.records(self.layout.threads).values(), *self.parts().values()]
+
+    def stored_bytes(self):
+        return sum(map(size_of, self.all_records()))
+
+    def overwrite(self, set_name, key, **bins):
+        self.engine.write_many(set_name, {key: bins}, KEEP)
+
+    def plain_bytes(self):
+        """Return all that is stored, with the parts decompressed."""
+        blobs = [
+            zstandard.decompress(value) if name == "data" else value
+            for bins in self.all_records()
+            for name, value in bins.items()
+            if isinstance(value, bytes)
+        ]
+        return b"\n".join(blobs)
+
+
+def size_of(bins):
+    return 100 + sum(len(value) for value in bins.values() if isinstance(value, bytes))
+
+
+def intercept(saver, hook):
+    """Send each of the saver's engine calls through `hook(name, call, arguments)`."""
+    engine = saver._store.engine
+    inside = threading.local()
+
+    def wrap(name, original):
+        def wrapper(*arguments, **keywords):
+            if getattr(inside, "call", False):
+                return original(*arguments, **keywords)
+
+            def call():
+                inside.call = True
+                try:
+                    return original(*arguments, **keywords)
+                finally:
+                    inside.call = False
+
+            return hook(name, call, arguments)
+
+        return wrapper
+
+    for name in ENGINE_CALLS:
+        setattr(engine, name, wrap(name, getattr(engine, name)))
+
+
+def count_calls(saver):
+    """Return a live count of engine calls by name, and of the records that queries return."""
+    calls = Counter()
+
+    def hook(name, call, arguments):
+        calls[name] += 1
+        result = call()
+        if name == "find":
+            calls["found"] += len(result)
+        return result
+
+    intercept(saver, hook)
+    return calls
+
+
+def before_next(saver, wanted, action):
+    """Run `action` once, just before the saver's next engine call of that name."""
+    pending = [action]
+
+    def hook(name, call, arguments):
+        if name == wanted and pending:
+            pending.pop()()
+        return call()
+
+    intercept(saver, hook)
+    return pending

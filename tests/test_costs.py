@@ -1,0 +1,117 @@
+"""Requests and bytes: a step pays for what changed, and a read for what it returns."""
+
+import asyncio
+import gc
+import tracemalloc
+
+import pytest
+from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from tests.support.backend import count_calls, intercept, size_of
+from tests.support.graphs import chat, counter, noise, on, prose, put, put_chain, say
+
+
+def test_each_small_operation_is_one_request(saver):
+    first = put(saver, on(), {"n": 0}, user_id="c1")
+    calls = count_calls(saver)
+    for operation, expected in [
+        (lambda: put(saver, first, {"n": 1}, user_id="c1"), "swap"),
+        (lambda: saver.put_writes(first, [("n", 1)], "task"), "swap"),
+        (lambda: saver.get_tuple(on()), "read"),
+        (lambda: saver.get_tuple(first), "read"),
+        (lambda: saver.get_tuple(on("unknown")), "read"),
+        (lambda: list(saver.list(on(checkpoint_ns=""), limit=10)), "read"),
+        (lambda: saver.get_delta_channel_history(config=on(), channels=["n"]), "read"),
+    ]:
+        calls.clear()
+        operation()
+        assert calls == {expected: 1}
+
+
+def test_a_run_makes_no_query_and_rewrites_no_page(saver):
+    calls = count_calls(saver)
+    counter(saver).invoke({"n": 0, "until": 300}, on(), durability="sync")
+    assert calls.keys() == {"read", "swap", "write_many"}
+    assert calls["read"] == 1
+    assert calls["swap"] <= 2 * 302
+    assert calls["write_many"] <= 300 / 8
+
+
+async def test_saves_that_are_under_way_together_share_a_request(saver):
+    config = put(saver, on())
+    calls = count_calls(saver)
+    with saver._store.turn("t"):
+        saves = [saver.aput_writes(config, [("n", n)], str(n)) for n in range(20)]
+        saves = asyncio.gather(*saves, saver.aput(config, empty_checkpoint(), {}, {}))
+        await asyncio.sleep(0)
+    await saves
+    assert calls == {"swap": 1}
+    assert len(saver.get_tuple(config).pending_writes) == 20
+
+
+def test_a_long_listing_is_lazy_and_batched(backend):
+    put_chain(backend.open(), on(), 2000)
+    saver = backend.open()
+    calls = count_calls(saver)
+    listing = saver.list(on(checkpoint_ns=""))
+    assert calls == {}
+    next(listing)
+    assert calls == {"read": 1, "read_many": 1}
+    assert sum(1 for _ in listing) == 1999
+    assert calls.total() <= 30
+
+
+def test_a_constant_value_is_serialized_and_stored_once(backend):
+    cargo, times = noise(500_000), []
+
+    class Counting(JsonPlusSerializer):
+        def dumps_typed(self, value):
+            times.extend([1] if isinstance(value, bytes) else [])
+            return super().dumps_typed(value)
+
+    graph = counter(backend.open(serde=Counting()))
+    graph.invoke(
+        None, graph.update_state(on(), {"n": 0, "until": 100, "cargo": cargo}, "__start__")
+    )
+    assert graph.get_state(on()).values == {"n": 100, "until": 100, "cargo": cargo}
+    assert times == [1]
+    assert backend.stored_bytes() < 1.15 * len(cargo)
+
+
+def test_a_chat_grows_in_step_with_its_turns_and_forks_for_next_to_nothing(backend):
+    saver = backend.open()
+    graph = chat(saver)
+    say(graph, on(), *(prose(900, n) for n in range(20)))
+    at_20 = backend.stored_bytes()
+    say(graph, on(), *(prose(900, n) for n in range(20, 200)))
+    at_200 = backend.stored_bytes()
+    assert at_200 <= 13 * at_20
+
+    cold, uploaded = backend.open(), []
+    *_, past = cold.list(on(), limit=30)
+
+    def note_uploads(name, call, arguments):
+        uploaded.extend(map(size_of, arguments[1].values()) if name == "write_many" else [])
+        return call()
+
+    intercept(cold, note_uploads)
+    chat(cold).update_state(past.config, {"messages": [HumanMessage("instead")]}, "reply")
+    assert 0 < sum(uploaded) < 20_000
+    assert backend.stored_bytes() - at_200 < 20_000
+
+
+@pytest.mark.parametrize("size", [0, 200_000])
+def test_the_cache_keeps_to_its_size(backend, size):
+    saver = backend.open(cache_size=size)
+    put(saver, on(), {"cargo": noise(50_000)})
+    tracemalloc.start()
+    for n in range(100):
+        put(saver, on(n), {"cargo": noise(50_000, n)})
+        assert saver.get_tuple(on(n))
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    # 5 MB went through. The allowance is for the interpreter's own attribute cache.
+    assert held < size + 400_000

@@ -1,0 +1,101 @@
+"""The record protocol, which both engines must keep alike."""
+
+import os
+import time
+from types import SimpleNamespace
+
+import pytest
+from aerospike.exception import AerospikeError
+
+from langgraph_aerospike import RefusedError
+from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Guard
+from langgraph_aerospike.engines.server import _checked_rows
+
+
+@pytest.fixture
+def engine(backend):
+    backend.open().setup()
+    return backend.engine
+
+
+@pytest.fixture
+def name(backend):
+    return backend.layout.threads
+
+
+def new_keys(count):
+    return [os.urandom(20) for _ in range(count)]
+
+
+def test_swap_creates_once_and_then_needs_its_guard(engine, name):
+    (key,) = new_keys(1)
+    assert not engine.swap(name, key, Guard("tip", 1), {"tip": 2}, {}, FOREVER)
+    assert engine.read(name, key) is None
+    assert engine.swap(name, key, None, {"tip": 1, "gone": b"x"}, {"log": b"a\0"}, FOREVER)
+    assert not engine.swap(name, key, None, {"tip": 9}, {}, FOREVER)
+    assert not engine.swap(name, key, Guard("tip", 7), {"tip": 9}, {"log": b"!"}, FOREVER)
+    assert engine.swap(name, key, Guard("tip", 1), {"tip": 2, "gone": None}, {"log": b"b"}, KEEP)
+    record = engine.read(name, key)
+    assert (record.bins, record.ttl) == ({"tip": 2, "log": b"a\0b"}, FOREVER)
+
+
+@pytest.mark.parametrize("count", [1, 2, 1200])
+def test_many_records_under_guards(engine, name, count):
+    keys, absent = new_keys(count), new_keys(count)
+    engine.write_many(name, {key: {"epoch": 5} for key in keys}, FOREVER, Guard("epoch", 0))
+    engine.write_many(name, {key: {"epoch": 4} for key in keys}, FOREVER, Guard("epoch", 4))
+    engine.write_many(name, {key: {"epoch": 6} for key in absent}, FOREVER, create=False)
+    assert engine.read_many(name, keys + absent) == [{"epoch": 5}] * count + [None] * count
+    assert sorted(record.key for record in engine.scan(name, ["epoch"])) == sorted(keys)
+    assert list(engine.scan(name, ["other"])) == []
+    assert engine.remove_many(name, keys, Guard("epoch", 4)) == 0
+    assert engine.remove_many(name, keys + absent, Guard("epoch", 5)) == count
+    assert engine.read_many(name, keys) == [None] * count
+
+
+def test_indexes_follow_updates(engine, backend, name):
+    first, second = new_keys(2)
+    engine.write_many(name, {first: {"tags": [1, -2], "minute": 5}}, FOREVER)
+    engine.write_many(name, {second: {"tags": [1], "minute": 6}}, FOREVER)
+    engine.write_many(backend.layout.parts, {new_keys(1)[0]: {"run": b"a\0b"}}, FOREVER)
+
+    def find(index, match):
+        return {record.key for record in engine.find(index, match, ["minute", "run"])}
+
+    assert find(backend.layout.threads_by_tag, 1) == {first, second}
+    assert find(backend.layout.threads_by_minute, range(5, 6)) == {first}
+    assert len(find(backend.layout.parts_by_run, b"a\0b")) == 1
+    assert find(backend.layout.parts_by_run, b"a\0c") == set()
+    engine.write_many(name, {first: {"tags": [3]}}, KEEP)
+    assert find(backend.layout.threads_by_tag, -2) == set()
+    assert find(backend.layout.threads_by_tag, 3) == {first}
+
+
+def test_records_expire_unless_made_permanent(engine, name):
+    brief, rescued = keys = new_keys(2)
+    engine.write_many(name, {key: {"tip": 1} for key in keys}, 1)
+    engine.write_many(name, {brief: {"tip": 2}}, KEEP)
+    engine.write_many(name, {rescued: {"tip": 2}}, FOREVER)
+    time.sleep(2.1)
+    assert engine.read_many(name, keys) == [None, {"tip": 2}]
+    assert [record.key for record in engine.scan(name, ["tip"])] == [rescued]
+    assert not engine.swap(name, brief, Guard("tip", 2), {"tip": 3}, {}, FOREVER)
+    assert engine.swap(name, brief, None, {"new": 1}, {}, FOREVER)
+    assert engine.read(name, brief).bins == {"new": 1}
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_record_over_the_limit_is_refused(engine, name, count):
+    with pytest.raises(RefusedError, match="max-record-size"):
+        engine.write_many(name, {key: {"log": bytes(9 << 20)} for key in new_keys(count)}, FOREVER)
+
+
+@pytest.mark.parametrize(
+    ("overall", "rows"), [(0, [0, -15]), (-16, [0, 9]), (9, [0, 2]), (0, [0])], ids=str
+)
+def test_a_batch_with_a_gap_is_a_failure(overall, rows):
+    answer = SimpleNamespace(
+        result=overall, batch_records=[SimpleNamespace(result=r) for r in rows]
+    )
+    with pytest.raises(AerospikeError):
+        _checked_rows(answer, 2)

@@ -1,0 +1,121 @@
+"""Properties of the tree, the chunker and the message shortcut, against plain references."""
+
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, ToolMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from langgraph_aerospike.storage import chunks, messages, tree
+from langgraph_aerospike.storage.cache import Cache
+from langgraph_aerospike.storage.format import PAGE, decode
+from tests.support.graphs import noise
+
+
+class PagesInMemory(dict):
+    def page(self, name):
+        return decode(PAGE, self[name])
+
+    def cached_page(self, name):
+        return None
+
+    def pages(self, names):
+        return [self.page(name) for name in names]
+
+
+@pytest.mark.parametrize("appending", [0, 0.9, 1])
+def test_the_tree_is_an_ordered_map_that_leaks_no_page(appending):
+    rng = random.Random(appending)
+    pages, root, model = PagesInMemory(), (), {}
+    for batch in range(400):
+        starts = [batch if rng.random() < appending else rng.randrange(400) for _ in range(8)]
+        log = {b"%0200d%d" % (start, rng.randrange(9)): rng.randbytes(900) for start in starts}
+        model |= log
+        current = tree.Tree(pages, root, log)
+        low, high = sorted(b"%0200d" % rng.randrange(401) for _ in range(2))
+        expected = sorted(((k, v) for k, v in model.items() if low <= k < high), reverse=True)
+        assert list(current.scan(low, high)) == expected
+        assert all(current.get(key) == model.get(key) for key in (low + b"1", high + b"2", *log))
+        fold = tree.Fold(pages, root, log)
+        pages.update(fold.added)
+        for name in fold.replaced:
+            del pages[name]
+        root = fold.root
+    level, reachable = list(root), 0
+    while level:
+        reachable += len(level)
+        level = [child for parent in level for child in pages.page(parent.name).children]
+    assert reachable == len(pages)
+    assert root[0].height >= 2
+    assert len(root) < 20
+
+
+@given(st.lists(st.tuples(st.floats(0, 1), st.integers(0, 9000), st.integers(0, 3000)), max_size=8))
+def test_remembered_cuts_equal_fresh_ones(edits):
+    data, cache = noise(60_000), Cache(2**24)
+    for seed, (place, added, removed) in enumerate([(1, 0, 0), (1, 5000, 0), *edits]):
+        at = int(place * len(data))
+        data = data[:at] + noise(added, seed + 1) + data[at + removed :]
+        assert chunks.pack("bytes", data, cache) == chunks.pack("bytes", data)
+
+
+class Text(str):
+    pass
+
+
+odd = st.sampled_from([1, True, 1.0, 0.0, -0.0, "1", b"1", Text("1"), (1,), {1}, {1: 1}, "\ud800"])
+data = st.recursive(
+    odd
+    | st.none()
+    | st.text(max_size=3)
+    | st.uuids()
+    | st.datetimes()
+    | st.decimals(allow_nan=False),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("ab"), inner),
+    max_leaves=4,
+)
+new_messages = st.one_of(
+    st.builds(HumanMessage, st.sampled_from(["", "hi"])),
+    st.builds(ToolMessage, st.just("hi"), tool_call_id=st.just("1"), artifact=data),
+    st.builds(
+        lambda a: AIMessage("hi", tool_calls=[{"name": "f", "args": {"a": a}, "id": "1"}]), data
+    ),
+)
+EDITS = [
+    lambda message, value: setattr(message, "content", str(value)),
+    lambda message, value: setattr(message, "content", [{"type": "text", "text": value}]),
+    lambda message, value: setattr(message, "extra_field", value),
+    lambda message, value: message.additional_kwargs.update(a=value),
+    lambda message, value: [c["args"].update(a=value) for c in getattr(message, "tool_calls", [])],
+]
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(new_messages, min_size=8, max_size=20),
+    st.lists(st.tuples(st.integers(0, 7), st.sampled_from(EDITS), data), max_size=10),
+)
+def test_reused_message_bytes_equal_the_serializers_own(conversation, edits):
+    serde, cache = JsonPlusSerializer(), Cache(2**20)
+    for position, edit, value in [(0, lambda *_: None, None), *edits]:
+        edit(conversation[position], value)
+        assert messages.dumps(serde, cache, conversation) == serde.dumps_typed(conversation)
+
+
+def test_only_stock_messages_on_the_stock_serializer_are_reused(monkeypatch):
+    class Custom(JsonPlusSerializer):
+        pass
+
+    seen, stock = [], JsonPlusSerializer.dumps_typed
+    monkeypatch.setattr(
+        JsonPlusSerializer, "dumps_typed", lambda s, v: seen.append(v) or stock(s, v)
+    )
+    old, new, cache = [HumanMessage(str(n)) for n in range(9)], AIMessage("new"), Cache(2**20)
+    messages.dumps(JsonPlusSerializer(), cache, old)
+    seen.clear()
+    messages.dumps(JsonPlusSerializer(), cache, [*old, new])
+    messages.dumps(Custom(), cache, old)
+    messages.dumps(JsonPlusSerializer(), cache, unusual := [*old, ChatMessage("hi", role="x")])
+    assert seen == [new, old, unusual]

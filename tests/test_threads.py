@@ -1,0 +1,187 @@
+"""Finding threads, deleting them, and sweeping up."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
+
+from tests.support.admin import Admin
+from tests.support.backend import before_next, count_calls
+from tests.support.graphs import (
+    Log,
+    contents,
+    nested_approval,
+    noise,
+    on,
+    prose,
+    put,
+    put_chain,
+    values_of,
+)
+
+
+def ids(threads):
+    return [thread.thread_id for thread in threads]
+
+
+def put_ago(monkeypatch, saver, thread_id, age, **metadata):
+    with monkeypatch.context() as patch:
+        then = time.time() - age.total_seconds()
+        patch.setattr(
+            "langgraph_aerospike.storage.expiry.time", type("Clock", (), {"time": lambda: then})
+        )
+        put(saver, on(thread_id), {"cargo": noise(9000)}, **metadata)
+
+
+def test_threads_describes_each_thread_without_loading_state(backend):
+    graph, start = nested_approval(backend.open()), datetime.now(UTC)
+    graph.invoke({"cargo": noise(100_000)}, on("done", user_id="c1", plan="free"))
+    graph.invoke({}, on("waiting", user_id="c2"))
+    graph.invoke(Command(resume="yes"), on("done", plan="paid"))
+    saver = backend.open()
+    calls = count_calls(saver)
+    done, waiting = saver.threads()
+    assert calls == {"scan": 1}
+    assert (done.thread_id, done.interrupted, waiting.interrupted) == ("done", False, True)
+    assert done.metadata == {"user_id": "c1", "plan": "paid"}
+    assert done.checkpoints == len(contents(saver, "done"))
+    assert start <= done.created_at < waiting.created_at < done.updated_at <= datetime.now(UTC)
+    assert ids(saver.threads(interrupted=True)) == ["waiting"]
+    assert ids(saver.threads(interrupted=False)) == ["done"]
+    assert ids(saver.threads(filter={"plan": "free"})) == []
+    assert ids(saver.threads(filter={"user_id": "c1", "plan": "paid"})) == ["done"]
+
+
+def test_a_thread_waits_until_its_last_question_is_answered(saver):
+    builder = StateGraph(Log)
+    for name in "ab":
+        builder.add_node(name, lambda state: {"log": [interrupt("?")]}).add_edge(START, name)
+    graph = builder.compile(checkpointer=saver)
+    for question in graph.invoke({}, on())["__interrupt__"]:
+        assert ids(saver.threads(interrupted=True)) == ["t"]
+        graph.invoke(Command(resume={question.id: "yes"}), on())
+    assert ids(saver.threads(interrupted=True)) == []
+
+
+def test_threads_by_time(saver, monkeypatch):
+    for days in (400, 0, 3, 40, 1):
+        put_ago(monkeypatch, saver, days, timedelta(days=days, seconds=5), even=days % 2 == 0)
+    two_days = timedelta(days=2)
+    assert ids(saver.threads()) == ids(saver.threads(limit=9)) == ["0", "1", "3", "40", "400"]
+    assert ids(saver.threads(since=two_days)) == ["0", "1"]
+    assert ids(saver.threads(until=datetime.now() - two_days, limit=2)) == ["3", "40"]
+    assert ids(saver.threads(since=timedelta(days=50), until=two_days)) == ["3", "40"]
+    assert ids(saver.threads(filter={"even": 1.0}, limit=2)) == ["0", "40"]
+    assert (
+        ids(saver.threads(since=datetime.now(UTC) + two_days)) == ids(saver.threads(limit=0)) == []
+    )
+    calls = count_calls(saver)
+    assert ids(saver.threads(limit=1)) == ["0"]
+    assert (calls["scan"], calls["found"] <= 2) == (0, True)
+
+
+def test_one_customer_among_10_000_is_found_through_the_index(saver):
+    for n in range(10_000):
+        put(saver, on(n), tier=1, user_id=f"c{n % 2500}")
+    calls = count_calls(saver)
+    assert ids(saver.threads(filter={"tier": 1, "user_id": "c100"})) == [
+        "7600",
+        "5100",
+        "2600",
+        "100",
+    ]
+    assert calls == {"find": 2, "found": 4}
+
+
+def test_a_thread_with_hundreds_of_keys_is_found_by_any(saver):
+    put(saver, on(), **{f"key{n}": n for n in range(300)})
+    assert ids(saver.threads(filter={"key299": 299})) == ["t"]
+    assert ids(saver.threads(filter={"key299": 0})) == []
+
+
+def test_deleting_leaves_no_user_data(backend):
+    saver, thread_id = backend.open(), "secret thread"
+    graph, config = nested_approval(saver), on(thread_id, user_id="secret user", run_id="r")
+    graph.invoke({"log": ["secret"], "cargo": "secret" + prose(300_000)}, config)
+    graph.invoke(Command(resume="secret"), config)
+    graph.invoke(None, list(graph.get_state_history(config))[3].config)
+    saver.put_writes(
+        on(thread_id, checkpoint_ns="x", checkpoint_id="orphan"), [("a", noise(9000))], "task"
+    )
+    put(saver, on("other"), {"n": 1})
+    assert b"secret" in backend.plain_bytes()
+    backend.open().delete_thread(thread_id)
+    assert backend.parts() == {}
+    assert sorted(map(sorted, backend.all_records()))[1] == ["format", "tip"]
+    assert b"secret" not in backend.plain_bytes()
+    assert ids(saver.threads()) == ["other"]
+    put(saver, config, {"n": 2})
+    assert [values_of(found) for found in saver.list(config)] == [{"n": 2}]
+
+
+def test_delete_threads_by_age_and_filter(backend, monkeypatch):
+    saver, month = backend.open(), timedelta(days=30)
+    for thread_id, days, user in [
+        ("new", 1, "a"),
+        ("old", 40, "a"),
+        ("older", 50, "b"),
+        ("audit", 60, "a"),
+    ]:
+        put_ago(monkeypatch, saver, thread_id, timedelta(days=days), user_id=user)
+    saver.pin("audit")
+    plan = saver.delete_threads(older_than=month, dry_run=True)
+    assert (plan.threads, plan.checkpoints, plan.pinned) == (["old", "older"], 2, ["audit"])
+    assert len(saver.threads()) == 4
+    records, progress = len(backend.parts()), []
+    report = saver.delete_threads(
+        older_than=month, filter={"user_id": "a"}, on_progress=lambda *p: progress.append(p)
+    )
+    assert (report.threads, progress) == (["old"], [(1, 2), (2, 2)])
+    assert report.records == records - len(backend.parts()) > 0
+    assert saver.delete_threads(filter={"user_id": "a"}).threads == ["new"]
+    assert ids(saver.threads()) == ["older", "audit"]
+
+
+def test_a_thread_that_wakes_up_is_not_deleted_for_its_age(backend, monkeypatch):
+    saver, customer = backend.open(), backend.open()
+    put_ago(monkeypatch, customer, "t", timedelta(days=40))
+    before_next(saver, "swap", lambda: put(customer, on()))
+    assert saver.delete_threads(older_than=timedelta(days=30)).threads == []
+    assert len(contents(saver)) == 2
+
+
+def test_a_sweep_frees_revived_records_and_nothing_else(backend):
+    saver = backend.open()
+    for thread_id in ("deleted", "reused", "pruned"):
+        put_chain(saver, put(saver, on(thread_id), {"v": noise(50_000)}), 30)
+    revived = backend.parts()
+    saver.prune(["deleted", "reused"], strategy="delete")
+    put(saver, on("reused"), {"v": noise(50_000)})
+    saver.prune(["pruned"])
+    needed, before = backend.parts().keys(), list(saver.list(None))
+    backend.engine.write_many(backend.layout.parts, revived, -1)
+    assert list(backend.open().list(None)) == before
+    assert saver.sweep(dry_run=True).records == saver.sweep().records == len(revived)
+    assert backend.parts().keys() == needed
+    assert list(backend.open().list(None)) == before
+
+
+def test_the_servers_record_count_falls_after_a_prune_a_delete_and_an_expiry(server):
+    def count():
+        return Admin(server.url).records(server.prefix)
+
+    saver = server.open()
+    for n in range(5):
+        put(saver, on(), {"v": noise(50_000, n)})
+    full = count()
+    saver.prune(["t"])
+    pruned = count()
+    saver.delete_thread("t")
+    deleted = count()
+    assert full > pruned > deleted
+    put(server.open(ttl=timedelta(seconds=1)), on("brief"), {"v": noise(50_000)})
+    assert count() > deleted
+    # The server removes expired records once every nsup-period.
+    while count() > deleted:
+        time.sleep(0.2)
