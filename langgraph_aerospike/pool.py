@@ -28,10 +28,11 @@ class Pool(ForkAware):
 
     async def run(self, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Once a call has started, cancelling the caller lets it run to its end."""
-        return await self._start(partial(call, *args, **kwargs))
+        return await self._start(partial(call, *args, **kwargs), time.monotonic())
 
     async def finish(self, save: Save) -> None:
         """Finish a save. One that joins right behind another rides on that one's worker."""
+        queued_at = time.monotonic()
         lane = (asyncio.get_running_loop(), save.thread_id)
         try:
             if not save.is_first and (ride := self._rides.get(lane)):
@@ -40,15 +41,13 @@ class Pool(ForkAware):
                 await landed.wait()
             if save.done:
                 return save.finish()
-            self._rides[lane] = ride = self._start(save.finish)
+            self._rides[lane] = ride = self._start(save.finish, queued_at)
             ride.add_done_callback(lambda _: self._rides.pop(lane, None))
             await ride
         finally:
             save.withdraw()
 
-    def _start(self, call: Callable[[], T]) -> asyncio.Future[T]:
-        queued_at = time.monotonic()
-
+    def _start(self, call: Callable[[], T], queued_at: float) -> asyncio.Future[T]:
         def work() -> T:
             self._outage.check(queued_at)
             try:

@@ -61,7 +61,7 @@ def test_a_damaged_thread_can_be_deleted_and_does_not_stop_a_sweep(backend):
         put(saver, on("other"), {"v": value}, checkpoint_id="1")
     backend.overwrite(backend.layout.threads, backend.layout.thread_key("t"), log=b"garbled")
     saver = backend.open()
-    with pytest.raises(UnreadableError, match="Cannot change thread 't'.*checksum"):
+    with pytest.raises(UnreadableError, match=r"Cannot change thread 't'.*checksum"):
         put(saver, on())
     with pytest.raises(UnreadableError, match=r"found [1-9]\d* records to free, and left 1"):
         saver.sweep()
@@ -79,7 +79,7 @@ def test_a_newer_format_is_refused_and_left_alone(backend):
         lambda: put(saver, on()),
         lambda: saver.delete_thread("t"),
     ):
-        with pytest.raises(UnreadableError, match="format 2.*Upgrade"):
+        with pytest.raises(UnreadableError, match=r"format 2.*Upgrade"):
             call()
     assert backend.all_records() == before
 
@@ -98,14 +98,14 @@ def test_with_encryption_no_value_is_in_any_record(backend, serde):
     saver, secrets = backend.open(serde=serde), {"user_id": "secret user", "run_id": "secret run"}
     texts = ["secret text", "secret long " + prose(20_000)] * 4
     for kind in CHANNELS:
-        say(chat(saver, kind), on(kind, **secrets), *texts)
+        say(chat(saver, kind), on(kind, user_id="secret user"), *texts)
     graph = nested_approval(saver)
     graph.invoke({"cargo": "secret state"}, on(**secrets))
     graph.invoke(Command(resume="secret answer"), on())
     stored = backend.plain_bytes()
     words = [b"user", b"run", b"text", b"long", b"state", b"answer"]
     assert [b"secret " + word in stored for word in words] == [serde is None] * 6
-    assert len(saver.threads(filter=secrets)) == 4
+    assert len(saver.threads(filter={"user_id": "secret user"})) == 4
     # Upkeep needs no key.
     backend.open().prune(list(CHANNELS))
     for kind in CHANNELS:

@@ -168,20 +168,17 @@ def test_a_sweep_frees_revived_records_and_nothing_else(backend):
 
 
 def test_the_servers_record_count_falls_after_a_prune_a_delete_and_an_expiry(server):
-    def count():
-        return Admin(server.url).records(server.prefix)
+    admin, ttls = Admin(server.url), {"prune": None, "delete": None, "expire": timedelta(seconds=3)}
+    savers = {name: server.open(prefix=f"{server.prefix}_{name}", ttl=ttls[name]) for name in ttls}
 
-    saver = server.open()
-    for n in range(5):
-        put(saver, on(), {"v": noise(50_000, n)})
-    full = count()
-    saver.prune(["t"])
-    pruned = count()
-    saver.delete_thread("t")
-    deleted = count()
-    assert full > pruned > deleted
-    put(server.open(ttl=timedelta(seconds=1)), on("brief"), {"v": noise(50_000)})
-    assert count() > deleted
-    # The server removes expired records once every nsup-period.
-    while count() > deleted:
+    def counts():
+        return [admin.records(f"{server.prefix}_{name}") for name in savers]
+
+    for saver in savers.values():
+        put(saver, put(saver, on(), {"v": noise(50_000)}), {"v": 0})
+    assert min(counts()) > 5
+    savers["prune"].prune(["t"])
+    savers["delete"].delete_thread("t")
+    # The count follows the server's own clean-up, every nsup-period and sindex-gc-period.
+    while counts() != [1, 1, 0]:
         time.sleep(0.2)

@@ -40,8 +40,8 @@ _REFUSALS = {
         ((13,), "a record is over max-record-size. Set that to its default, 1M, or more"),
         (
             (22,),
-            "the namespace forbids the write. A TTL needs nsup-period above 0, and the "
-            "nodes' clocks must agree",
+            "writes are forbidden. Check the set's stop-writes limits, that the nodes' clocks "
+            "agree and, for a TTL, that nsup-period is above 0",
         ),
         (
             (25,),

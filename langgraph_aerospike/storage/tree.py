@@ -68,19 +68,22 @@ class Tree:
 
     def _leaves(self, low: bytes, high: bytes) -> Iterator[Page]:
         waiting = list(_within(self.root, low, high))
-        at_hand: dict[bytes, Page] = {}
         read_ahead = 2
         while waiting:
-            name = waiting.pop().name
-            page = at_hand.pop(name, None) or self.parts.cached_page(name)
-            if page is None:
-                names = [c.name for c in waiting[1 - read_ahead :] if c.name not in at_hand]
-                page, *ahead = self.parts.pages([name, *names])
-                at_hand.update(zip(names, ahead, strict=True))
-                read_ahead = min(4 * read_ahead, _LONGEST_READ_AHEAD)
-            waiting += _within(page.children, low, high)
-            if page.keys:
+            if page := self.parts.cached_page(waiting[-1].name):
+                waiting[-1:] = _within(page.children, low, high)
                 yield page
+                continue
+            window = waiting[-read_ahead:]
+            pages = self.parts.pages([child.name for child in window])
+            read_ahead = min(4 * read_ahead, _LONGEST_READ_AHEAD)
+            del waiting[-len(window) :]
+            while pages and not pages[-1].children:
+                window.pop()
+                yield pages.pop()
+            # Branches are opened together, so that the next window spans their children.
+            for child, page in zip(window, pages, strict=True):
+                waiting += _within(page.children, low, high) if child.height else [child]
 
 
 def _within(children: Sequence[Child], low: bytes, high: bytes) -> Sequence[Child]:

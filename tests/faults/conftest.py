@@ -1,0 +1,42 @@
+"""Fault tests start servers of their own, so they never harm the one at AEROSPIKE_URL."""
+
+import shutil
+from contextlib import ExitStack
+
+import pytest
+
+from langgraph_aerospike import AerospikeSaver
+from tests.support.servers import local_cluster
+
+SMALL_FILE = {"filesize 4G": "filesize 1G"}
+
+
+def need_asd(config):
+    if not shutil.which("asd"):
+        strict = config.option.markexpr == "slow_fault"
+        (pytest.fail if strict else pytest.skip)("this test starts servers: put asd on PATH")
+
+
+@pytest.fixture(scope="session")
+def steady_node(request):
+    """A server for the tests that harm only the way to it."""
+    need_asd(request.config)
+    with local_cluster(1, SMALL_FILE) as (node,):
+        yield node
+
+
+@pytest.fixture
+def start(request):
+    need_asd(request.config)
+    with ExitStack() as stack:
+        yield lambda size=1, edits=None: stack.enter_context(
+            local_cluster(size, {**SMALL_FILE, **(edits or {})})
+        )
+
+
+@pytest.fixture
+def connect():
+    with ExitStack() as stack:
+        yield lambda url, **options: stack.enter_context(
+            AerospikeSaver.from_conn_string(url, **options)
+        )
