@@ -9,17 +9,20 @@ from langgraph_aerospike.errors import (
     UnreadableError,
     UsageError,
 )
-from langgraph_aerospike.reports import CleanupReport, ThreadInfo
+from langgraph_aerospike.reports import CleanupReport, ImportReport, ThreadInfo
 from langgraph_aerospike.saver import AerospikeSaver
+from langgraph_aerospike.timetravel.traveller import TimeTravel
 
 __all__ = [
     "AerospikeSaver",
     "CleanupReport",
     "ConflictError",
+    "ImportReport",
     "NotFoundError",
     "RefusedError",
     "SaverError",
     "ThreadInfo",
+    "TimeTravel",
     "UnavailableError",
     "UnreadableError",
     "UsageError",

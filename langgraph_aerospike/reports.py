@@ -1,8 +1,12 @@
-"""What the saver says about threads, and about what it removed."""
+"""What the saver says about threads, and about what it removed or imported."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
+
+Progress = Callable[[int, int], object]
+"""Takes how many threads are done, and how many there are."""
 
 
 @dataclass(frozen=True)
@@ -34,3 +38,15 @@ class CleanupReport:
     """Records freed. Of the dry runs, only that of `sweep` counts them."""
     pinned: list[str] = field(default_factory=list)
     """The threads that matched, and were spared because they are pinned."""
+
+
+@dataclass
+class ImportReport:
+    """What an import brought, and what it could not."""
+
+    threads: list[str] = field(default_factory=list)
+    """The threads that are here now, also from an earlier import."""
+    checkpoints: int = 0
+    """How many are new."""
+    problems: dict[str, list[str]] = field(default_factory=dict)
+    """By thread id, what was left behind and why."""

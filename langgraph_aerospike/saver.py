@@ -31,8 +31,9 @@ from langgraph_aerospike.concurrency import randomness
 from langgraph_aerospike.engines.opening import open_client, open_url
 from langgraph_aerospike.engines.protocol import Engine
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.importing import sources, transfer
 from langgraph_aerospike.pool import Pool
-from langgraph_aerospike.reports import CleanupReport, ThreadInfo
+from langgraph_aerospike.reports import CleanupReport, ImportReport, Progress, ThreadInfo
 from langgraph_aerospike.storage import (
     catalog,
     copying,
@@ -292,7 +293,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         older_than: Moment | None = None,
         filter: Mapping[str, Any] | None = None,
         dry_run: bool = False,
-        on_progress: deletion.Progress | None = None,
+        on_progress: Progress | None = None,
     ) -> CleanupReport:
         """Delete the threads that are idle since `older_than` and match `filter`, unless pinned."""
         search = arguments.search(None, older_than, filter)
@@ -302,9 +303,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         deletion.delete_matching(self._store, self._codec, search, report, on_progress)
         return report
 
-    def sweep(
-        self, *, dry_run: bool = False, on_progress: deletion.Progress | None = None
-    ) -> CleanupReport:
+    def sweep(self, *, dry_run: bool = False, on_progress: Progress | None = None) -> CleanupReport:
         """Free the records that crashes and server restarts left behind. Safe at any time."""
         report = CleanupReport(dry_run)
         deletion.sweep(self._store, report, on_progress)
@@ -319,6 +318,17 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         """Let a thread expire again, after this saver's TTL or else its last writer's."""
         thread_id = arguments.required_id("thread_id", thread_id)
         expiry.set_pinned(self._store, thread_id, self._ttl.seconds, pinned=False)
+
+    def import_threads(
+        self,
+        source_saver: BaseCheckpointSaver[Any],
+        thread_ids: Sequence[Id] | None = None,
+        *,
+        on_progress: Progress | None = None,
+    ) -> ImportReport:
+        """Bring threads, by default all, from another saver. A second call brings what is new."""
+        chosen = None if thread_ids is None else arguments.ids("thread_ids", thread_ids)
+        return transfer.import_threads(self, sources.of_saver(source_saver), chosen, on_progress)
 
     @property
     def _codec(self) -> Codec:
@@ -368,6 +378,9 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
     def _on_read(self, thread_id: str, snapshot: Snapshot) -> None:
         if self._ttl.refresh_on_read and self._ttl.seconds:
             expiry.slide(self._store, thread_id, snapshot, self._ttl.seconds)
+
+    def _outline(self, thread_id: str) -> builtins.list[loading.Outline]:
+        return self._store.read_thread(thread_id, partial(loading.outline, codec=self._codec))
 
     def _copy(self, source: Id, target: Id, only: copying.Selection | None) -> None:
         source = arguments.required_id("source_thread_id", source)
@@ -480,7 +493,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         older_than: Moment | None = None,
         filter: Mapping[str, Any] | None = None,
         dry_run: bool = False,
-        on_progress: deletion.Progress | None = None,
+        on_progress: Progress | None = None,
     ) -> CleanupReport:
         return await self._pool.run(
             self.delete_threads,
@@ -491,7 +504,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         )
 
     async def asweep(
-        self, *, dry_run: bool = False, on_progress: deletion.Progress | None = None
+        self, *, dry_run: bool = False, on_progress: Progress | None = None
     ) -> CleanupReport:
         return await self._pool.run(self.sweep, dry_run=dry_run, on_progress=on_progress)
 
@@ -500,6 +513,17 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
 
     async def aunpin(self, thread_id: Id) -> None:
         await self._pool.run(self.unpin, thread_id)
+
+    async def aimport_threads(
+        self,
+        source_saver: BaseCheckpointSaver[Any],
+        thread_ids: Sequence[Id] | None = None,
+        *,
+        on_progress: Progress | None = None,
+    ) -> ImportReport:
+        return await self._pool.run(
+            self.import_threads, source_saver, thread_ids, on_progress=on_progress
+        )
 
 
 class _Opener:

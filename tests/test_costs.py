@@ -33,7 +33,7 @@ def test_each_small_operation_is_one_request(saver):
 def test_a_run_makes_no_query_and_rewrites_no_page(saver):
     calls = count_calls(saver)
     counter(saver).invoke({"n": 0, "until": 300}, on(), durability="sync")
-    assert calls.keys() == {"read", "swap", "write_many"}
+    assert not calls.keys() & {"find", "scan", "remove_many", "read_many"}
     assert calls["read"] == 1
     assert calls["swap"] <= 2 * 302
     assert calls["write_many"] <= 300 / 8

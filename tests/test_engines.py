@@ -46,6 +46,7 @@ def test_many_records_under_guards(engine, name, count):
     engine.write_many(name, {key: {"epoch": 4} for key in keys}, FOREVER, Guard("epoch", 4))
     engine.write_many(name, {key: {"epoch": 6} for key in absent}, FOREVER, create=False)
     assert engine.read_many(name, keys + absent) == [{"epoch": 5}] * count + [None] * count
+    assert engine.exists_many(name, keys + absent) == [True] * count + [False] * count
     assert sorted(record.key for record in engine.scan(name, ["epoch"])) == sorted(keys)
     assert list(engine.scan(name, ["other"])) == []
     assert engine.remove_many(name, keys, Guard("epoch", 4)) == 0

@@ -59,6 +59,10 @@ class EmbeddedEngine(ForkAware):
         with self._using() as db:
             return [record.bins if (record := _get(db, set_name, key)) else None for key in keys]
 
+    def exists_many(self, set_name: str, keys: Sequence[bytes]) -> list[bool]:
+        with self._using() as db:
+            return [_get(db, set_name, key) is not None for key in keys]
+
     def swap(
         self, set_name: str, key: bytes, equal: Guard | None, bins: Bins, append: Bins, ttl: int
     ) -> bool:

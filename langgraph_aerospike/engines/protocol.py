@@ -72,6 +72,8 @@ class Engine(Protocol):
 
     def read_many(self, set_name: str, keys: Sequence[bytes]) -> list[Bins | None]: ...
 
+    def exists_many(self, set_name: str, keys: Sequence[bytes]) -> list[bool]: ...
+
     def swap(
         self, set_name: str, key: bytes, equal: Guard | None, bins: Bins, append: Bins, ttl: int
     ) -> bool:

@@ -76,15 +76,11 @@ class AerospikeEngine:
         if len(keys) == 1:
             record = self.read(set_name, keys[0])
             return [record.bins if record else None]
-
-        def request(some: list[bytes], client: aerospike.Client, limits: Policy) -> list[Any]:
-            answer = client.batch_read(
-                [self._key(set_name, k) for k in some], policy=limits | _READ
-            )
-            return _checked_rows(answer, len(some))
-
-        rows = (row for some in _batches(keys) for row in self._run(partial(request, some)))
+        rows = self._read_rows(set_name, keys, {})
         return [row.record[2] if row.result == _OK else None for row in rows]
+
+    def exists_many(self, set_name: str, keys: Sequence[bytes]) -> list[bool]:
+        return [row.result == _OK for row in self._read_rows(set_name, keys, {"bins": []})]
 
     def swap(
         self, set_name: str, key: bytes, equal: Guard | None, bins: Bins, append: Bins, ttl: int
@@ -203,6 +199,15 @@ class AerospikeEngine:
     def _key(self, set_name: str, key: bytes) -> tuple[str, str, None, bytearray]:
         # Keys are digests already, so queries return them as they were given.
         return (self._namespace, set_name, None, bytearray(key))
+
+    def _read_rows(self, set_name: str, keys: Sequence[bytes], options: Policy) -> Iterator[Any]:
+        def request(some: list[bytes], client: aerospike.Client, limits: Policy) -> list[Any]:
+            rows = [self._key(set_name, key) for key in some]
+            return _checked_rows(
+                client.batch_read(rows, policy=limits | _READ, **options), len(rows)
+            )
+
+        return (row for some in _batches(keys) for row in self._run(partial(request, some)))
 
     def _query(
         self, set_name: str, bins: Sequence[str], predicate: Any, policy: Policy

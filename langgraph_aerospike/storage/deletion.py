@@ -5,21 +5,17 @@ So a thread's record is overwritten with a marker that holds no user data. Parts
 back then belong to no life, and are only garbage.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from langgraph_aerospike.engines.protocol import KEEP, Guard
 from langgraph_aerospike.errors import UnreadableError
-from langgraph_aerospike.reports import CleanupReport
+from langgraph_aerospike.reports import CleanupReport, Progress
 from langgraph_aerospike.storage import catalog, garbage
 from langgraph_aerospike.storage.codec import Codec
 from langgraph_aerospike.storage.format import FORMAT, NEVER, check_format
 from langgraph_aerospike.storage.store import Store
 from langgraph_aerospike.storage.summary import HALF_DELETED
 from langgraph_aerospike.storage.transaction import random_id
-
-Progress = Callable[[int, int], object]
-"""Takes how many threads are done, and how many there are."""
 
 
 def delete(store: Store, thread_id: str) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory, PendingWrite
@@ -57,6 +57,30 @@ def subgraph_spaces(snapshot: Snapshot) -> list[bytes]:
     """Return the spaces of a thread's subgraphs, in the order in which they began."""
     oldest = {space_in(s.key): s.live.id for s in snapshot.steps(SUBGRAPHS, ROOT) if s.live}
     return sorted(oldest, key=oldest.__getitem__)
+
+
+class Outline(NamedTuple):
+    """A checkpoint's place in its thread, without its state."""
+
+    namespace: str
+    id: str
+    parent: str
+    time: str
+    metadata: dict[str, Any]
+
+
+def outline(snapshot: Snapshot, codec: Codec) -> list[Outline]:
+    """Outline every checkpoint: the root namespace first, each namespace newest first."""
+    found = [
+        (s.live, s.live.header) for s in snapshot.steps(SUBGRAPHS, END) if s.live and s.live.header
+    ]
+    load = codec.loader(snapshot.parts, [value for _, header in found for value in header])
+    return [
+        Outline(
+            to_text(c.namespace), to_text(c.id), to_text(c.parent), load(rest)["ts"], load(metadata)
+        )
+        for c, (rest, metadata) in found
+    ]
 
 
 def read_one(snapshot: Snapshot, codec: Codec, at: Address) -> CheckpointTuple | None:

@@ -121,6 +121,10 @@ class Parts:
                 records[self.key(name)] = {**owner, **body}
             self._stamp(state, records, create=True)
 
+    def absent(self, names: Collection[bytes]) -> set[bytes]:
+        stored = self._engine.exists_many(self._set_name, [self.key(name) for name in names])
+        return {name for name, exists in zip(names, stored, strict=True) if not exists}
+
     def renew(self, state: State, names: Collection[bytes]) -> None:
         self._stamp(state, {self.key(name): {} for name in names}, create=False)
 

@@ -21,7 +21,7 @@ NOT_ALL_TAGGED = -2
 HALF_DELETED = -3
 
 _MOST_TAGS = 100
-_CONTROL_CHANNELS = {*WRITES_IDX_MAP, "__error_source_node__"}
+CONTROL_CHANNELS = {*WRITES_IDX_MAP, "__error_source_node__"}
 
 
 def tag_of(key: object, value: object) -> int | None:
@@ -66,4 +66,4 @@ def flag_waiting(txn: Transaction) -> None:
 def has_open_interrupt(tasks: Iterable[Task]) -> bool:
     """LangGraph's rule: a task that asked is waiting until it has written some output."""
     channels = ({write.channel for write in task.writes} for task in tasks)
-    return any(INTERRUPT in written and written <= _CONTROL_CHANNELS for written in channels)
+    return any(INTERRUPT in written and written <= CONTROL_CHANNELS for written in channels)

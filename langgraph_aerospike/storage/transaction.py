@@ -31,6 +31,7 @@ from langgraph_aerospike.storage.tree import Fold, Tree
 # The server rewrites the whole thread record at each commit, so the log stays short.
 _LOG_SIZE = 8 * 1024
 _LARGEST_ITEM = 16 * 1024
+_QUICKER_THAN_A_RESTART = 0.25
 
 
 def random_id() -> int:
@@ -103,6 +104,7 @@ class Committer:
         self._parts_of = parts_of
         self._sent: set[bytes] = set()
         self._sent_under = (0, 0, 0)
+        self._sending_since = 0.0
 
     def commit(self, txn: Transaction) -> Snapshot | None:
         """Return the thread after the change, or `None` if the change must be built again."""
@@ -128,6 +130,10 @@ class Committer:
             if fold and self._engine.disruptions == disruptions:
                 parts.remove(fold.added)
             return None
+        if self._sent and time.monotonic() - self._sending_since > _QUICKER_THAN_A_RESTART:
+            # A server that was killed and restarted between two requests fails neither.
+            self._sent -= parts.absent(self._sent)
+            self._upload(txn, parts, fold.added if fold else {})
         parts.remember_chunks(txn.chunks)
         if fold:
             for name, content in fold.added.items():
@@ -148,6 +154,7 @@ class Committer:
         conditions = (txn.state.life, txn.state.epoch, self._engine.disruptions)
         if conditions != self._sent_under:
             self._sent, self._sent_under = set(), conditions
+            self._sending_since = time.monotonic()
         if txn.borrowed:
             source, names = txn.borrowed
             for some in batches(list(names - self._sent)):

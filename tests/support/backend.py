@@ -10,7 +10,16 @@ from langgraph_aerospike.engines.opening import open_url
 from langgraph_aerospike.engines.protocol import KEEP
 from langgraph_aerospike.storage.layout import Layout
 
-ENGINE_CALLS = ("read", "read_many", "swap", "write_many", "remove_many", "find", "scan")
+ENGINE_CALLS = (
+    "read",
+    "read_many",
+    "exists_many",
+    "swap",
+    "write_many",
+    "remove_many",
+    "find",
+    "scan",
+)
 
 
 class Backend:

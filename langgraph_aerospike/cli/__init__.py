@@ -1,0 +1,1 @@
+"""The `langgraph-aerospike` command: arguments in, tables and trees out."""

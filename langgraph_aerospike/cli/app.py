@@ -1,0 +1,48 @@
+"""The entry point: it joins the commands, and turns errors into messages and exit codes."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from langgraph_aerospike import errors
+from langgraph_aerospike.cli import browsing, moving_in, output, upkeep
+
+_EXIT_CODES = {
+    errors.UsageError: 2,
+    errors.NotFoundError: 3,
+    errors.ConflictError: 4,
+    errors.UnavailableError: 5,
+    errors.RefusedError: 6,
+    errors.UnreadableError: 7,
+}
+_SHARED_OPTIONS = ("--url", "--prefix", "--graph")
+
+app = typer.Typer(
+    help="Find, inspect, fork and clean up the LangGraph threads that are stored in Aerospike.",
+    no_args_is_help=True,
+    add_completion=False,
+    # They would print local variables, and with them URLs and customers' data.
+    pretty_exceptions_enable=False,
+)
+for group in (browsing, upkeep, moving_in):
+    app.add_typer(group.commands)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    try:
+        app(
+            _command_first(list(sys.argv[1:] if argv is None else argv)),
+            prog_name="langgraph-aerospike",
+        )
+    except errors.SaverError as error:
+        output.say(f"Error: {error}", "red", errors=True)
+        sys.exit(next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)))
+
+
+def _command_first(words: list[str]) -> list[str]:
+    """Accept the shared options before the command as well as after it."""
+    at = 0
+    while at < len(words) and words[at].partition("=")[0] in (*_SHARED_OPTIONS, "--json"):
+        at += 2 if words[at] in _SHARED_OPTIONS else 1
+    return [*words[at : at + 1], *words[:at], *words[at + 1 :]] if at < len(words) else []

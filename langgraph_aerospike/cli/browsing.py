@@ -1,0 +1,151 @@
+"""The commands that find a conversation, look through it and fork it."""
+
+from typing import Annotated
+
+import typer
+
+from langgraph_aerospike.cli import output, parsing, views
+from langgraph_aerospike.cli.options import Graph, Json, Prefix, Reference, Url, Where, opened
+from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.saver import DEFAULT_PREFIX
+from langgraph_aerospike.timetravel.forking import Fork
+from langgraph_aerospike.timetravel.references import resolve
+from langgraph_aerospike.timetravel.traveller import TimeTravel
+
+commands = typer.Typer()
+
+
+@commands.command()
+def threads(
+    since: Annotated[
+        str | None, typer.Option(help='Last written since: yesterday, "3 days ago".')
+    ] = None,
+    until: Annotated[str | None, typer.Option(help="Last written before.")] = None,
+    where: Where = None,
+    interrupted: Annotated[
+        bool, typer.Option("--interrupted", help="Waiting for a person.")
+    ] = False,
+    limit: Annotated[int, typer.Option(min=0, help="At most this many; 0 for all.")] = 50,
+    url: Url = None,
+    prefix: Prefix = DEFAULT_PREFIX,
+    graph: Graph = None,
+    as_json: Json = False,
+) -> None:
+    """List threads, the last written first."""
+    start, end = parsing.moment(since), parsing.moment(until)
+    with opened(url, prefix, graph) as history:
+        found = [
+            thread
+            for wanted in parsing.filters(where)
+            for thread in history.saver.threads(
+                since=start,
+                until=end,
+                filter=wanted,
+                interrupted=interrupted or None,
+                limit=limit + 1 if limit else None,
+            )
+        ]
+    found.sort(key=lambda thread: thread.updated_at, reverse=True)
+    (output.print_json if as_json else views.threads)(found[: limit or None])
+    if limit and len(found) > limit:
+        output.say(f"There are more than {limit}. --limit 0 lists them all.", "yellow", errors=True)
+
+
+@commands.command()
+def log(
+    ref: Reference,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also steps that changed nothing.")
+    ] = False,
+    url: Url = None,
+    prefix: Prefix = DEFAULT_PREFIX,
+    graph: Graph = None,
+    as_json: Json = False,
+) -> None:
+    """Draw a thread's branches, a line a step. A REF with @ shows only what led to it."""
+    with opened(url, prefix, graph) as history, output.progress("Reading"):
+        thread, checkpoint = resolve(history.saver, ref)
+        entries = history.log(thread.config(checkpoint), all_branches=ref == thread.id)
+    if as_json:
+        output.print_json(entries)
+    else:
+        views.log(entries, everything=everything)
+
+
+@commands.command()
+def show(
+    ref: Reference,
+    url: Url = None,
+    prefix: Prefix = DEFAULT_PREFIX,
+    graph: Graph = None,
+    as_json: Json = False,
+) -> None:
+    """Print the state at a checkpoint."""
+    with opened(url, prefix, graph) as history:
+        entry, frame = history.show(ref)
+    if as_json:
+        output.print_json(
+            {**output.plain(entry), "metadata": frame.saved.metadata, "values": frame.values}
+        )
+    else:
+        views.state(entry, frame.values)
+
+
+@commands.command()
+def diff(
+    ref: Reference,
+    other: Annotated[
+        str | None,
+        typer.Argument(metavar="[REF]", help="By default, REF is compared with its parent."),
+    ] = None,
+    url: Url = None,
+    prefix: Prefix = DEFAULT_PREFIX,
+    graph: Graph = None,
+    as_json: Json = False,
+) -> None:
+    """Show what differs between two checkpoints, and where they diverged."""
+    with opened(url, prefix, graph) as history:
+        (output.print_json if as_json else views.diff)(history.diff(ref, other))
+
+
+@commands.command()
+def fork(
+    ref: Reference,
+    new: Annotated[str, typer.Option("--as", metavar="NEW", help="The id of the new thread.")],
+    values: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A correction: JSON, or text."),
+    ] = None,
+    as_node: Annotated[
+        str | None, typer.Option(help="The node that the correction comes from.")
+    ] = None,
+    run: Annotated[
+        bool, typer.Option("--run", help="Run the fork, tools and all, until it ends or asks.")
+    ] = False,
+    url: Url = None,
+    prefix: Prefix = DEFAULT_PREFIX,
+    graph: Graph = None,
+    as_json: Json = False,
+) -> None:
+    """Copy what led to a checkpoint into a new thread. The original is not touched."""
+    correction = parsing.assignments(values) or None
+    if (correction or as_node or run) and not graph:
+        raise UsageError(
+            "--set, --as-node and --run go through the graph. Pass --graph module:name."
+        )
+    with opened(url, prefix, graph) as history:
+        if history.graph:
+            config = TimeTravel(history.graph).fork(ref, correction, as_node, new)
+        else:
+            plan = Fork(history, ref, None, None, new)
+            config = plan.result(plan.config)
+        if run:
+            history.graph.invoke(None, config)
+        entry, _ = history.show({"configurable": {"thread_id": new}})
+    if as_json:
+        output.print_json({**output.plain(entry), "config": config})
+    else:
+        status = (
+            "waits for an answer" if entry.interrupts else f"goes on with {', '.join(entry.next)}"
+        )
+        output.say(f"Forked {ref} as {entry.ref}, which {status if entry.next else 'has ended'}.")

@@ -1,0 +1,81 @@
+"""The options that commands share, and the saver that they describe."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from langgraph_aerospike.cli.inert import InertSerializer
+from langgraph_aerospike.cli.parsing import graph_named
+from langgraph_aerospike.diagnosis import prefixes_in_use
+from langgraph_aerospike.engines.url import EmbeddedAddress, parse_url
+from langgraph_aerospike.errors import NotFoundError, UnreadableError, UsageError
+from langgraph_aerospike.saver import AerospikeSaver
+from langgraph_aerospike.timetravel.history import History
+
+Url = Annotated[
+    str | None,
+    typer.Option(
+        envvar="AEROSPIKE_URL", help="aerospike://host:port/namespace or embedded:///file.db"
+    ),
+]
+Prefix = Annotated[str, typer.Option(envvar="AEROSPIKE_PREFIX", help="The application's prefix.")]
+Graph = Annotated[
+    str | None,
+    typer.Option(metavar="MODULE:NAME", help="The graph: for DeltaChannels, encryption and --set."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and change nothing.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Where = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Metadata to match.")]
+Reference = Annotated[
+    str, typer.Argument(metavar="REF", help="thread, thread@step or thread@short-id")
+]
+
+
+def existing_url(url: str | None) -> str:
+    """Check the URL without creating the file that a typo in it would name."""
+    address = parse_url(required_url(url))
+    if isinstance(address, EmbeddedAddress) and not os.path.exists(address.path or ""):
+        raise NotFoundError(f"There is no database file {address.path or ''!r}. Check the URL.")
+    return required_url(url)
+
+
+def required_url(url: str | None) -> str:
+    if not url:
+        raise UsageError(
+            "Name the server with --url or AEROSPIKE_URL: aerospike://127.0.0.1:3000/test."
+        )
+    return url
+
+
+def serde_of(graph: Any) -> Any:
+    return getattr(getattr(graph, "checkpointer", None), "serde", None) or JsonPlusSerializer()
+
+
+@contextmanager
+def opened(url: str | None, prefix: str, graph_name: str | None = None) -> Iterator[History]:
+    url = existing_url(url)
+    # Opening a saver would create indexes for a mistyped prefix.
+    if prefix not in (known := prefixes_in_use(url)):
+        hint = f"Pass --prefix with one of: {', '.join(known)}." if known else "Check the URL."
+        raise NotFoundError(f"Nothing is stored under the prefix {prefix!r}. {hint}")
+    graph = graph_named(graph_name) if graph_name else None
+    serde = serde_of(graph) if graph else InertSerializer()
+    with AerospikeSaver.from_conn_string(url, prefix=prefix, serde=serde) as saver:
+        try:
+            yield History(saver, graph.copy({"checkpointer": saver}) if graph else None)
+        except UnreadableError as error:
+            if isinstance(error.__cause__, UsageError):
+                error.args = (f"{error} Pass --graph module:name, whose checkpointer has them.",)
+            raise
+
+
+def confirm(question: str) -> None:
+    if not sys.stdin.isatty():
+        raise UsageError("There is no terminal to ask on. Pass --yes, or --dry-run to look first.")
+    typer.confirm(question, abort=True, err=True)

@@ -1,0 +1,76 @@
+"""The terminal and JSON. Stored text is only ever printed as text."""
+
+import dataclasses
+import json
+import math
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+from rich.console import Console
+from rich.progress import Progress as ProgressBars
+from rich.text import Text
+
+from langgraph_aerospike.reports import Progress
+
+# Control characters, the marks that reverse text, and what UTF-8 cannot encode.
+_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PIPED_WIDTH = 160
+
+
+def console(*, errors: bool = False) -> Console:
+    options: dict[str, Any] = {
+        "stderr": errors,
+        "markup": False,
+        "emoji": False,
+        "highlight": False,
+    }
+    found = Console(**options)
+    return found if found.is_terminal else Console(**options, width=max(found.width, _PIPED_WIDTH))
+
+
+def safe(text: str, style: str = "") -> Text:
+    return Text(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text), style)
+
+
+def safe_lines(text: str, style: str = "") -> Text:
+    return Text("\n").join(safe(line, style) for line in text.split("\n"))
+
+
+def say(text: str, style: str = "", *, errors: bool = False) -> None:
+    console(errors=errors).print(safe_lines(text, style), soft_wrap=True)
+
+
+def plain(value: Any) -> Any:
+    """Turn anything into what JSON can hold."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if isinstance(value, BaseModel):
+        value = dict(value)
+    elif dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [plain(item) for item in value]
+    if isinstance(value, bytes | bytearray):
+        return {"hex": value.hex()}
+    return value.isoformat() if isinstance(value, datetime) else str(value)
+
+
+def print_json(value: Any) -> None:
+    sys.stdout.write(json.dumps(plain(value), indent=2) + "\n")
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Progress]:
+    errors = console(errors=True)
+    with ProgressBars(console=errors, transient=True, disable=not errors.is_terminal) as bars:
+        task = bars.add_task(label, total=None)
+        yield lambda done, total: bars.update(task, completed=done, total=total)

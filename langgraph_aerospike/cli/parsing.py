@@ -1,0 +1,114 @@
+"""What people type: dates, `key=value` pairs, and the name of a graph."""
+
+import importlib
+import json
+import os
+import re
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import product
+from typing import Any
+
+from langgraph.graph import StateGraph
+from langgraph.pregel import Pregel
+
+from langgraph_aerospike.errors import UsageError
+
+_DATE_FORMS = 'Write it as 2026-03-31, "2026-03-31 14:00", yesterday, monday, "3 days ago" or 12h.'
+_SPAN = re.compile(
+    r"\d\s*(s|m|h|d|w|sec\w*|min\w*|hours?|days?|weeks?|months?|years?)\b|ago|now", re.I
+)
+
+
+def moment(text: str | None) -> datetime | None:
+    """Read a time in the local zone. A day means its start."""
+    if text is None:
+        return None
+    text = text.strip()
+    if re.fullmatch(r"\d{4}-\d\d-\d\d([T ][\d:.]+(Z|[+-][\d:]+)?)?|\d{8}", text):
+        try:
+            return datetime.fromisoformat(text).astimezone()
+        except ValueError as error:
+            raise UsageError(f"{text!r} is no date: {error}. {_DATE_FORMS}") from None
+    # Imported late: it takes longer to load than most commands take to run.
+    from dateparser.date import DateDataParser
+
+    readings = []
+    settings: Any = {
+        "PREFER_DATES_FROM": "past",
+        "PREFER_DAY_OF_MONTH": "first",
+        "RELATIVE_BASE": datetime.now(),
+        "RETURN_TIME_AS_PERIOD": True,
+    }
+    phrase = re.sub(r"(?i)^last (?=\w+day\b)", "", text)
+    for order in ["YMD"] if re.match(r"\d{4}\D", text) else ["DMY", "MDY"]:
+        parsed = DateDataParser(["en"], settings={**settings, "DATE_ORDER": order}).get_date_data(
+            phrase
+        )
+        if found := parsed.date_obj:
+            whole_day = parsed.period != "time" and not _SPAN.search(text)
+            readings.append(
+                found.replace(hour=0, minute=0, second=0, microsecond=0) if whole_day else found
+            )
+    if not readings or text.replace(".", "", 1).lstrip("-").isdigit():
+        raise UsageError(f"Cannot read {text!r} as a time. {_DATE_FORMS}")
+    if len(set(readings)) > 1:
+        raise UsageError(
+            f"{text!r} could be {readings[0]:%Y-%m-%d} or {readings[1]:%Y-%m-%d}. Which?"
+        )
+    return readings[0].astimezone()
+
+
+def assignments(pairs: Sequence[str] | None) -> dict[str, Any]:
+    """A value is JSON if it reads as that, and text otherwise."""
+    return {key: _json_or_text(text) for key, text in _split(pairs)}
+
+
+def filters(pairs: Sequence[str] | None) -> list[dict[str, Any]]:
+    """Return a filter for each reading: `id=7` should find the number and the text alike."""
+    readings = [
+        [(key, text)] + ([] if (value := _json_or_text(text)) == text else [(key, value)])
+        for key, text in _split(pairs)
+    ]
+    return [dict(choice) for choice in product(*readings)]
+
+
+def _split(pairs: Sequence[str] | None) -> list[tuple[str, str]]:
+    found: dict[str, str] = {}
+    for pair in pairs or []:
+        key, separator, text = pair.partition("=")
+        if not (key.strip() and separator) or key.strip() in found:
+            raise UsageError(f"Cannot use {pair!r}. Write key=value, and each key only once.")
+        found[key.strip()] = text
+    return list(found.items())
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text.lower() if text in ("True", "False") else text)
+    except json.JSONDecodeError:
+        return text
+
+
+def graph_named(name: str) -> Any:
+    """Import `module:name` or `path/to/file.py:name`: a graph, compiled or not."""
+    location, _, attribute = name.rpartition(":")
+    if not (location and attribute):
+        raise UsageError(f"--graph takes module:name, such as app.agent:graph, not {name!r}.")
+    folder, module = os.path.split(location.removesuffix(".py"))
+    sys.path.insert(0, folder or os.getcwd())
+    try:
+        graph = getattr(importlib.import_module(module), attribute)
+    except Exception as error:
+        raise UsageError(
+            f"Cannot load --graph {name}: {type(error).__name__}: {error}. "
+            "Run this from the application's folder, in its environment."
+        ) from error
+    if isinstance(graph, StateGraph):
+        return graph.compile()
+    if not isinstance(graph, Pregel):
+        raise UsageError(
+            f"--graph {name} is a {type(graph).__name__}. Name a graph or its builder."
+        )
+    return graph

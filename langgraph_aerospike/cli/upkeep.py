@@ -1,0 +1,202 @@
+"""The commands that remove data, protect it, and check the server."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from langgraph_aerospike.cli import output, parsing, views
+from langgraph_aerospike.cli.options import (
+    DryRun,
+    Graph,
+    Json,
+    Prefix,
+    Url,
+    Where,
+    Yes,
+    confirm,
+    existing_url,
+    opened,
+)
+from langgraph_aerospike.diagnosis import diagnose
+from langgraph_aerospike.errors import NotFoundError, UsageError
+from langgraph_aerospike.reports import CleanupReport, Progress
+from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver
+
+commands = typer.Typer()
+Threads = Annotated[list[str], typer.Argument(metavar="THREAD...")]
+Work = Callable[[bool, Progress], list[CleanupReport]]
+_NAMES_SHOWN = 10
+
+
+def _destroy(work: Work, verb: str, dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Plan, ask, and only then act."""
+
+    def run(*, dry: bool) -> CleanupReport:
+        with output.progress("Looking" if dry else "Removing") as progress:
+            parts = work(dry, progress)
+        return CleanupReport(
+            dry,
+            [name for part in parts for name in part.threads],
+            sum(part.checkpoints for part in parts),
+            sum(part.records for part in parts),
+            [name for part in parts for name in part.pinned],
+        )
+
+    if not (dry_run or yes):
+        plan = run(dry=True)
+        if plan.threads or plan.records:
+            output.say(_told(plan, f"This will {verb}"), errors=True)
+            confirm("Go on?")
+    report = run(dry=dry_run)
+    if as_json:
+        output.print_json(report)
+    else:
+        output.say(_told(report, f"Would {verb}" if dry_run else f"{verb.capitalize()}d"))
+
+
+def _told(report: CleanupReport, opening: str) -> str:
+    def names(ids: list[str]) -> str:
+        rest = len(ids) - _NAMES_SHOWN
+        return ", ".join(map(repr, ids[:_NAMES_SHOWN])) + (
+            f" and {rest:,} more" if rest > 0 else ""
+        )
+
+    if report.threads:
+        text = (
+            f"{opening} {report.checkpoints:,} checkpoint(s) of {len(report.threads):,} thread(s): "
+        )
+        text += names(report.threads) + "."
+    else:
+        text = (
+            f"{opening} {report.records:,} unused record(s)."
+            if report.records
+            else "Nothing to remove."
+        )
+    return text + (f" Pinned, and so kept: {names(report.pinned)}." if report.pinned else "")
+
+
+def _each(saver: AerospikeSaver, thread_ids: list[str], strategy: str, keep: int | None) -> Work:
+    thread_ids = list(dict.fromkeys(thread_ids))
+    stored = saver.prune(thread_ids, strategy="delete", dry_run=True).threads
+    if unknown := [repr(name) for name in thread_ids if name not in stored]:
+        raise NotFoundError(f"There is no thread {', '.join(unknown)}. Nothing was changed.")
+
+    def work(dry: bool, progress: Progress) -> list[CleanupReport]:
+        reports = []
+        for done, name in enumerate(thread_ids, 1):
+            reports.append(saver.prune([name], strategy=strategy, keep_last=keep, dry_run=dry))
+            progress(done, len(thread_ids))
+        return reports
+
+    return work
+
+
+@commands.command()
+def prune(
+    thread_ids: Threads,
+    keep_last: Annotated[int, typer.Option(min=1, help="Checkpoints to keep.")] = 1,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    url: Url = None,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: Json = False,
+) -> None:
+    """Remove old checkpoints, keeping all that the newest ones need."""
+    with opened(url, prefix) as history:
+        _destroy(
+            _each(history.saver, thread_ids, "keep_latest", keep_last),
+            "prune",
+            dry_run,
+            yes,
+            as_json,
+        )
+
+
+@commands.command()
+def delete(
+    thread_ids: Annotated[list[str] | None, typer.Argument(metavar="[THREAD...]")] = None,
+    older_than: Annotated[
+        str | None, typer.Option(help='Idle since: 30d, "last month", a date.')
+    ] = None,
+    where: Where = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    url: Url = None,
+    prefix: Prefix = DEFAULT_PREFIX,
+    graph: Graph = None,
+    as_json: Json = False,
+) -> None:
+    """Delete threads by id, or by age and metadata, which spares pinned ones."""
+    if bool(thread_ids) == bool(older_than or where):
+        raise UsageError(
+            "Name the threads, or choose them with --older-than and --where; not both."
+        )
+    cutoff = parsing.moment(older_than)
+    with opened(url, prefix, graph) as history:
+        saver = history.saver
+
+        def matching(dry: bool, progress: Progress) -> list[CleanupReport]:
+            return [
+                saver.delete_threads(
+                    older_than=cutoff, filter=wanted, dry_run=dry, on_progress=progress
+                )
+                for wanted in parsing.filters(where)
+            ]
+
+        work = _each(saver, thread_ids, "delete", None) if thread_ids else matching
+        _destroy(work, "delete", dry_run, yes, as_json)
+
+
+@commands.command()
+def sweep(
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    url: Url = None,
+    prefix: Prefix = DEFAULT_PREFIX,
+    as_json: Json = False,
+) -> None:
+    """Free the records that crashes and server restarts left behind."""
+    with opened(url, prefix) as history:
+
+        def work(dry: bool, progress: Progress) -> list[CleanupReport]:
+            return [history.saver.sweep(dry_run=dry, on_progress=progress)]
+
+        _destroy(work, "free", dry_run, yes, as_json)
+
+
+def _set_pins(
+    thread_ids: list[str], url: str | None, prefix: str, as_json: bool, *, pinned: bool
+) -> None:
+    with opened(url, prefix) as history:
+        for name in thread_ids:
+            (history.saver.pin if pinned else history.saver.unpin)(name)
+            if not as_json:
+                output.say(f"{'Pinned' if pinned else 'Unpinned'} {name!r}.")
+    if as_json:
+        output.print_json({"threads": thread_ids, "pinned": pinned})
+
+
+@commands.command()
+def pin(
+    thread_ids: Threads, url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: Json = False
+) -> None:
+    """Exempt threads from expiry and from deletion by age."""
+    _set_pins(thread_ids, url, prefix, as_json, pinned=True)
+
+
+@commands.command()
+def unpin(
+    thread_ids: Threads, url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: Json = False
+) -> None:
+    """Let threads expire again."""
+    _set_pins(thread_ids, url, prefix, as_json, pinned=False)
+
+
+@commands.command()
+def doctor(url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: Json = False) -> None:
+    """Check that the server is fit for the saver. Changes nothing."""
+    found = diagnose(existing_url(url), prefix)
+    (output.print_json if as_json else views.findings)(found)
+    if any(finding.status == "failed" for finding in found):
+        raise typer.Exit(1)

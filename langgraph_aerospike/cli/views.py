@@ -1,0 +1,233 @@
+"""Threads, logs, states and diffs, laid out for a person."""
+
+import json
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from langgraph_aerospike.cli.output import console, plain, safe, safe_lines, say
+from langgraph_aerospike.diagnosis import Finding
+from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.timetravel.changes import Change
+from langgraph_aerospike.timetravel.history import Diff, LogEntry
+
+_SIGNS = {"added": "+", "removed": "-", "changed": "~", "reordered": "~", "written": "+"}
+_COLOURS = {
+    "+": "green",
+    "-": "red",
+    "~": "yellow",
+    "ok": "green",
+    "warning": "yellow",
+    "failed": "red",
+}
+_LONGEST_VALUE = 2000
+
+
+def threads(found: Sequence[ThreadInfo]) -> None:
+    if not found:
+        say("No thread matches.")
+        return
+    table = Table(box=None, pad_edge=False)
+    # An id is never cut short, because it is what the next command takes.
+    table.add_column(
+        "thread", overflow="fold", min_width=min(36, max(len(t.thread_id) for t in found))
+    )
+    table.add_column("updated", no_wrap=True)
+    table.add_column("saved", justify="right")
+    table.add_column("state")
+    table.add_column("metadata", overflow="fold")
+    for thread in found:
+        state = " ".join(["waiting"] * thread.interrupted + ["pinned"] * thread.pinned)
+        own = {k: v for k, v in thread.metadata.items() if not str(k).startswith(("ls_", "lc_"))}
+        metadata = " ".join(f"{key}={_one_line(value)[:60]}" for key, value in own.items())
+        when = f"{thread.updated_at.astimezone():%Y-%m-%d %H:%M}"
+        table.add_row(
+            safe(thread.thread_id, "cyan"), when, str(thread.checkpoints), state, safe(metadata)
+        )
+    console().print(table)
+
+
+def log(entries: Sequence[LogEntry], *, everything: bool) -> None:
+    out, day = console(), None
+    children = [entry.parent for entry in entries]
+    hidden = 0
+    for entry, joins, lanes in _lanes(entries):
+        eventful = entry.changes or entry.interrupts or entry.answers or entry.source == "update"
+        if not (everything or eventful or children.count(entry.ref) != 1):
+            hidden += 1
+            continue
+        for join in joins:
+            out.print(Text(join, "dim"))
+        when = entry.time.astimezone()
+        line = Text.assemble((lanes, "magenta"), safe(entry.ref.rpartition("@")[2], "cyan"))
+        line.append(f" {when:%H:%M} {entry.step!s:>2} ", "dim")
+        line.append_text(_step_summary(entry))
+        if when.date() != day:
+            day = when.date()
+            out.print(
+                Text(f"{lanes.replace('*', ' ' if entry.ref not in children else '|')}{day}", "dim")
+            )
+        out.print(line, no_wrap=True, overflow="ellipsis")
+    if hidden:
+        say(f"Hidden: {hidden} that changed nothing. --all shows them.", "dim")
+    if unknown := sorted({channel for entry in entries for channel in entry.unknown}):
+        say(f"Only the writes to {', '.join(unknown)} are shown. State needs --graph.", "yellow")
+
+
+def _lanes(entries: Sequence[LogEntry]) -> Iterator[tuple[LogEntry, list[str], str]]:
+    """Yield each entry with the lines that join branches above it, and its own graph column."""
+    awaited: list[str | None] = []
+    for entry in entries:
+        if entry.ref not in awaited:
+            awaited.append(entry.ref)
+        own, joins = awaited.index(entry.ref), []
+        while awaited.count(entry.ref) > 1:
+            other = awaited.index(entry.ref, own + 1)
+            crossed = "|_" * (other - own - 1)
+            joins.append("| " * own + crossed + "|/" + " /" * (len(awaited) - other - 1))
+            del awaited[other]
+        yield (
+            entry,
+            joins,
+            "".join("* " if i == own else "| " if ref else "  " for i, ref in enumerate(awaited)),
+        )
+        awaited[own] = entry.parent
+        while awaited and awaited[-1] is None:
+            awaited.pop()
+
+
+def _step_summary(entry: LogEntry) -> Text:
+    nodes = ["input" if node == "__start__" else node.partition(".")[0] for node in entry.ran]
+    counted = [f"{n} x{nodes.count(n)}" if nodes.count(n) > 1 else n for n in dict.fromkeys(nodes)]
+    line = safe(",".join(counted) or f"({entry.source})", "bold")
+    # First, because a narrow terminal cuts off the end of the line.
+    if entry.interrupts:
+        line.append(" [waiting]", "bold yellow")
+    for answer in entry.answers:
+        line.append_text(safe(f" [answered {_innermost(answer)}]", "yellow"))
+    told = [*map(_brief, entry.changes), *(f"asks {_one_line(q)}" for q in entry.interrupts)]
+    return Text.assemble(line, safe(" " + "; ".join(told)[:500]) if told else "")
+
+
+def _innermost(answer: Any) -> str:
+    """Shorten `{"decisions": [{"type": "approve"}]}` to `approve`."""
+    answer = plain(answer)
+    while isinstance(answer, dict | list) and len(answer) == 1:
+        (answer,) = answer.values() if isinstance(answer, dict) else answer
+    return _one_line(answer)[:30]
+
+
+def _brief(change: Change) -> str:
+    if change.kind == "reordered":
+        return f"{change.path} reordered"
+    value = plain(change.before if change.kind == "removed" else change.after)
+    sign = "-" if change.kind == "removed" else ""
+    if isinstance(value, list) and value and all(map(_is_message, value)):
+        return sign + "; ".join(map(_message, value[-3:]))
+    if _is_message(value):
+        return sign + _message(value)
+    return f"-{change.path}" if sign else f"{_short_path(change.path)}={_one_line(value)}"
+
+
+def _short_path(path: str) -> str:
+    head, bracket, rest = path.partition("[")
+    name, _, tail = rest.partition("]")
+    return f"{head}[{name[-6:]}]{tail}" if bracket and len(name) > 30 and "'" not in name else path
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and "content" in value and isinstance(value.get("type"), str)
+
+
+def _message(message: dict[str, Any]) -> str:
+    content = message["content"]
+    if isinstance(content, list):
+        blocks = (
+            b.get("text", f"<{b.get('type')}>") if isinstance(b, dict) else b for b in content
+        )
+        content = " ".join(map(str, blocks))
+    calls = [
+        f"{call.get('name')}({', '.join(f'{k}={_one_line(v)}' for k, v in call.get('args', {}).items())})"
+        for call in message.get("tool_calls") or []
+    ]
+    return f"{message['type']}: " + " ".join(filter(None, [str(content), *calls]))
+
+
+def _one_line(value: Any) -> str:
+    value = plain(value)
+    if _is_message(value):
+        return _message(value)
+    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+
+
+def _block(value: Any, indent: int, style: str = "") -> Padding:
+    text = _one_line(value)
+    if len(text) > _LONGEST_VALUE:
+        text = f"{text[:_LONGEST_VALUE]}... ({len(text):,} characters; --json has them all)"
+    return Padding(safe_lines(text, style), (0, 0, 0, indent), expand=False)
+
+
+def state(entry: LogEntry, values: Any) -> None:
+    out = console()
+    heading = f"{entry.ref}  step {entry.step}  {_time(entry.time)}  ({entry.source})"
+    out.print(safe(heading, "bold"))
+    facts = {
+        "parent": [entry.parent] if entry.parent else [],
+        "ran": entry.ran,
+        "next": entry.next,
+        "waiting": entry.interrupts,
+        "answered": entry.answers,
+        "subgraph": entry.subgraphs,
+    }
+    for label, items in facts.items():
+        for item in items:
+            out.print(Text.assemble((f"{label:9}", "dim"), safe(_one_line(item)[:_LONGEST_VALUE])))
+    values = plain(values)
+    for key, value in values.items() if isinstance(values, dict) else [("state", values)]:
+        out.print(safe(f"{key}:", "cyan"))
+        for item in value if isinstance(value, list) and value else [value]:
+            out.print(_block(item, 2))
+    _note_unknown(entry.unknown, "shown")
+
+
+def diff(found: Diff) -> None:
+    out = console()
+    out.print(safe(f"{found.before or '(nothing)'} -> {found.after}", "bold"))
+    if found.diverged_at not in (None, found.before, found.after):
+        out.print(safe(f"diverged at {found.diverged_at}", "dim"))
+    for change in found.changes:
+        sign = _SIGNS[change.kind]
+        out.print(safe(f"{sign} {change.path}", _COLOURS[sign]))
+        if change.kind != "added":
+            out.print(_block(change.before, 4, "red"))
+        if change.kind != "removed":
+            out.print(
+                _block(change.after if sign == "+" else f"-> {_one_line(change.after)}", 4, "green")
+            )
+    if not (found.changes or found.unknown):
+        say("The states are the same.")
+    _note_unknown(found.unknown, "compared")
+
+
+def _note_unknown(channels: Sequence[str], verb: str) -> None:
+    if channels:
+        say(
+            f"Not {verb}: {', '.join(channels)}. A DeltaChannel needs --graph module:name.",
+            "yellow",
+        )
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+
+
+def findings(found: Sequence[Finding]) -> None:
+    table = Table(box=None, pad_edge=False, show_header=False)
+    for finding in found:
+        detail = safe_lines("\n".join(filter(None, [finding.detail, finding.cure])))
+        table.add_row(Text(finding.status, _COLOURS[finding.status]), finding.check, detail)
+    console().print(table)

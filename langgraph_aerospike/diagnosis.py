@@ -1,0 +1,110 @@
+"""Whether a server is fit for the saver, with the cure for each thing that is not."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Literal
+
+from langgraph_aerospike.engines.opening import open_url
+from langgraph_aerospike.engines.protocol import Facts
+from langgraph_aerospike.errors import RefusedError, UnavailableError
+from langgraph_aerospike.storage.layout import Layout
+
+_RECORD_SIZE = 1024 * 1024
+_OLDEST_SERVER = (7, 1)
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+    cure: str | None = None
+
+
+def prefixes_in_use(url: str) -> list[str]:
+    """Return the prefixes that have indexes, without making any."""
+    suffix = Layout("_").threads_by_tag.name[1:]
+    with closing(open_url(url)) as engine:
+        return sorted(
+            n.removesuffix(suffix) for n in engine.describe().indexes if n.endswith(suffix)
+        )
+
+
+def diagnose(url: str, prefix: str) -> list[Finding]:
+    layout = Layout(prefix)
+    try:
+        with closing(open_url(url)) as engine:
+            facts = engine.describe()
+    except (UnavailableError, RefusedError) as error:
+        return [Finding("connection", "failed", "no connection", str(error))]
+    return list(_findings(facts, layout))
+
+
+def _findings(facts: Facts, layout: Layout) -> Iterator[Finding]:
+    def judge(check: str, fine: object, detail: str, cure: str, *, vital: bool = False) -> Finding:
+        if fine:
+            return Finding(check, "ok", detail)
+        return Finding(check, "failed" if vital else "warning", detail, cure)
+
+    is_server = facts.copies is not None
+    version = tuple(int(part) for part in facts.version.split(".")[:2])
+    ready = sum(facts.indexes.get(index.name, False) for index in layout.indexes)
+    yield judge(
+        "connection",
+        facts.accepts_writes,
+        f"{facts.nodes} node(s), {'accepting' if facts.accepts_writes else 'refusing'} writes",
+        "The namespace is in stop-writes. Add storage or memory, or delete threads.",
+        vital=True,
+    )
+    yield judge(
+        "version",
+        not is_server or version >= _OLDEST_SERVER,
+        f"{facts.product} {facts.version}",
+        "Upgrade the server to 8.1 or later.",
+        vital=True,
+    )
+    yield judge(
+        "indexes",
+        ready == len(layout.indexes),
+        f"{ready} of {len(layout.indexes)} ready",
+        "Check --prefix. Opening a saver creates them, or setup() as a user with sindex-admin.",
+    )
+    yield judge(
+        "ttl",
+        facts.expires_records,
+        "records can expire" if facts.expires_records else "records cannot expire",
+        "To use ttl, set nsup-period in the namespace, for example to 120.",
+    )
+    yield judge(
+        "record limit",
+        facts.record_limit >= _RECORD_SIZE,
+        f"{facts.record_limit:,} bytes",
+        "Set max-record-size to its default, 1M.",
+    )
+    yield judge(
+        "replication",
+        (facts.copies or 1) > 1,
+        f"{facts.copies or 1} of each record",
+        "In production run two or more nodes with replication-factor 2. "
+        "A lone node that is killed loses about its last second.",
+    )
+    yield judge(
+        "persistence",
+        facts.persistent,
+        "on disk" if facts.persistent else "in memory only",
+        "Give the namespace a file or a device, or a restart loses every thread.",
+    )
+    if is_server:
+        yield judge(
+            "conflicts",
+            facts.newest_write_wins or facts.nodes == 1,
+            "the newest write wins" if facts.newest_write_wins else "the most-written copy wins",
+            "Set conflict-resolution-policy last-update-time, so a stale node cannot win.",
+        )
+        yield judge(
+            "eviction",
+            not facts.evicts,
+            "on" if facts.evicts else "off",
+            "Set the evict-* thresholds to 0, or threads with a TTL can vanish early.",
+        )

@@ -1,0 +1,93 @@
+"""Copying threads from a source through the saver's ordinary `put` and `put_writes`."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING
+
+from langgraph.checkpoint.base import WRITES_IDX_MAP
+
+from langgraph_aerospike.errors import ConflictError, RefusedError, UnavailableError
+from langgraph_aerospike.importing import sources
+from langgraph_aerospike.reports import ImportReport, Progress
+from langgraph_aerospike.storage.loading import config_of
+
+if TYPE_CHECKING:
+    from langgraph_aerospike.saver import AerospikeSaver
+
+# A new thread is built under this id, so that no run can resume from half of its history.
+_STAGING = "\0importing "
+
+
+def import_threads(
+    target: "AerospikeSaver",
+    source: sources.Source,
+    thread_ids: Sequence[str] | None,
+    progress: Progress | None,
+) -> ImportReport:
+    if sources.is_stock(source.serde) and sources.is_stock(target.serde):
+        source.serde = sources.verbatim(source.serde)
+    report = ImportReport()
+    thread_ids = source.thread_ids() if thread_ids is None else thread_ids
+    for done, thread_id in enumerate(thread_ids, 1):
+        if problems := _import_thread(target, source, thread_id, report):
+            report.problems[thread_id] = problems
+        if progress:
+            progress(done, len(thread_ids))
+    return report
+
+
+def _import_thread(
+    target: "AerospikeSaver", source: sources.Source, thread_id: str, report: ImportReport
+) -> list[str]:
+    there = sorted(source.checkpoint_ids(thread_id))
+    if not there:
+        return ["The source has no such thread."]
+    here = {(found.namespace, found.id) for found in target._outline(thread_id)}
+    newest_there, newest_here = dict(there), dict(sorted(here))
+    # In each namespace the newest comes again, because it may have gained writes.
+    wanted = [(ns, id_) for ns, id_ in there if id_ >= newest_here.get(ns, "")]
+    if here and ("", newest_here.get("")) not in there:
+        if ("", newest_there.get("")) not in here:
+            return [
+                "It has other history here, and was left as it is. Delete it here to import it."
+            ]
+        # It was imported before, and has gone on here.
+        wanted = []
+    into = thread_id if here else _STAGING + thread_id
+    if not here:
+        target.delete_thread(into)
+    problems, brought = [], set()
+    for namespace, checkpoint_id in wanted:
+        try:
+            saved = source.load(thread_id, namespace, checkpoint_id)
+            _save(target, into, namespace, saved)
+            brought.add((namespace, checkpoint_id))
+        except (UnavailableError, RefusedError):
+            raise
+        except Exception as error:
+            problems.append(f"Checkpoint {checkpoint_id}: {type(error).__name__}: {error}")
+    if not here:
+        try:
+            if not brought.issuperset(newest_there.items()):
+                return [*problems, "Left behind, because it would resume from an older state."]
+            target.copy_thread(into, thread_id)
+        except ConflictError as error:
+            return [str(error)]
+        finally:
+            target.delete_thread(into)
+    report.threads.append(thread_id)
+    report.checkpoints += len(brought - here)
+    return problems
+
+
+def _save(target: "AerospikeSaver", thread_id: str, namespace: str, saved: sources.Saved) -> None:
+    checkpoint = saved.checkpoint
+    # Writes first, so that a checkpoint that is here has them all.
+    for (path, task_id), task in groupby(saved.writes, itemgetter(0, 1)):
+        # A write's place in the list is its identity, and special writes have places of their own.
+        writes = sorted((write[2:] for write in task), key=lambda write: write[0] in WRITES_IDX_MAP)
+        target.put_writes(config_of(thread_id, namespace, checkpoint["id"]), writes, task_id, path)
+    versions = checkpoint["channel_versions"]
+    stored = {c: versions[c] for c in checkpoint["channel_values"] if c in versions}
+    target.put(config_of(thread_id, namespace, saved.parent_id), checkpoint, saved.metadata, stored)

@@ -1,0 +1,88 @@
+"""The state at a checkpoint: through the graph if there is one, else from what is stored."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.serde.types import INTERRUPT, RESUME, TASKS
+from langgraph.constants import START
+
+from langgraph_aerospike.errors import NotFoundError
+from langgraph_aerospike.saver import AerospikeSaver
+from langgraph_aerospike.storage.summary import CONTROL_CHANNELS
+from langgraph_aerospike.storage.transcripts import DeltaSnapshot, Ref
+
+_NO_TASK = "00000000-0000-0000-0000-000000000000"
+_TRIGGER = "branch:to:"
+_PLUMBING = ("__start__", "__pregel_", "__previous__", "branch:", "join:", "start:")
+
+
+@dataclass
+class Frame:
+    saved: CheckpointTuple
+    values: Any
+    next: tuple[str, ...]
+    unknown: tuple[str, ...] = ()
+    """DeltaChannels that are missing from `values`, because only the graph can rebuild them."""
+
+    def interrupts(self) -> tuple[Any, ...]:
+        """Return the values of the interrupts that still wait for an answer."""
+        writes = self.saved.pending_writes or []
+        finished = {task for task, channel, _ in writes if channel not in CONTROL_CHANNELS}
+        asked = [v for task, channel, v in writes if channel == INTERRUPT and task not in finished]
+        flat = [one for value in asked for one in (value if isinstance(value, list) else [value])]
+        return tuple(field_of(question, "value", question) for question in flat)
+
+    def answers(self) -> tuple[Any, ...]:
+        writes = [
+            (task, v) for task, channel, v in self.saved.pending_writes or [] if channel == RESUME
+        ]
+        taken = [answer for task, answers in writes if task != _NO_TASK for answer in answers]
+        return tuple(taken or [answer for _, answer in writes])
+
+
+def load_frame(
+    saver: AerospikeSaver, graph: Any, config: RunnableConfig, delta_channels: set[str]
+) -> Frame:
+    saved = saver.get_tuple(config)
+    if saved is None:
+        raise NotFoundError("The thread was pruned or deleted just now. Look at it again.")
+    if graph is not None and can_reach(graph, config["configurable"]["checkpoint_ns"]):
+        state = graph.get_state(config)
+        return Frame(saved, state.values, state.next)
+    stored = saved.checkpoint["channel_values"]
+    values = {c: _plain(saver, config, v) for c, v in stored.items() if not c.startswith(_PLUMBING)}
+    unknown = delta_channels & saved.checkpoint["channel_versions"].keys() - stored.keys()
+    return Frame(saved, values, _next_nodes(saved), tuple(sorted(unknown)))
+
+
+def can_reach(graph: Any, namespace: str) -> bool:
+    """A subgraph that a tool calls is one that LangGraph cannot find."""
+    path = "|".join(part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())
+    return not path or any(graph.get_subgraphs(namespace=path, recurse=True))
+
+
+def field_of(value: Any, name: str, default: Any = None) -> Any:
+    """Read a field of an object, or of the dict that stands in for it."""
+    return value.get(name, default) if isinstance(value, dict) else getattr(value, name, default)
+
+
+def _plain(saver: AerospikeSaver, config: RunnableConfig, value: Any) -> Any:
+    if type(value) is Ref:
+        return [entry.value for entry in saver.get_transcript(config=config, ref=value).entries]
+    return value.value if type(value) is DeltaSnapshot else value
+
+
+def _next_nodes(saved: CheckpointTuple) -> tuple[str, ...]:
+    values = saved.checkpoint["channel_values"]
+    nodes = [field_of(send, "node") for send in values.get(TASKS, [])]
+    for channel, value in values.items():
+        if channel == START:
+            nodes.append(START)
+        elif channel.startswith(_TRIGGER):
+            nodes.append(channel.removeprefix(_TRIGGER))
+        elif channel.startswith("join:"):
+            _, sources, node = channel.split(":", 2)
+            nodes += [node] if sorted(map(str, value)) == sorted(sources.split("+")) else []
+    return tuple(nodes)

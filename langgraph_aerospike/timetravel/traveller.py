@@ -1,0 +1,93 @@
+"""`TimeTravel`, the public face of this room."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.pregel import Pregel
+
+from langgraph_aerospike.arguments import Id
+from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.saver import AerospikeSaver
+from langgraph_aerospike.timetravel.forking import Fork, explained
+from langgraph_aerospike.timetravel.history import Branch, Diff, History, LogEntry
+from langgraph_aerospike.timetravel.references import Ref
+
+
+class TimeTravel:
+    """Look through a graph's saved runs, and branch off them.
+
+    A reference is `thread`, `thread@step`, `thread@short-id`, a config, or anything that
+    has one, such as a log entry. One that is unknown or ambiguous raises, with candidates.
+    """
+
+    def __init__(self, graph: Pregel[Any, Any, Any, Any]) -> None:
+        saver = getattr(graph, "checkpointer", None)
+        if not isinstance(saver, AerospikeSaver):
+            raise UsageError(
+                "TimeTravel takes a graph from compile(checkpointer=AerospikeSaver...)."
+            )
+        self._graph = graph
+        self._history = History(saver, graph)
+
+    def log(self, ref: Ref, all_branches: bool = False) -> list[LogEntry]:
+        """Describe each step that led to `ref`, or every step of the thread, newest first."""
+        return self._history.log(ref, all_branches=all_branches)
+
+    def branches(self, thread_id: Id) -> list[Branch]:
+        """Return the tips of a thread, newest first."""
+        return self._history.branches({"configurable": {"thread_id": thread_id}})
+
+    def find(self, ref: Ref, predicate: Callable[[Any], object]) -> RunnableConfig | None:
+        """Return the earliest checkpoint on the way to `ref` whose state matches."""
+        return self._history.find(ref, predicate)
+
+    def diff(self, a: Ref, b: Ref | None = None) -> Diff:
+        """Compare `a` with `b` or, by default, `a`'s parent with `a`."""
+        return self._history.diff(a, b)
+
+    def fork(
+        self, ref: Ref, values: Any = None, as_node: str | None = None, thread_id: Id | None = None
+    ) -> RunnableConfig:
+        """Branch off at `ref`, and return the config for `graph.invoke(None, config)`.
+
+        Args:
+            values: A correction, applied through the reducers as if `as_node` had returned it.
+            as_node: By default the node that ran last, so that the run goes on from `ref`.
+            thread_id: A new thread for the fork. Without it, the fork becomes the head of
+                the same thread, also for someone who is still talking on it.
+        """
+        fork = Fork(self._history, ref, values, as_node, thread_id)
+        try:
+            with explained():
+                updated = fork.update and self._graph.update_state(fork.config, *fork.update)
+        except Exception:
+            fork.abandon()
+            raise
+        return fork.result(updated or fork.config)
+
+    async def alog(self, ref: Ref, all_branches: bool = False) -> list[LogEntry]:
+        return await asyncio.to_thread(self.log, ref, all_branches)
+
+    async def abranches(self, thread_id: Id) -> list[Branch]:
+        return await asyncio.to_thread(self.branches, thread_id)
+
+    async def afind(self, ref: Ref, predicate: Callable[[Any], object]) -> RunnableConfig | None:
+        return await asyncio.to_thread(self.find, ref, predicate)
+
+    async def adiff(self, a: Ref, b: Ref | None = None) -> Diff:
+        return await asyncio.to_thread(self.diff, a, b)
+
+    async def afork(
+        self, ref: Ref, values: Any = None, as_node: str | None = None, thread_id: Id | None = None
+    ) -> RunnableConfig:
+        # The update itself is async, because it runs the graph's conditional edges.
+        fork = await asyncio.to_thread(Fork, self._history, ref, values, as_node, thread_id)
+        try:
+            with explained():
+                updated = fork.update and await self._graph.aupdate_state(fork.config, *fork.update)
+        except Exception:
+            await asyncio.to_thread(fork.abandon)
+            raise
+        return fork.result(updated or fork.config)
