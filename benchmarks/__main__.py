@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from benchmarks import contenders, fresh, growth, network, servers, speed
+from benchmarks import contenders, fresh, growth, network, speed
+from benchmarks.mongodb import mongodb
+from tests.support.postgres import postgres
 from tests.support.servers import ROOT, any_server
 
 SECTIONS = ("speed", "storage", "cold", "memory", "network")
@@ -67,8 +69,8 @@ def main() -> None:
     with ExitStack() as stack:
         found = {
             "aerospike": options.aerospike or stack.enter_context(any_server())[0],
-            "postgres": options.postgres or stack.enter_context(servers.postgres()),
-            "mongodb": options.mongodb or stack.enter_context(servers.mongodb()),
+            "postgres": options.postgres or stack.enter_context(postgres()),
+            "mongodb": options.mongodb or stack.enter_context(mongodb()),
         }
         if not found["aerospike"]:
             parser.error("found no Aerospike: give --aerospike URL, run Docker, or put asd on PATH")

@@ -34,9 +34,10 @@ class Demo:
     def command(self, *words: str) -> str:
         """Return a command line that reaches this demo's threads, for pasting into a shell."""
         program = Path(sys.executable).with_name("langgraph-aerospike")
+        program = program.relative_to(Path.cwd()) if program.is_relative_to(Path.cwd()) else program
         options = [] if self.url == os.environ.get("AEROSPIKE_URL") else ["--url", public(self.url)]
         options += [] if self.prefix == "langgraph" else ["--prefix", self.prefix]
-        return shlex.join([os.path.relpath(program), *words, *options])
+        return shlex.join([str(program), *words, *options])
 
 
 def public(url: str) -> str:

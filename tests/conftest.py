@@ -26,6 +26,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-aerospike", action="store_true", help="fail, not skip, with no real server"
     )
+    parser.addoption("--require-asd", action="store_true", help="the same for the fault tests' asd")
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -150,11 +150,13 @@ def _message(message: dict[str, Any]) -> str:
             b.get("text", f"<{b.get('type')}>") if isinstance(b, dict) else b for b in content
         )
         content = " ".join(map(str, blocks))
-    calls = [
-        f"{call.get('name')}({', '.join(f'{k}={_one_line(v)}' for k, v in call.get('args', {}).items())})"
-        for call in message.get("tool_calls") or []
-    ]
+    calls = map(_tool_call, message.get("tool_calls") or [])
     return f"{message['type']}: " + " ".join(filter(None, [str(content), *calls]))
+
+
+def _tool_call(call: dict[str, Any]) -> str:
+    arguments = (f"{name}={_one_line(value)}" for name, value in call.get("args", {}).items())
+    return f"{call.get('name')}({', '.join(arguments)})"
 
 
 def _one_line(value: Any) -> str:

@@ -37,12 +37,16 @@ class Fork:
         self._new_thread = (
             None if thread_id is None else arguments.required_id("thread_id", thread_id)
         )
-        self._in_subgraph = bool(checkpoint.namespace)
+        if ":" in checkpoint.namespace and not self._new_thread:
+            raise UsageError(
+                f"{thread.ref(checkpoint)} is inside one call of a subgraph. In the same thread "
+                "LangGraph would start that call again, and drop the fork. Give a thread_id."
+            )
         self.config = thread.config(checkpoint)
         self.update: tuple[Any, str | None] | None = None
         if values is not None or as_node is not None:
             self.update = self._plan_update(thread, checkpoint, values, as_node)
-        elif not self._new_thread or self._in_subgraph:
+        elif not self._new_thread:
             # A new id makes new tasks, and those ask their questions again.
             self.update = (None, "__copy__")
         if self.update and not (history.graph and can_reach(history.graph, checkpoint.namespace)):
@@ -58,7 +62,7 @@ class Fork:
 
     def result(self, config: RunnableConfig) -> RunnableConfig:
         # A new thread is all the fork's, so its id serves for every later resume as well.
-        if self._new_thread and not self._in_subgraph:
+        if self._new_thread:
             return {"configurable": {"thread_id": self._new_thread}}
         return config
 

@@ -13,8 +13,8 @@ SMALL_FILE = {"filesize 4G": "filesize 1G"}
 
 def need_asd(config):
     if not shutil.which("asd"):
-        strict = config.option.markexpr == "slow_fault"
-        (pytest.fail if strict else pytest.skip)("this test starts servers: put asd on PATH")
+        give_up = pytest.fail if config.option.require_asd else pytest.skip
+        give_up("this test starts its own servers: put asd on PATH")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,88 @@
+"""Records that the first release stored. Every later release must open them, whole.
+
+Never write format_1.json again. It holds the raw records of these threads:
+
+    chat    a plain message list with a chunked message, metadata, run ids and a fork
+    delta   a DeltaChannel, pruned to its last two checkpoints
+    script  a transcript with an edit, so a forked transcript
+    paused  an open interrupt inside a subgraph, and pinned
+    long    enough steps for branch pages, and a value with lists of chunks
+    gone    the marker of a deleted thread
+"""
+
+import json
+from base64 import b64decode
+from pathlib import Path
+
+import pytest
+from langgraph.types import Command
+
+from langgraph_aerospike import TimeTravel
+from langgraph_aerospike.engines.protocol import FOREVER
+from tests.support.admin import Admin
+from tests.support.backend import Backend
+from tests.support.graphs import (
+    chat,
+    exchange,
+    nested_approval,
+    on,
+    say,
+    transcript_of,
+    values_of,
+)
+
+# The prefix is part of every key, so the sample cannot take the test run's.
+PREFIX = "format1sample"
+LONG_TEXT = " ".join(map(str, range(2500)))
+
+
+@pytest.fixture
+def sample(backend):
+    with Backend(backend.url, PREFIX) as place:
+        saver = place.open()
+        saver.setup()
+        for record in json.loads(Path(__file__).with_name("format_1.json").read_text()):
+            bins = {
+                name: b64decode(v) if isinstance(v, str) else v
+                for name, v in record["bins"].items()
+            }
+            place.engine.write_many(record["set"], {bytes.fromhex(record["key"]): bins}, FOREVER)
+        yield saver
+    if backend.url.startswith("aerospike"):
+        Admin(backend.url).drop(PREFIX)
+
+
+def test_the_sample_opens_and_goes_on(sample):
+    assert {t.thread_id: (t.checkpoints, t.interrupted, t.pinned) for t in sample.threads()} == {
+        "chat": (7, False, False),
+        "delta": (2, False, False),
+        "script": (7, False, False),
+        "paused": (6, True, True),
+        "long": (153, False, False),
+    }
+    assert [t.thread_id for t in sample.threads(filter={"user_id": "c100"})] == ["chat"]
+    assert sample.sweep().records == 0
+
+    graph = chat(sample)
+    fork, original = TimeTravel(graph).branches("chat")
+    assert transcript_of(graph, fork.config) == [*exchange(LONG_TEXT), "instead"]
+    assert transcript_of(graph, original.config) == exchange(LONG_TEXT, "two")
+    sample.delete_for_runs(["second"])
+    assert len(TimeTravel(graph).branches("chat")) == 1
+
+    assert say(chat(sample, "delta"), on("delta"), "more") == exchange(
+        "one", "two", "three", "more"
+    )
+    assert say(chat(sample, "transcript"), on("script"), "more") == [
+        "one",
+        "re: one",
+        "edited",
+        "re: two",
+        *exchange("more"),
+    ]
+    resumed = nested_approval(sample).invoke(Command(resume="yes"), on("paused"))
+    assert resumed["log"] == ["prepare", "draft", "yes", "finish"]
+    states = [values_of(found) for found in sample.list(on("long"))]
+    assert [state.get("n") for state in states] == [*range(151, -1, -1), None]
+    assert states[0]["cargo"] == "\n".join(map(str, range(12_000)))
+    assert sample.get_tuple(on("gone")) is None
