@@ -13,7 +13,7 @@ from benchmarks.mongodb import mongodb
 from tests.support.postgres import postgres
 from tests.support.servers import ROOT, any_server
 
-SECTIONS = ("speed", "storage", "cold", "memory", "network")
+SECTIONS = ("speed", "storage", "sizing", "cold", "memory", "network")
 DOC = ROOT / "docs" / "performance.md"
 
 
@@ -43,7 +43,9 @@ def _section(section: str, urls: Mapping[str, str], options: argparse.Namespace)
         if section == "storage":
             plot = DOC.with_name("growth.png") if options.write_docs else None
             parts = [growth.chat_curves(savers, plot), growth.tenfold(ours), growth.fork(ours)]
-            return "\n\n".join(parts)
+            return "\n\n".join([*parts, growth.encrypted(ours)])
+        if section == "sizing":
+            return growth.sizing(ours)
         if section == "cold":
             return fresh.cold(savers, urls, name)
         if section == "memory":

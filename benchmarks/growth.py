@@ -1,18 +1,22 @@
 """Stored bytes, and turn time, as a conversation gets longer."""
 
+import os
 import time
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 from statistics import median
 
 from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from matplotlib.figure import Figure
 
 from benchmarks.contenders import Contender, Ours, Postgres, Theirs, Uncached
-from benchmarks.graphs import TURN, Chat, FilesChat, WindowChat
+from benchmarks.graphs import TURN, Chat, DeltaChat, FilesChat, WindowChat
 from benchmarks.tables import against, figure, size, table
 from benchmarks.text import english
 from benchmarks.workloads import talk
+from tests.support.admin import PRIMARY_ENTRY, SECONDARY_ENTRY
 
 _LENGTHS = range(20, 201, 20)
 
@@ -84,4 +88,36 @@ def fork(ours: Contender) -> str:
     return (
         f"Of {len(added)} forks of the 200-turn chat, the median added {size(median(added))}, "
         f"and the largest {figure(max(added) / 1e3)} KB (target: under 20 KB)."
+    )
+
+
+def encrypted(ours: Ours) -> str:
+    sealed = copy(ours.saver)
+    sealed.serde = EncryptedSerializer.from_pycryptodome_aes(key=os.urandom(16))
+    rows = []
+    for title, kind in {"`add_messages`": Chat, "DeltaChannel of strings": DeltaChat}.items():
+        rows.append([title])
+        for saver in (ours.saver, sealed):
+            before = _stored(ours)
+            talk(kind(saver), 200)
+            rows[-1].append(size(_stored(ours) - before))
+    return table(["Stored at 200 turns", "Plain", "Encrypted"], rows)
+
+
+def sizing(ours: Ours) -> str:
+    """Measure ten conversations, and scale them to a million with two copies of each."""
+    before, records_before = _stored(ours), ours.admin.records(ours.prefix)
+    for number in range(10):
+        chat = Chat(ours.saver)
+        for turn in range(20 * number, 20 * number + 20):
+            assert chat.is_whole(chat.turn(english(turn * TURN, TURN)))
+    each = (_stored(ours) - before) / 10
+    records = (ours.admin.records(ours.prefix) - records_before) / 10
+    memory = records * (PRIMARY_ENTRY + SECONDARY_ENTRY)
+    data = 2e6 * (each - memory) / 1e9
+    return (
+        f"A conversation of 20 turns takes {size(each)} in {records:.0f} records. A million of "
+        f"them, with two copies, take {figure(2e6 * memory / 1e9)} GB of index memory and "
+        f"{figure(data)} GB of data across the cluster. Give that {figure(2 * data)} GB of disk, "
+        "because the server defragments blocks only when they are half empty."
     )

@@ -4,8 +4,8 @@ import aerospike
 
 from langgraph_aerospike.engines.url import parse_url
 
-_PRIMARY_ENTRY = 64
-_SECONDARY_ENTRY = 21
+PRIMARY_ENTRY = 64
+SECONDARY_ENTRY = 21
 
 
 def _fields(text, separator):
@@ -36,7 +36,7 @@ class Admin:
             for name in self._indexes(prefix)
             for answer in self.info(f"sindex-stat:namespace={self.namespace};indexname={name}")
         )
-        return data + _PRIMARY_ENTRY * self.records(prefix) + _SECONDARY_ENTRY * entries
+        return data + PRIMARY_ENTRY * self.records(prefix) + SECONDARY_ENTRY * entries
 
     def drop(self, prefix):
         for name in {row["set"] for row in self._rows("sets/", prefix)}:
