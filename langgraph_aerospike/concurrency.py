@@ -54,7 +54,8 @@ class ForkAware:
     """An owner of locks, threads or sockets that a forked child must not share."""
 
     def watch_forks(self) -> None:
-        _watching.add(self)
+        with _one_fork:
+            _watching.add(self)
 
     def before_fork(self) -> None:
         pass

@@ -23,6 +23,7 @@ class Pool(ForkAware):
         self._executor = self._new_executor()
         self._outage = Outage()
         self._closed = False
+        self._unfinished: set[Save] = set()
         self._rides: dict[tuple[asyncio.AbstractEventLoop, str], asyncio.Future[None]] = {}
         self.watch_forks()
 
@@ -34,6 +35,8 @@ class Pool(ForkAware):
         """Finish a save. One that joins right behind another rides on that one's worker."""
         queued_at = time.monotonic()
         lane = (asyncio.get_running_loop(), save.thread_id)
+        self._check_open()
+        self._unfinished.add(save)
         try:
             if not save.is_first and (ride := self._rides.get(lane)):
                 landed = asyncio.Event()
@@ -41,11 +44,14 @@ class Pool(ForkAware):
                 await landed.wait()
             if save.done:
                 return save.finish()
+            if self._closed:
+                return await asyncio.to_thread(save.finish)
             self._rides[lane] = ride = self._start(save.finish, queued_at)
             ride.add_done_callback(lambda _: self._rides.pop(lane, None))
             await ride
         finally:
             save.withdraw()
+            self._unfinished.discard(save)
 
     def _start(self, call: Callable[[], T], queued_at: float) -> asyncio.Future[T]:
         def work() -> T:
@@ -58,19 +64,27 @@ class Pool(ForkAware):
             self._outage.clear()
             return result
 
-        if self._closed:
-            raise UsageError("The saver is closed. Use it inside its `with` block.")
+        self._check_open()
         loop = asyncio.get_running_loop()
         return loop.run_in_executor(self._executor, contextvars.copy_context().run, work)
 
+    def _check_open(self) -> None:
+        if self._closed:
+            raise UsageError("The saver is closed. Use it inside its `with` block.")
+
     def close(self) -> None:
         """Wait for the calls that were started."""
-        self._closed = True
+        if not self._closed:
+            self._closed = True
+            for save in self._unfinished.copy():
+                # Its caller gets the outcome from the save itself.
+                self._executor.submit(save.finish)
         self._executor.shutdown()
 
     def after_fork(self, *, in_child: bool) -> None:
         if in_child:
             self._executor = self._new_executor()
+            self._unfinished = set()
 
     @staticmethod
     def _new_executor() -> ThreadPoolExecutor:

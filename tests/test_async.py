@@ -117,3 +117,13 @@ async def test_saves_that_share_a_request_keep_their_own_fate_and_context(backen
         "ConflictError",
     ]
     assert saver.get_tuple(on()).pending_writes == [("a", "by", "a"), ("d", "by", "d")]
+
+
+async def test_closing_finishes_the_saves_under_way(backend):
+    saver = backend.open()
+    config = put(saver, on())
+    with saver._store.turn("t"):
+        saves = asyncio.gather(*(saver.aput_writes(config, [("n", n)], str(n)) for n in range(200)))
+        await asyncio.sleep(0)
+    await asyncio.gather(saver.aclose(), saves)
+    assert len(backend.open().get_tuple(config).pending_writes) == 200

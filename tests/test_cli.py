@@ -155,6 +155,7 @@ def test_fork(cli, saver):
     assert transcript_of(graph, on("same")) == [*exchange("one"), "two"]
     correction = ("fork", "t@3", "--as", "fixed", "--set", 'messages=["2"]', "--run")
     assert "Pass --graph" in cli(*correction).err
+    assert cli("fork", "t@3", "--as", "fixed", "--set", "messages=42", *DELTA).code == 2
     assert cli(*correction, *DELTA, "--json").json["config"] == {
         "configurable": {"thread_id": "fixed"}
     }
@@ -260,6 +261,7 @@ def test_times_as_people_type_them():
         == datetime.fromisoformat("2025-03-14T09:30Z").astimezone().isoformat()
     )
     assert moment("Today") == today
+    assert (moment("1y").year, moment("12mo").month) == (now.year - 1, now.month)
     assert moment("yesterday").strftime("%F %R") == f"{today - timedelta(days=1):%F} 00:00"
     assert moment("yesterday 3pm").strftime("%R") == "15:00"
     assert {moment(text).strftime("%A %R") for text in ("monday", "last monday")} == {
@@ -270,12 +272,15 @@ def test_times_as_people_type_them():
         ("30d", 720),
         ("3 days ago", 72),
         ("2 weeks", 336),
+        ("2w", 336),
         ("90 min", 1.5),
     ]:
         assert abs(now - moment(text) - timedelta(hours=hours)) < timedelta(minutes=61)
 
 
-@pytest.mark.parametrize("text", ["01/02/2025", "30", "2025-13-01", "", "soon"])
+@pytest.mark.parametrize(
+    "text", ["01/02/2025", "30", "2025-13-01", "", "soon", "last week", "2026-13-01 10:00 UTC"]
+)
 def test_a_time_that_is_not_clear_is_refused(text):
     with pytest.raises(UsageError):
         moment(text)

@@ -35,6 +35,8 @@ def test_swap_creates_once_and_then_needs_its_guard(engine, name):
     assert not engine.swap(name, key, None, {"tip": 9}, {}, FOREVER)
     assert not engine.swap(name, key, Guard("tip", 7), {"tip": 9}, {"log": b"!"}, FOREVER)
     assert engine.swap(name, key, Guard("tip", 1), {"tip": 2, "gone": None}, {"log": b"b"}, KEEP)
+    assert engine.overwrite(name, key, {"tip": 2})
+    assert not engine.overwrite(name, new_keys(1)[0], {"tip": 2})
     record = engine.read(name, key)
     assert (record.bins, record.ttl) == ({"tip": 2, "log": b"a\0b"}, FOREVER)
 

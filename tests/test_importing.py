@@ -197,6 +197,22 @@ def test_what_cannot_be_brought_is_reported_and_the_rest_comes(from_sqlite, save
         saver.import_threads("sqlite:///old.db")
 
 
+def test_a_second_import_takes_no_answer_back(from_sqlite, saver):
+    def build(checkpointer):
+        return chain(Log, checkpointer, ask=lambda state: {"log": [interrupt(n) for n in range(3)]})
+
+    def open_question():
+        assert saver.import_threads(from_sqlite.saver).problems == {}
+        return build(saver).get_state(on()).interrupts[0].value
+
+    build(from_sqlite.saver).invoke({}, on())
+    assert open_question() == 0
+    build(from_sqlite.saver).invoke(Command(resume="there"), on())
+    assert open_question() == 1
+    build(saver).invoke(Command(resume="here"), on())
+    assert open_question() == 2
+
+
 def test_an_interrupted_import_shows_no_half_thread(from_sqlite, backend):
     say(chat(from_sqlite.saver), on(), *(os.urandom(500).hex() for _ in range(9)))
     victim, saver = backend.open(), backend.open()

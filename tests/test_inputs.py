@@ -98,6 +98,8 @@ def test_other_bad_arguments_name_their_cure(saver):
         (lambda: saver.threads(filter={"step": 1}), r"list\(\)"),
         (lambda: saver.list(on("a"), filter="user"), "takes a dict"),
         (lambda: saver.list(on("a"), limit="1"), "whole number"),
+        (lambda: put(saver, on("a"), {7: "value"}), "name must be str"),
+        (lambda: saver.put_writes(on("a", checkpoint_id="1"), [(7, 1)], "task"), "must be str"),
         (lambda: saver.get_tuple("a"), "configurable"),
         (lambda: saver.put_writes(on("a"), [("a", 1)], "task"), "checkpoint_id"),
     ]:

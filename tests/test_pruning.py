@@ -11,6 +11,7 @@ from tests.support.graphs import (
     Log,
     chain,
     chat,
+    chat_schema,
     contents,
     exchange,
     nested_approval,
@@ -224,6 +225,20 @@ def test_deleting_the_run_that_answered_reopens_the_question(saver):
     saver.delete_for_runs(["answer"])
     assert saver.threads(interrupted=True)
     assert graph.invoke(Command(resume="no"), on())["log"] == ["prepare", "draft", "no", "finish"]
+
+
+def test_a_deleted_runs_answer_goes_even_where_a_delta_channel_needs_its_step(saver):
+    graph = chain(
+        chat_schema("delta"),
+        saver,
+        ask=lambda state: interrupt("?") and {"messages": [HumanMessage("ok")]},
+    )
+    graph.invoke({"messages": [HumanMessage("hi")]}, on(run_id="ask"))
+    graph.invoke(Command(resume="secret"), on(run_id="answer"))
+    graph.invoke({"messages": [HumanMessage("more")]}, on(run_id="later"))
+    saver.delete_for_runs(["answer"])
+    assert "secret" not in repr(contents(saver))
+    assert transcript_of(graph, on()) == ["hi", "ok", "more"]
 
 
 def test_a_run_is_found_through_the_index(saver):

@@ -3,6 +3,7 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
@@ -149,6 +150,46 @@ def test_a_thread_that_wakes_up_is_not_deleted_for_its_age(backend, monkeypatch)
     before_next(saver, "swap", lambda: put(customer, on()))
     assert saver.delete_threads(older_than=timedelta(days=30)).threads == []
     assert len(contents(saver)) == 2
+
+
+@pytest.mark.parametrize("change", ["pin", "replace"])
+def test_a_thread_that_no_longer_matches_is_not_deleted_by_filter(backend, change):
+    saver, other = backend.open(), backend.open()
+    put(other, on(), user_id="u1")
+    actions = {
+        "pin": lambda: other.pin("t"),
+        "replace": lambda: (other.delete_thread("t"), put(other, on(), user_id="u2")),
+    }
+    before_next(saver, "swap", actions[change])
+    assert saver.delete_threads(filter={"user_id": "u1"}).threads == []
+    assert len(contents(saver)) == 1
+
+
+def test_a_sweep_spares_the_parts_of_a_thread_whose_record_is_away(backend):
+    saver = backend.open()
+    put(saver, on(), {"v": noise(50_000)})
+    away = backend.records(backend.layout.threads)
+    backend.engine.remove_many(backend.layout.threads, list(away))
+    assert saver.sweep().records == 0
+    backend.engine.write_many(backend.layout.threads, away, -1)
+    assert values_of(backend.open().get_tuple(on())) == {"v": noise(50_000)}
+
+
+def test_a_slow_put_stores_nothing_again_after_a_delete(backend):
+    saver, other = backend.open(), backend.open()
+    before_next(saver, "write_many", lambda: time.sleep(0.3))
+    pending = before_next(saver, "exists_many", lambda: other.delete_thread("t"))
+    put(saver, on(), {"v": noise(50_000)})
+    assert (pending, backend.parts()) == ([], {})
+
+
+def test_a_read_that_refreshes_does_not_bring_a_deleted_thread_back(backend):
+    writer = backend.open(ttl=timedelta(minutes=1))
+    reader = backend.open(ttl={"default_ttl": 60, "refresh_on_read": True})
+    put(writer, on("secret"))
+    before_next(reader, "swap", lambda: writer.delete_thread("secret"))
+    reader.get_tuple(on("secret"))
+    assert b"secret" not in backend.plain_bytes()
 
 
 def test_a_sweep_frees_revived_records_and_nothing_else(backend):

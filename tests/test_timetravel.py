@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, Send, interrupt
+from pydantic import BaseModel, ValidationError
 
 from langgraph_aerospike import ConflictError, NotFoundError, TimeTravel, UsageError
 from langgraph_aerospike.timetravel.changes import changes
@@ -63,7 +64,9 @@ def test_an_unknown_or_ambiguous_reference_lists_the_candidates(saver):
     for ref in ("t@99", "t@nonsense", on(checkpoint_id="nonsense"), on(checkpoint_ns="mine")):
         with pytest.raises(NotFoundError, match=f"The thread has:\n  {head}  step 2"):
             travel.fork(ref, {"n": 9})
-    with pytest.raises(NotFoundError, match=r"no thread 'u'. The latest threads are:\n  't'"):
+    with pytest.raises(
+        NotFoundError, match=r"no thread 'u@1' or 'u'. The latest threads are:\n  't'"
+    ):
         travel.log("u@1")
     twin = travel.fork("t@1", {"n": 9})
     with pytest.raises(UsageError, match=f"(?s)ambiguous.*{id_of(twin)[-12:]}.*{head}"):
@@ -96,7 +99,7 @@ def test_find_fork_and_compare(backend, kind, thread_id):
         (6, ("__start__",), [("added", "three")], ("reply",)),
         (5, (), [], ("__start__",)),
     ]
-    point = travel.find("t", lambda state: len(state["messages"]) >= 3)
+    point = travel.find("t", lambda state: state["messages"][-1].content == "two")
     assert transcript_of(graph, point) == [*exchange("one"), "two"]
     assert travel.find("t", lambda state: False) is None
 
@@ -199,6 +202,75 @@ def test_a_fork_goes_on_where_a_command_was_going(saver, goto):
     graph.invoke({"cargo": "old"}, on())
     fork = TimeTravel(graph).fork("t@1", {"cargo": "new"})
     assert graph.invoke(None, fork)["log"] == (["new"] if goto == "work" else [1, 2])
+
+
+def fan_out_then_ask(saver):
+    builder = StateGraph(Log).add_node("plan", note("plan")).add_edge(START, "plan")
+    builder.add_conditional_edges("plan", lambda _: [Send("work", n) for n in "xy"], ["work"])
+    builder.add_node("work", lambda name: {"log": [name]}).add_edge("work", "ask")
+    return builder.add_node("ask", lambda state: interrupt("?")).compile(checkpointer=saver)
+
+
+def test_a_correction_runs_no_finished_work_again_when_the_steps_before_are_not_stored(saver):
+    graph = fan_out_then_ask(saver)
+    graph.invoke({}, on(), durability="exit")
+    fork = TimeTravel(graph).fork("t", {"cargo": 1}, thread_id="new")
+    assert graph.invoke(None, fork)["log"] == ["plan", "x", "y"]
+
+
+def test_a_correction_keeps_what_was_due_also_on_a_fork_and_beside_other_nodes(saver):
+    builder = StateGraph(Log).add_node("a", lambda state: Command(goto="x"))
+    for name in ("b", "a2", "b2", "x"):
+        builder.add_node(name, note(name))
+    for edge in [(START, "a"), (START, "b"), ("a", "a2"), ("b", "b2")]:
+        builder.add_edge(*edge)
+    graph = builder.compile(checkpointer=saver)
+    graph.invoke({}, on())
+    travel = TimeTravel(graph)
+    with pytest.raises(UsageError, match="as_node: a, b"):
+        travel.fork("t@1", {"cargo": 1})
+    point = travel.log("t@1")[0]
+    sources = [point, travel.fork(point, {"cargo": 1}, "a"), travel.fork(point)]
+    for n, source in enumerate(sources):
+        fork = travel.fork(source, {"cargo": 2}, "b", thread_id=n)
+        assert graph.invoke(None, fork) == {"log": ["b", "a2", "b2", "x"], "cargo": 2}
+
+
+def test_the_log_tells_open_questions_from_closed_ones_and_shows_failures(saver):
+    def fail(state):
+        raise RuntimeError("boom")
+
+    graph = chain(Log, saver, ask=lambda state: {"log": [interrupt("ok?")]})
+    for value in ({}, Command(resume="yes")):
+        graph.invoke(value, on(), durability="exit")
+    assert [entry.interrupts for entry in TimeTravel(graph).log("t")] == [(), ()]
+
+    builder = StateGraph(Log).add_node("done", note("done")).add_node(fail)
+    graph = builder.add_edge(START, "done").add_edge(START, "fail").compile(checkpointer=saver)
+    with pytest.raises(RuntimeError):
+        graph.invoke({}, {**on("u"), "max_concurrency": 1})
+    entry = TimeTravel(graph).log("u")[0]
+    assert entry.errors == ("RuntimeError('boom')",)
+    assert [(change.path, change.after) for change in entry.pending] == [("log", ["done"])]
+
+
+def test_a_state_that_fails_validation_can_be_seen_but_not_forked_to(saver):
+    class Strict(BaseModel):
+        n: int = 0
+
+    graph = chain(Strict, saver, spoil=lambda state: {"n": "bad"}, after=lambda state: {})
+    with pytest.raises(ValidationError):
+        graph.invoke({"n": 1}, on())
+    travel = TimeTravel(graph)
+    assert [(change.before, change.after) for change in travel.log("t")[0].changes] == [(1, "bad")]
+    with pytest.raises(UsageError, match="refused the correction"):
+        travel.fork("t@0", {"n": "worse"}, thread_id="new")
+    assert graph.invoke(None, travel.fork("t@0", {"n": 2}, "spoil", "new")) == {"n": 2}
+
+
+def test_another_applications_graph_does_not_pass_for_an_empty_state(saver):
+    say(chat(saver), on(), "hello")
+    assert TimeTravel(counter(saver)).diff("t").unknown == ("messages",)
 
 
 def test_a_fork_before_a_runs_input_replaces_that_input(saver):

@@ -140,7 +140,13 @@ def fork(
             plan = Fork(history, ref, None, None, new)
             config = plan.result(plan.config)
         if run:
-            history.graph.invoke(None, config)
+            try:
+                history.graph.invoke(None, config)
+            except Exception as error:
+                output.say(
+                    f"The fork {new!r} was made, and its run failed: {error!r}", "red", errors=True
+                )
+                raise typer.Exit(1) from error
         entry, _ = history.show({"configurable": {"thread_id": new}})
     if as_json:
         output.print_json({**output.plain(entry), "config": config})

@@ -16,9 +16,8 @@ from langgraph.pregel import Pregel
 from langgraph_aerospike.errors import UsageError
 
 _DATE_FORMS = 'Write it as 2026-03-31, "2026-03-31 14:00", yesterday, monday, "3 days ago" or 12h.'
-_SPAN = re.compile(
-    r"\d\s*(s|m|h|d|w|sec\w*|min\w*|hours?|days?|weeks?|months?|years?)\b|ago|now", re.I
-)
+_UNITS = {"y": "years", "mo": "months", "w": "weeks", "wk": "weeks", "d": "days", "h": "hours"}
+_SPAN = re.compile(r"\d\s*(s|m|sec\w*|min\w*|hours?|days?|weeks?|months?|years?)\b|ago|now")
 
 
 def moment(text: str | None) -> datetime | None:
@@ -26,38 +25,48 @@ def moment(text: str | None) -> datetime | None:
     if text is None:
         return None
     text = text.strip()
-    if re.fullmatch(r"\d{4}-\d\d-\d\d([T ][\d:.]+(Z|[+-][\d:]+)?)?|\d{8}", text):
-        try:
-            return datetime.fromisoformat(text).astimezone()
-        except ValueError as error:
-            raise UsageError(f"{text!r} is no date: {error}. {_DATE_FORMS}") from None
+    try:
+        if iso_day := re.match(r"\d{4}-\d\d-\d\d|\d{8}$", text):
+            # On its own, because the lenient parser would swap a month 13 with the day.
+            day = datetime.fromisoformat(iso_day[0])
+        readings = {day} if iso_day and iso_day[0] == text else _readings(text.lower())
+        if len(readings) == 1:
+            return readings.pop().astimezone()
+    except (ValueError, OverflowError) as error:
+        raise UsageError(f"{text!r} is no date: {error}. {_DATE_FORMS}") from None
+    if readings:
+        raise UsageError(
+            f"{text!r} could be {' or '.join(f'{r:%F}' for r in sorted(readings))}. Which?"
+        )
+    raise UsageError(f"Cannot read {text!r} as one time. {_DATE_FORMS}")
+
+
+def _readings(text: str) -> set[datetime]:
+    # A bare number has no unit, and "last week" is a period with two ends.
+    if re.fullmatch(r"[-+]?\d*\.?\d*|(this|last|next|past) (week|month|year)", text):
+        return set()
     # Imported late: it takes longer to load than most commands take to run.
     from dateparser.date import DateDataParser
 
-    readings = []
+    text = re.sub(r"(?<=\d)\s*(y|mo|wk?|d|h)\b", lambda unit: " " + _UNITS[unit[1]], text)
+    text = re.sub(r"^last (?=\w+day\b)", "", text)
     settings: Any = {
         "PREFER_DATES_FROM": "past",
         "PREFER_DAY_OF_MONTH": "first",
+        "PREFER_MONTH_OF_YEAR": "first",
         "RELATIVE_BASE": datetime.now(),
         "RETURN_TIME_AS_PERIOD": True,
     }
-    phrase = re.sub(r"(?i)^last (?=\w+day\b)", "", text)
+    readings = set()
     for order in ["YMD"] if re.match(r"\d{4}\D", text) else ["DMY", "MDY"]:
-        parsed = DateDataParser(["en"], settings={**settings, "DATE_ORDER": order}).get_date_data(
-            phrase
-        )
+        parser = DateDataParser(["en"], settings={**settings, "DATE_ORDER": order})
+        parsed = parser.get_date_data(text)
         if found := parsed.date_obj:
-            whole_day = parsed.period != "time" and not _SPAN.search(text)
-            readings.append(
-                found.replace(hour=0, minute=0, second=0, microsecond=0) if whole_day else found
+            exact = parsed.period == "time" or _SPAN.search(text)
+            readings.add(
+                found if exact else found.replace(hour=0, minute=0, second=0, microsecond=0)
             )
-    if not readings or text.replace(".", "", 1).lstrip("-").isdigit():
-        raise UsageError(f"Cannot read {text!r} as a time. {_DATE_FORMS}")
-    if len(set(readings)) > 1:
-        raise UsageError(
-            f"{text!r} could be {readings[0]:%Y-%m-%d} or {readings[1]:%Y-%m-%d}. Which?"
-        )
-    return readings[0].astimezone()
+    return readings
 
 
 def assignments(pairs: Sequence[str] | None) -> dict[str, Any]:

@@ -117,7 +117,7 @@ def prune(
 def delete(
     thread_ids: Annotated[list[str] | None, typer.Argument(metavar="[THREAD...]")] = None,
     older_than: Annotated[
-        str | None, typer.Option(help='Idle since: 30d, "last month", a date.')
+        str | None, typer.Option(help='Idle since: 30d, "6 months ago", a date.')
     ] = None,
     where: Where = None,
     dry_run: DryRun = False,

@@ -56,7 +56,13 @@ def log(entries: Sequence[LogEntry], *, everything: bool) -> None:
     children = [entry.parent for entry in entries]
     hidden = 0
     for entry, joins, lanes in _lanes(entries):
-        eventful = entry.changes or entry.interrupts or entry.answers or entry.source == "update"
+        eventful = (
+            entry.changes
+            or entry.interrupts
+            or entry.answers
+            or entry.errors
+            or entry.source == "update"
+        )
         if not (everything or eventful or children.count(entry.ref) != 1):
             hidden += 1
             continue
@@ -74,8 +80,8 @@ def log(entries: Sequence[LogEntry], *, everything: bool) -> None:
         out.print(line, no_wrap=True, overflow="ellipsis")
     if hidden:
         say(f"Hidden: {hidden} that changed nothing. --all shows them.", "dim")
-    if unknown := sorted({channel for entry in entries for channel in entry.unknown}):
-        say(f"Only the writes to {', '.join(unknown)} are shown. State needs --graph.", "yellow")
+    if unknown := ", ".join(sorted({channel for entry in entries for channel in entry.unknown})):
+        say(f"Only the writes to {unknown} are shown. Its state needs the right --graph.", "yellow")
 
 
 def _lanes(entries: Sequence[LogEntry]) -> Iterator[tuple[LogEntry, list[str], str]]:
@@ -107,9 +113,15 @@ def _step_summary(entry: LogEntry) -> Text:
     # First, because a narrow terminal cuts off the end of the line.
     if entry.interrupts:
         line.append(" [waiting]", "bold yellow")
+    if entry.errors:
+        line.append(" [failed]", "bold red")
     for answer in entry.answers:
         line.append_text(safe(f" [answered {_innermost(answer)}]", "yellow"))
-    told = [*map(_brief, entry.changes), *(f"asks {_one_line(q)}" for q in entry.interrupts)]
+    told = [
+        *map(_brief, entry.changes),
+        *entry.errors,
+        *(f"asks {_one_line(q)}" for q in entry.interrupts),
+    ]
     return Text.assemble(line, safe(" " + "; ".join(told)[:500]) if told else "")
 
 
@@ -122,8 +134,8 @@ def _innermost(answer: Any) -> str:
 
 
 def _brief(change: Change) -> str:
-    if change.kind == "reordered":
-        return f"{change.path} reordered"
+    if change.kind == "reordered" or change == Change(change.path, "changed"):
+        return f"{change.path} {change.kind}"
     value = plain(change.before if change.kind == "removed" else change.after)
     sign = "-" if change.kind == "removed" else ""
     if isinstance(value, list) and value and all(map(_is_message, value)):
@@ -183,6 +195,8 @@ def state(entry: LogEntry, values: Any) -> None:
         "next": entry.next,
         "waiting": entry.interrupts,
         "answered": entry.answers,
+        "failed": entry.errors,
+        "pending": [_brief(change) for change in entry.pending],
         "subgraph": entry.subgraphs,
     }
     for label, items in facts.items():
@@ -218,7 +232,7 @@ def diff(found: Diff) -> None:
 def _note_unknown(channels: Sequence[str], verb: str) -> None:
     if channels:
         say(
-            f"Not {verb}: {', '.join(channels)}. A DeltaChannel needs --graph module:name.",
+            f"Not {verb}: {', '.join(channels)}. That needs the --graph that wrote it.",
             "yellow",
         )
 

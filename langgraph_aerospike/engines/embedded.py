@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from langgraph_aerospike.concurrency import Backoff, ForkAware
+from langgraph_aerospike.concurrency import Backoff, ForkAware, Outage
 from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Bins, Facts, Guard, Index, Record
 from langgraph_aerospike.errors import (
     RefusedError,
@@ -46,6 +46,7 @@ class EmbeddedEngine(ForkAware):
         self._lock = threading.Lock()
         self._db: sqlite3.Connection | None = None
         self._closed = False
+        self._outage = Outage()
         with self._using(write=True) as db:
             for statement in _SCHEMA:
                 db.execute(statement)
@@ -76,6 +77,12 @@ class EmbeddedEngine(ForkAware):
             grown = {name: held.get(name, b"") + tail for name, tail in append.items()}
             _set(db, set_name, key, {**held, **bins, **grown}, ttl)
             return True
+
+    def overwrite(self, set_name: str, key: bytes, bins: Bins) -> bool:
+        with self._using(write=True) as db:
+            if old := _get(db, set_name, key):
+                _set(db, set_name, key, {**old.bins, **bins}, KEEP)
+            return old is not None
 
     def write_many(
         self,
@@ -158,7 +165,9 @@ class EmbeddedEngine(ForkAware):
 
     @contextmanager
     def _using(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+        queued_at = time.monotonic()
         with self._lock:
+            self._outage.check(queued_at)
             if self._closed:
                 raise UsageError("The saver is closed. Use it inside its `with` block.")
             try:
@@ -170,7 +179,10 @@ class EmbeddedEngine(ForkAware):
                     if write:
                         db.execute("DELETE FROM records WHERE expires < ?", (int(time.time()),))
             except sqlite3.Error as error:
-                raise self._explain(error) from error
+                explained = self._explain(error)
+                if isinstance(explained, UnavailableError):
+                    self._outage.record(explained)
+                raise explained from error
 
     def _connect(self) -> sqlite3.Connection:
         db = sqlite3.connect(

@@ -83,6 +83,9 @@ class Engine(Protocol):
         that the guard failed or, if `disruptions` rose, that the outcome is unknown.
         """
 
+    def overwrite(self, set_name: str, key: bytes, bins: Bins) -> bool:
+        """Set bins on a record that exists, keeping its expiry. Like `swap`, it is sent once."""
+
     def write_many(
         self,
         set_name: str,

@@ -19,7 +19,7 @@ from langgraph_aerospike.engines.connection import (
     Policy,
     failure,
 )
-from langgraph_aerospike.engines.protocol import FOREVER, Bins, Facts, Guard, Index, Record
+from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Bins, Facts, Guard, Index, Record
 from langgraph_aerospike.errors import UsageError
 
 T = TypeVar("T")
@@ -91,7 +91,13 @@ class AerospikeEngine:
             # The server skips the filter of a write that creates the record.
             policy["exists"] = aerospike.POLICY_EXISTS_UPDATE
             policy["expressions"] = _filter(expressions.Eq, equal)
+        return self._operate_once(set_name, key, steps, policy)
 
+    def overwrite(self, set_name: str, key: bytes, bins: Bins) -> bool:
+        policy = {**_WRITE, "ttl": KEEP, "exists": aerospike.POLICY_EXISTS_UPDATE}
+        return self._operate_once(set_name, key, _writes(bins), policy)
+
+    def _operate_once(self, set_name: str, key: bytes, steps: list[Any], policy: Policy) -> bool:
         def request(client: aerospike.Client, limits: Policy) -> bool:
             try:
                 client.operate(self._key(set_name, key), steps, policy=limits | policy)
@@ -100,7 +106,7 @@ class AerospikeEngine:
             return True
 
         def wait_for_server(client: aerospike.Client, limits: Policy) -> bool:
-            # Not sent again: a restart may have lost the writes that this one relies on.
+            # Not sent again: others may have written since, or a restart lost what it relies on.
             client.exists(self._key(set_name, key), limits | _READ)
             return False
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
+from langgraph.checkpoint.serde.types import RESUME
 
 from langgraph_aerospike.errors import ConflictError, RefusedError, UnavailableError
 from langgraph_aerospike.importing import sources
@@ -61,7 +62,11 @@ def _import_thread(
     for namespace, checkpoint_id in wanted:
         try:
             saved = source.load(thread_id, namespace, checkpoint_id)
-            _save(target, into, namespace, saved)
+            mine = (namespace, checkpoint_id) in here and target.get_tuple(
+                config_of(into, namespace, checkpoint_id)
+            )
+            if not mine or _progress(saved.writes) > _progress(mine.pending_writes or []):
+                _save(target, into, namespace, saved)
             brought.add((namespace, checkpoint_id))
         except (UnavailableError, RefusedError):
             raise
@@ -79,6 +84,11 @@ def _import_thread(
     report.threads.append(thread_id)
     report.checkpoints += len(brought - here)
     return problems
+
+
+def _progress(writes: Sequence[tuple[Any, ...]]) -> int:
+    """Measure how far a step has got, so that an import never takes an answer back."""
+    return sum(len(w[-1]) if w[-2] == RESUME and isinstance(w[-1], list) else 1 for w in writes)
 
 
 def _save(target: "AerospikeSaver", thread_id: str, namespace: str, saved: sources.Saved) -> None:

@@ -42,7 +42,8 @@ def pack(kind: str, data: bytes, cache: Cache | None = None) -> Packed:
 def _cut(data: bytes, cache: Cache | None) -> tuple[list[Content], list[bytes]]:
     """Return the chunks and their names. A value that only grew is cut from its old end."""
     if len(data) < _HUGE_VALUE:
-        cutter = FastCDC(4096, min_size=1024, max_size=LARGEST_CACHED_CHUNK)
+        # Even sizes, because each version stores its last chunk anew, and long ones cost most.
+        cutter = FastCDC(4096, min_size=2048, max_size=LARGEST_CACHED_CHUNK, normalized_chunking=3)
     else:
         cutter = FastCDC(32768, min_size=LARGEST_CACHED_CHUNK + 1, max_size=98304)
     if not _WORTH_REMEMBERING < len(data) < _HUGE_VALUE:
@@ -63,10 +64,10 @@ def _cut(data: bytes, cache: Cache | None) -> tuple[list[Content], list[bytes]]:
 
 
 def _lists_of(names: list[bytes]) -> Iterator[bytes]:
-    """Cut names into lists of about 16, by content too, or growth would turn quadratic."""
+    """Cut names into lists of about 12, by content too, or growth would turn quadratic."""
     start = 0
     for end, name in enumerate(names, 1):
-        if (name[0] < 16 and end - start > 1) or end - start == 64 or end == len(names):
+        if (name[0] < 40 and end - start >= 6) or end - start == 64 or end == len(names):
             yield b"".join(names[start:end])
             start = end
 

@@ -18,6 +18,8 @@ Selection = Mapping[tuple[str, str], bool]
 def copy(
     store: Store, source_id: str, target_id: str, ttl: int | None, only: Selection | None
 ) -> None:
+    lives_tried: set[int] = set()
+
     def copy_from(source: Snapshot) -> None:
         steps = all_steps(source)
         kept = [s for s in steps.values() if s.live or not s.checkpoint]
@@ -29,17 +31,24 @@ def copy(
                 "threads() lists what is stored."
             )
 
+        newest = next(step.key for step in kept if step.live)
+
         def build(txn: Transaction) -> None:
+            if txn.state.life in lives_tried and txn.base.step(newest).live:
+                # An attempt whose answer was lost has landed.
+                return
             if txn.state.count:
                 raise ConflictError(
                     f"Thread {target_id!r} already has history. "
                     "Choose another id, or delete that thread first."
                 )
+            lives_tried.add(txn.state.life)
             txn.tags, txn.state.metadata = source.tags, source.state.metadata
             items = rewrite(txn, source, steps, kept)
             values = [value for item in items for value in values_in(item)]
             values += [txn.state.metadata] if txn.state.metadata else []
-            txn.borrowed = (source.parts, chunks.names_in(source.parts, values))
+            if names := chunks.names_in(source.parts, values):
+                txn.borrowed = (source.parts, names)
             txn.runs = {run for item in items for run in runs_in(item)}
 
         expiry.write(store, target_id, ttl, build)

@@ -5,14 +5,17 @@ So a thread's record is overwritten with a marker that holds no user data. Parts
 back then belong to no life, and are only garbage.
 """
 
+import time
 from typing import Any
 
 from langgraph_aerospike.engines.protocol import KEEP, Guard
-from langgraph_aerospike.errors import UnreadableError
+from langgraph_aerospike.errors import UnavailableError, UnreadableError
 from langgraph_aerospike.reports import CleanupReport, Progress
 from langgraph_aerospike.storage import catalog, garbage
 from langgraph_aerospike.storage.codec import Codec
-from langgraph_aerospike.storage.format import FORMAT, NEVER, check_format
+from langgraph_aerospike.storage.format import FORMAT, check_format
+from langgraph_aerospike.storage.loading import matches
+from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.store import Store
 from langgraph_aerospike.storage.summary import HALF_DELETED
 from langgraph_aerospike.storage.transaction import random_id
@@ -22,12 +25,20 @@ def delete(store: Store, thread_id: str) -> int:
     """Delete a thread, even a damaged one. Return how many records that freed."""
     key = store.layout.thread_key(thread_id)
     with store.turn(thread_id):
-        record = store.engine.read(store.layout.threads, key)
-        if record and isinstance(record.bins.get("format"), int):
-            check_format({"format": max(FORMAT, record.bins["format"])})
-        if record:
-            store.engine.write_many(store.layout.threads, {key: _marker()}, KEEP, create=False)
-        return _finish(store, key)
+        deadline = time.monotonic() + store.engine.timeout
+        while record := store.engine.read(store.layout.threads, key):
+            if isinstance(record.bins.get("format"), int):
+                check_format({"format": max(FORMAT, record.bins["format"])})
+            # Unguarded, so that no writer can starve it.
+            if store.engine.overwrite(store.layout.threads, key, _marker()):
+                return _finish(store, key)
+            _check_deadline(deadline, thread_id)
+        return garbage.collect(store, key, even_without_record=True)
+
+
+def _check_deadline(deadline: float, thread_id: str) -> None:
+    if time.monotonic() > deadline:
+        raise UnavailableError(f"Could not delete thread {thread_id!r} in time. Repeat the call.")
 
 
 def delete_reporting(store: Store, thread_id: str, report: CleanupReport) -> None:
@@ -52,7 +63,7 @@ def delete_matching(
     for done, thread in enumerate(matching, 1):
         if thread.pinned:
             report.pinned.append(thread.thread_id)
-        elif report.dry_run or _delete_if_still_due(store, thread.thread_id, search, report):
+        elif report.dry_run or _delete_if_still_due(store, codec, thread.thread_id, search, report):
             report.threads.append(thread.thread_id)
             report.checkpoints += thread.checkpoints
         if progress:
@@ -60,23 +71,28 @@ def delete_matching(
 
 
 def _delete_if_still_due(
-    store: Store, thread_id: str, search: catalog.Search, report: CleanupReport
+    store: Store, codec: Codec, thread_id: str, search: catalog.Search, report: CleanupReport
 ) -> bool:
-    """The thread may have been pinned, or written to, since the search found it."""
-    if search.until == NEVER:
-        if store.read_thread(thread_id, lambda snapshot: snapshot.state.pinned):
-            return False
-        report.records += delete(store, thread_id)
-        return True
-    key = store.layout.thread_key(thread_id)
-    marker = _marker()
-    while (snapshot := store.fetch(key)).tip != marker["tip"]:
+    """The thread may have been pinned, written to or replaced since the search found it."""
+
+    def due(snapshot: Snapshot) -> Guard | None:
         if snapshot.tip is None or snapshot.state.pinned or not search.admits(snapshot.state):
-            return False
-        if store.engine.swap(
-            store.layout.threads, key, Guard("tip", snapshot.tip), marker, {}, KEEP
-        ):
-            break
+            return None
+        matching = matches(catalog.metadata_of(snapshot, codec), search.metadata)
+        return Guard("tip", snapshot.tip) if matching else None
+
+    key, tried = store.layout.thread_key(thread_id), False
+    deadline = time.monotonic() + store.engine.timeout
+    with store.turn(thread_id):
+        while guard := store.read_thread(thread_id, due):
+            tried = True
+            if store.engine.swap(store.layout.threads, key, guard, _marker(), {}, KEEP):
+                break
+            _check_deadline(deadline, thread_id)
+        else:
+            # A swap whose answer was lost may have landed.
+            if not tried or store.fetch(key).alive:
+                return False
     report.records += _finish(store, key)
     return True
 

@@ -42,7 +42,7 @@ def slide(store: Store, thread_id: str, seen: Snapshot, ttl: int) -> None:
     """Extend the life of a thread that was read. A read never shortens it."""
 
     def extend(txn: Transaction) -> None:
-        if txn.base.expires < int(time.time()) + ttl:
+        if txn.base.alive and txn.base.expires < int(time.time()) + ttl:
             _claim(txn, ttl)
 
     if seen.alive and seen.expires < int(time.time()) + ttl:

@@ -52,7 +52,9 @@ class Marker:
         self.names |= chunks.names_in(snapshot.parts, values)
 
 
-def collect(store: Store, key: bytes, *, dry_run: bool = False) -> int:
+def collect(
+    store: Store, key: bytes, *, dry_run: bool = False, even_without_record: bool = False
+) -> int:
     """Free a thread's parts that are unused or of a dead life. Return how many."""
     engine, set_name = store.engine, store.layout.parts
     # Before the thread is read, so that a life that it does not name is over for good.
@@ -61,6 +63,10 @@ def collect(store: Store, key: bytes, *, dry_run: bool = False) -> int:
         return 0
     marker = Marker()
     snapshot = store.read(key, marker.mark)
+    if snapshot.tip is None and not even_without_record:
+        # Deletion leaves a marker. So the thread has expired, as its parts will, or else the
+        # nodes with its record are away, and it will need them when they return.
+        return 0
     life = snapshot.state.life
     dead = [record.key for record in records if record.bins.get("life") != life]
     unused = {record.key for record in records if record.bins.get("life") == life}

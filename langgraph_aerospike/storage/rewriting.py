@@ -6,7 +6,7 @@ Pruning, deleting runs and copying differ only in what they choose and where it 
 from collections.abc import Collection, Iterable, Mapping
 
 from langgraph_aerospike.storage import summary, transcripts
-from langgraph_aerospike.storage.format import Checkpoint, Item, Task
+from langgraph_aerospike.storage.format import Checkpoint, Item, Task, Write
 from langgraph_aerospike.storage.layout import END, SUBGRAPHS, checkpoint_key, space_in, task_key
 from langgraph_aerospike.storage.snapshot import Snapshot, Step
 from langgraph_aerospike.storage.transaction import Transaction
@@ -25,13 +25,15 @@ def rewrite(
 ) -> list[Item]:
     """Make `kept` the whole of the thread. Return the items that it then holds.
 
-    A kept step may have lost writes. It gets them back if a DeltaChannel needs them.
+    A kept step may have lost writes. It gets back those that a DeltaChannel needs.
     """
     chains = _delta_chains(steps, kept)
     chosen = {step.key: step for step in kept}
     for key, channels in chains.items():
-        whole = key in chosen and chosen[key].live
-        chosen[key] = steps[key] if whole else _stub(steps[key], channels)
+        stub = _stub(steps[key], channels)
+        chosen[key] = (
+            _with_writes(chosen[key], stub) if key in chosen and chosen[key].live else stub
+        )
     items: dict[bytes, Item] = {}
     for key, checkpoint, tasks in chosen.values():
         items.update({key: checkpoint} if checkpoint else {})
@@ -74,6 +76,13 @@ def _stub(step: Step, channels: set[str]) -> Step:
         Task(task.id, [w for w in task.writes if w.channel in channels]) for task in step.tasks
     ]
     return Step(step.key, stub, [task for task in tasks if task.writes])
+
+
+def _with_writes(step: Step, needed: Step) -> Step:
+    writes: dict[bytes, dict[int, Write]] = {}
+    for task in [*step.tasks, *needed.tasks]:
+        writes.setdefault(task.id, {}).update((write.index, write) for write in task.writes)
+    return step._replace(tasks=[Task(name, list(slots.values())) for name, slots in writes.items()])
 
 
 def _summarize(txn: Transaction, steps: Collection[Step]) -> None:

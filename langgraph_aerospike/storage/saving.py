@@ -1,13 +1,13 @@
 """Saving a checkpoint or a task's writes. Values are serialized once, before any retry."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.types import INTERRUPT
 from msgspec import Struct
 
-from langgraph_aerospike.errors import ConflictError
+from langgraph_aerospike.errors import ConflictError, UsageError
 from langgraph_aerospike.storage import summary, transcripts
 from langgraph_aerospike.storage.chunks import Packed
 from langgraph_aerospike.storage.codec import REPEATED, Codec
@@ -51,6 +51,8 @@ class NewCheckpoint:
         rest.pop("id")
         self._values = dict(rest.pop("channel_values"))
         self._versions = dict(rest.pop("channel_versions"))
+        _check_types(self._versions.values(), (str, int, float), "A channel's version")
+        _check_types([*self._versions, *self._values], (str,), "A channel's name")
         self._header = (codec.pack(rest, "checkpoint"), codec.pack(metadata, "metadata"))
         self._appends = transcripts.appends_in(codec, self._values)
         self._packed = {
@@ -119,6 +121,14 @@ class NewCheckpoint:
         )
 
 
+def _check_types(values: Iterable[object], kinds: tuple[type, ...], what: str) -> None:
+    """Encoding checks nothing, and one item that does not decode would spoil the thread."""
+    for value in values:
+        if not isinstance(value, kinds) or value is True or value is False:
+            allowed = " or ".join(kind.__name__ for kind in kinds)
+            raise UsageError(f"{what} must be {allowed}, not {value!r}. Nothing was saved.")
+
+
 def _check_chain(new: Checkpoint, parent: Checkpoint | None) -> None:
     """LangGraph would rebuild a DeltaChannel from a broken chain without a word."""
     if not (new.deltas and new.parent):
@@ -145,6 +155,7 @@ class NewWrites:
         self._task_id = to_bytes(task_id)
         self._task_path = to_bytes(task_path)
         self._run = run_name(run_id)
+        _check_types([channel for channel, _ in writes], (str,), "A channel's name")
         self._packed = [(channel, codec.pack(value, channel)) for channel, value in writes]
 
     def stage(self, txn: Transaction) -> None:

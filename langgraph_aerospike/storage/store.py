@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from langgraph_aerospike.concurrency import Backoff, ForkAware, Outage
-from langgraph_aerospike.engines.protocol import KEEP, Engine
+from langgraph_aerospike.engines.protocol import Engine
 from langgraph_aerospike.errors import RefusedError, UnavailableError, UnreadableError
 from langgraph_aerospike.storage.cache import Cache
 from langgraph_aerospike.storage.format import State, locate
@@ -138,7 +138,7 @@ class Store(ForkAware):
         missed: set[bytes] = set()
         while True:
             base = guess or contest.fetch_when_free()
-            committer.forget_dead_life(base)
+            committer.forget_dead_life(base.key, base.state.life)
             txn = Transaction(base, turn.thread_id)
             try:
                 result = build(txn)
@@ -219,4 +219,4 @@ class _Contest:
         if self._losses >= _LOSSES_BEFORE_HOLD or seconds > _COSTLY_ATTEMPT:
             self._own_hold = random_id()
             bins = {"tip": self._own_hold, "hold": int(1000 * (0.2 + 3 * seconds))}
-            engine.write_many(self._store.layout.threads, {self._key: bins}, KEEP, create=False)
+            engine.overwrite(self._store.layout.threads, self._key, bins)

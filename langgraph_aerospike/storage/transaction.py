@@ -25,7 +25,7 @@ from langgraph_aerospike.storage.format import (
 )
 from langgraph_aerospike.storage.layout import to_bytes
 from langgraph_aerospike.storage.parts import Content, Parts, batches
-from langgraph_aerospike.storage.snapshot import Snapshot, seal
+from langgraph_aerospike.storage.snapshot import Snapshot, read_state, seal
 from langgraph_aerospike.storage.tree import Fold, Tree
 
 # The server rewrites the whole thread record at each commit, so the log stays short.
@@ -130,10 +130,14 @@ class Committer:
             if fold and self._engine.disruptions == disruptions:
                 parts.remove(fold.added)
             return None
-        if self._sent and time.monotonic() - self._sending_since > _QUICKER_THAN_A_RESTART:
-            # A server that was killed and restarted between two requests fails neither.
-            self._sent -= parts.absent(self._sent)
+        # A server that was killed and restarted between two requests fails neither.
+        slow = self._sent and time.monotonic() - self._sending_since > _QUICKER_THAN_A_RESTART
+        if slow and (lost := parts.absent(self._sent)):
+            self._sent -= lost
             self._upload(txn, parts, fold.added if fold else {})
+            # Or else the thread was deleted just now.
+            record = self._engine.read(self._set_name, base.key)
+            self.forget_dead_life(base.key, read_state(record.bins).life if record else 0)
         parts.remember_chunks(txn.chunks)
         if fold:
             for name, content in fold.added.items():
@@ -142,11 +146,11 @@ class Committer:
         expires = base.expires if txn.ttl == KEEP else expiry_time(txn.ttl)
         return Snapshot(base.key, tip, state, tree, log_size, txn.tags, expires)
 
-    def forget_dead_life(self, current: Snapshot) -> None:
+    def forget_dead_life(self, key: bytes, current_life: int) -> None:
         """Take back what was uploaded to a thread that has been deleted meanwhile."""
         life = self._sent_under[0]
-        if self._sent and life != current.state.life:
-            self._parts_of(current.key, life).remove(self._sent)
+        if self._sent and life != current_life:
+            self._parts_of(key, life).remove(self._sent)
             self._sent = set()
 
     def _upload(self, txn: Transaction, parts: Parts, pages: Mapping[bytes, bytes]) -> None:

@@ -1,22 +1,19 @@
 """Starting a new branch at a checkpoint, clear of LangGraph's traps."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NoReturn
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.serde.types import TASKS
-from langgraph.constants import START
 from langgraph.errors import InvalidUpdateError
-from langgraph.types import Command
 
 from langgraph_aerospike import arguments
-from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.errors import SaverError, UsageError
 from langgraph_aerospike.storage.loading import Outline
-from langgraph_aerospike.timetravel.frames import can_reach
-from langgraph_aerospike.timetravel.history import History, nodes_that_ran
+from langgraph_aerospike.timetravel.frames import graph_at
+from langgraph_aerospike.timetravel.history import History
 from langgraph_aerospike.timetravel.references import Ref, Thread, resolve
+from langgraph_aerospike.timetravel.routing import plan_update
 
 logger = logging.getLogger("langgraph_aerospike")
 
@@ -43,17 +40,21 @@ class Fork:
                 "LangGraph would start that call again, and drop the fork. Give a thread_id."
             )
         self.config = thread.config(checkpoint)
-        self.update: tuple[Any, str | None] | None = None
-        if values is not None or as_node is not None:
-            self.update = self._plan_update(thread, checkpoint, values, as_node)
-        elif not self._new_thread:
-            # A new id makes new tasks, and those ask their questions again.
-            self.update = (None, "__copy__")
-        if self.update and not (history.graph and can_reach(history.graph, checkpoint.namespace)):
+        self.update: tuple[Any, str] | None = None
+        graph = graph_at(history.graph, checkpoint.namespace)
+        corrects = values is not None or as_node is not None
+        if graph is None and (corrects or not self._new_thread):
             raise UsageError(
                 f"{thread.ref(checkpoint)} can only be changed through its graph, which is "
                 "not given or is a subgraph that a tool calls. Fork at the step that called it."
             )
+        if corrects:
+            _check_keys(graph, values)
+            lineage = map(history.frames(thread), thread.lineage(checkpoint))
+            self.update = plan_update(graph, lineage, values, as_node)
+        elif not self._new_thread:
+            # A new id makes new tasks, and those ask their questions again.
+            self.update = (None, "__copy__")
         if self._new_thread:
             history.saver._copy(thread.id, self._new_thread, _lineage_of(thread, checkpoint))
             self.config["configurable"]["thread_id"] = self._new_thread
@@ -66,47 +67,28 @@ class Fork:
             return {"configurable": {"thread_id": self._new_thread}}
         return config
 
-    def abandon(self) -> None:
+    def check(self, config: RunnableConfig) -> None:
+        """Have the graph load the fork, which is when it validates the state."""
+        self._history.graph.get_state(config)
+
+    def abandon(self, error: Exception) -> NoReturn:
         if self._new_thread:
             self._history.saver.delete_thread(self._new_thread)
-
-    def _plan_update(
-        self, thread: Thread, checkpoint: Outline, values: Any, as_node: str | None
-    ) -> tuple[Any, str | None]:
-        graph = self._history.graph
-        if checkpoint.namespace or graph is None:
-            return values, as_node
-        keys = graph.stream_channels_asis
-        named = values if isinstance(values, Mapping) and not isinstance(keys, str) else ()
-        # LangGraph would drop them without a word.
-        if strangers := [str(key) for key in named if key not in graph.channels]:
-            raise UsageError(f"The state has no {', '.join(strangers)}. It has {', '.join(keys)}.")
-        if as_node is not None:
-            return values, as_node
-        frame_of = self._history.frames(thread)
-        frame, parent = frame_of(checkpoint), thread.parent(checkpoint)
-        if frame.next == (START,):
-            return values, START
-        ran = set(nodes_that_ran(frame_of(parent), frame)) if parent else set()
-        if len(ran) != 1 or not hasattr(graph, "builder"):
-            return values, None
-        (node,) = ran
-        if node in graph.builder.branches or any(start == node for start, _ in graph.builder.edges):
-            return values, node
-        # The node chose its successors with Command(goto=...), which an update would forget.
-        sends = frame.saved.checkpoint["channel_values"].get(TASKS, [])
-        return Command(update=values, goto=[*sends, *frame.next[len(sends) :]]), node
+        bad_values = (InvalidUpdateError, ValueError, TypeError, NotImplementedError)
+        if isinstance(error, bad_values) and not isinstance(error, SaverError):
+            raise UsageError(
+                f"The graph refused the correction: {error}. Check the values and their types, "
+                "and as_node if it is given."
+            ) from error
+        raise error
 
 
-@contextmanager
-def explained() -> Iterator[None]:
-    try:
-        yield
-    except InvalidUpdateError as error:
-        raise UsageError(
-            f"The graph refused the update: {error}. Check the values, and name the node that "
-            "they should come from with as_node."
-        ) from error
+def _check_keys(graph: Any, values: Any) -> None:
+    keys = graph.stream_channels_asis
+    named = values if isinstance(values, Mapping) and not isinstance(keys, str) else ()
+    # LangGraph would drop them without a word.
+    if strangers := [str(key) for key in named if key not in graph.channels]:
+        raise UsageError(f"The state has no {', '.join(strangers)}. It has {', '.join(keys)}.")
 
 
 def _lineage_of(thread: Thread, checkpoint: Outline) -> dict[tuple[str, str], bool]:

@@ -1,12 +1,14 @@
 """The state at a checkpoint: through the graph if there is one, else from what is stored."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.checkpoint.serde.types import INTERRUPT, RESUME, TASKS
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 from langgraph.constants import START
+from pydantic import ValidationError
 
 from langgraph_aerospike.errors import NotFoundError
 from langgraph_aerospike.saver import AerospikeSaver
@@ -24,7 +26,7 @@ class Frame:
     values: Any
     next: tuple[str, ...]
     unknown: tuple[str, ...] = ()
-    """DeltaChannels that are missing from `values`, because only the graph can rebuild them."""
+    """Channels that `values` lacks, for want of the graph that wrote them."""
 
     def interrupts(self) -> tuple[Any, ...]:
         """Return the values of the interrupts that still wait for an answer."""
@@ -33,6 +35,16 @@ class Frame:
         asked = [v for task, channel, v in writes if channel == INTERRUPT and task not in finished]
         flat = [one for value in asked for one in (value if isinstance(value, list) else [value])]
         return tuple(field_of(question, "value", question) for question in flat)
+
+    def errors(self) -> tuple[str, ...]:
+        return tuple(
+            str(v) for _, channel, v in self.saved.pending_writes or [] if channel == ERROR
+        )
+
+    def outputs(self) -> list[tuple[str, Any]]:
+        """Return what the step's finished tasks wrote to the state."""
+        writes = self.saved.pending_writes or []
+        return [(c, v) for _, c, v in writes if not c.startswith(("__", *_PLUMBING))]
 
     def answers(self) -> tuple[Any, ...]:
         writes = [
@@ -48,19 +60,25 @@ def load_frame(
     saved = saver.get_tuple(config)
     if saved is None:
         raise NotFoundError("The thread was pruned or deleted just now. Look at it again.")
-    if graph is not None and can_reach(graph, config["configurable"]["checkpoint_ns"]):
-        state = graph.get_state(config)
-        return Frame(saved, state.values, state.next)
     stored = saved.checkpoint["channel_values"]
-    values = {c: _plain(saver, config, v) for c, v in stored.items() if not c.startswith(_PLUMBING)}
-    unknown = delta_channels & saved.checkpoint["channel_versions"].keys() - stored.keys()
-    return Frame(saved, values, _next_nodes(saved), tuple(sorted(unknown)))
+    own = [channel for channel in stored if not channel.startswith(_PLUMBING)]
+    unstored = delta_channels & saved.checkpoint["channel_versions"].keys() - stored.keys()
+    if reached := graph_at(graph, config["configurable"]["checkpoint_ns"]):
+        # A state that the schema rejects is shown as it is stored: it is why the run failed.
+        with suppress(ValidationError):
+            state = graph.get_state(config)
+            foreign = {*own, *unstored} - reached.channels.keys()
+            return Frame(saved, state.values, state.next, tuple(sorted(foreign)))
+    values = {channel: _plain(saver, config, stored[channel]) for channel in own}
+    return Frame(saved, values, _next_nodes(saved), tuple(sorted(unstored)))
 
 
-def can_reach(graph: Any, namespace: str) -> bool:
-    """A subgraph that a tool calls is one that LangGraph cannot find."""
+def graph_at(graph: Any, namespace: str) -> Any:
+    """Return the graph that runs in a namespace. LangGraph cannot find one that a tool calls."""
     path = "|".join(part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())
-    return not path or any(graph.get_subgraphs(namespace=path, recurse=True))
+    if graph is None or not path:
+        return graph
+    return next((found for _, found in graph.get_subgraphs(namespace=path, recurse=True)), None)
 
 
 def field_of(value: Any, name: str, default: Any = None) -> Any:

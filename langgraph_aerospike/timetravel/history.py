@@ -29,10 +29,14 @@ class LogEntry:
     interrupts: tuple[Any, ...]
     """The questions that are open."""
     answers: tuple[Any, ...]
+    errors: tuple[str, ...]
+    """What the nodes in `next` raised."""
+    pending: tuple[Change, ...]
+    """What finished nodes wrote, while the step that they are part of is not over."""
     subgraphs: tuple[str, ...]
     """The last checkpoint of each subgraph that was called from here."""
     unknown: tuple[str, ...]
-    """DeltaChannels whose state only the graph can rebuild."""
+    """Channels that cannot be read without the graph that wrote them."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class Diff:
     """The newest checkpoint that both descend from."""
     changes: tuple[Change, ...]
     unknown: tuple[str, ...]
-    """DeltaChannels that were not compared, because only the graph can rebuild them."""
+    """Channels that were not compared, for want of the graph that wrote them."""
 
 
 class History:
@@ -94,10 +98,10 @@ class History:
         for checkpoint in reversed(list(thread.lineage(tip))):
             values = frame_of(checkpoint).values
             try:
-                if predicate(values):
+                if values is not None and predicate(values):
                     return thread.config(checkpoint)
-            except KeyError:
-                # Early states lack keys that later ones have. A key that none has is a mistake.
+            except LookupError:
+                # Early states lack keys and items. What even the last one lacks is a mistake.
                 if checkpoint is tip:
                     raise
         return None
@@ -127,6 +131,9 @@ class History:
     def _entries(self, thread: Thread, chosen: list[Outline]) -> Iterator[tuple[LogEntry, Frame]]:
         frame_of = self.frames(thread)
         called = _subgraph_tips(thread)
+        moved_on = {
+            c.parent for c in thread.checkpoints if c.metadata.get("source") in ("loop", "input")
+        }
         # Only two states are held at a time: a checkpoint's parent is mostly the next one.
         parent, old = None, None
         for checkpoint in chosen:
@@ -134,6 +141,7 @@ class History:
             parent = thread.parent(checkpoint)
             old = frame_of(parent) if parent else None
             changed, unknown = _compare(old, new)
+            is_open = checkpoint.id not in moved_on
             yield (
                 LogEntry(
                     ref=thread.ref(checkpoint),
@@ -145,7 +153,11 @@ class History:
                     ran=nodes_that_ran(old, new),
                     changes=(*changed, *_raw_writes(old, new, unknown)),
                     next=new.next,
-                    interrupts=new.interrupts(),
+                    interrupts=new.interrupts() if is_open else (),
+                    errors=new.errors(),
+                    pending=tuple(
+                        Change(c, "written", after=v) for c, v in new.outputs() if is_open
+                    ),
                     answers=new.answers(),
                     subgraphs=tuple(called.get(checkpoint.id, ())),
                     unknown=new.unknown,
@@ -175,16 +187,16 @@ def _compare(old: Frame | None, new: Frame) -> tuple[tuple[Change, ...], tuple[s
 
 
 def _raw_writes(old: Frame | None, new: Frame, channels: tuple[str, ...]) -> Iterator[Change]:
-    versions = new.saved.checkpoint["channel_versions"]
+    before = old.saved.checkpoint["channel_versions"] if old else {}
+    after = new.saved.checkpoint["channel_versions"]
     for channel in channels:
-        if old and versions.get(channel) != old.saved.checkpoint["channel_versions"].get(channel):
-            if channel not in new.unknown:
-                # A snapshot: the parent's writes may be those of another branch.
-                yield Change(channel, "written", after=new.values.get(channel))
-                continue
-            for _, written, value in old.saved.pending_writes or []:
-                if written == channel:
-                    yield Change(channel, "written", after=value)
+        if old is None or before.get(channel) == after.get(channel):
+            continue
+        if channel in new.unknown:
+            yield from (Change(c, "written", after=v) for c, v in old.outputs() if c == channel)
+        else:
+            # A snapshot. The parent's writes may be those of another branch.
+            yield Change(channel, "changed")
 
 
 def _subgraph_tips(thread: Thread) -> dict[str, list[str]]:

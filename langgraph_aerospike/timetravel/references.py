@@ -118,7 +118,8 @@ def _only(saver: AerospikeSaver, name: str, places: list[Place], thread: Thread)
     others = (
         f"The latest threads are:{_lines(map(repr, recent))}" if recent else "No thread is stored."
     )
-    raise NotFoundError(f"There is no thread {thread.id or name!r}. {others}")
+    names = " or ".join(map(repr, dict.fromkeys([name.removesuffix("@head"), thread.id or name])))
+    raise NotFoundError(f"There is no thread {names}. {others}")
 
 
 def _listed(places: list[Place]) -> str:

@@ -10,7 +10,7 @@ from langgraph.pregel import Pregel
 from langgraph_aerospike.arguments import Id
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.saver import AerospikeSaver
-from langgraph_aerospike.timetravel.forking import Fork, explained
+from langgraph_aerospike.timetravel.forking import Fork
 from langgraph_aerospike.timetravel.history import Branch, Diff, History, LogEntry
 from langgraph_aerospike.timetravel.references import Ref
 
@@ -60,11 +60,10 @@ class TimeTravel:
         """
         fork = Fork(self._history, ref, values, as_node, thread_id)
         try:
-            with explained():
-                updated = fork.update and self._graph.update_state(fork.config, *fork.update)
-        except Exception:
-            fork.abandon()
-            raise
+            if updated := fork.update and self._graph.update_state(fork.config, *fork.update):
+                fork.check(updated)
+        except Exception as error:
+            fork.abandon(error)
         return fork.result(updated or fork.config)
 
     async def alog(self, ref: Ref, all_branches: bool = False) -> list[LogEntry]:
@@ -85,9 +84,10 @@ class TimeTravel:
         # The update itself is async, because it runs the graph's conditional edges.
         fork = await asyncio.to_thread(Fork, self._history, ref, values, as_node, thread_id)
         try:
-            with explained():
-                updated = fork.update and await self._graph.aupdate_state(fork.config, *fork.update)
-        except Exception:
-            await asyncio.to_thread(fork.abandon)
-            raise
+            if updated := fork.update and await self._graph.aupdate_state(
+                fork.config, *fork.update
+            ):
+                await asyncio.to_thread(fork.check, updated)
+        except Exception as error:
+            await asyncio.to_thread(fork.abandon, error)
         return fork.result(updated or fork.config)

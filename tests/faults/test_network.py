@@ -125,6 +125,27 @@ def test_a_write_whose_answer_is_lost_lands_once(direct, proxy, remote, lost, ov
     assert other.get_transcript(config=on(), ref=ref).entries == append.entries
 
 
+def test_a_write_that_sets_the_tip_is_never_sent_twice(direct, proxy, remote):
+    """One tip would then stand for two contents, and a stale cache would pass for current."""
+    saver = remote()
+    put(saver, on())
+    engine, key = saver._store.engine, direct.layout.thread_key("t")
+    admin = Admin(direct.url)
+    writes = admin.statistic("client_write_success")
+    proxy.drop_reply_to = b"hold"
+    assert not engine.overwrite(direct.layout.threads, key, {"tip": 7, "hold": 1})
+    assert admin.statistic("client_write_success") == writes + 1
+
+
+def test_a_copy_whose_answer_is_lost_is_no_conflict_with_itself(direct, proxy, remote):
+    saver, other = remote(), direct.open()
+    put(other, on())
+    before_next(saver, "swap", lambda: before_next(saver, "read", lambda: put(other, on("copy"))))
+    proxy.drop_reply_to = b"state"
+    saver.copy_thread("t", "copy")
+    assert len(contents(other, "copy")) == 2
+
+
 def test_a_namespace_that_cannot_expire_says_so_and_its_default_ttl_is_ignored(start, connect):
     (node,) = start(edits={"nsup-period 1": "allow-ttl-without-nsup true\ndefault-ttl 1d"})
     with pytest.raises(UsageError, match="nsup-period"):

@@ -15,6 +15,7 @@ ENGINE_CALLS = (
     "read_many",
     "exists_many",
     "swap",
+    "overwrite",
     "write_many",
     "remove_many",
     "find",
