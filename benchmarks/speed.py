@@ -33,7 +33,7 @@ def measure(
     gc.collect()
     gc.freeze()
     slow_network = meters and workload.prepare is not workloads.chat_turn
-    for _ in range(1 + (max(3, workload.rounds // 3) if slow_network else workload.rounds)):
+    for _ in range(1 + (max(2, workload.rounds // 3) if slow_network else workload.rounds)):
         for contender in random.sample(contenders, len(contenders)):
             run, check = operations[contender]
             meter = meters.get(contender.server, lambda: (0, 0))

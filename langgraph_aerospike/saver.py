@@ -220,9 +220,9 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         """Count up. A thread that came from another saver goes on in its own kind of version."""
         if isinstance(current, (int, float)):
             return current + 1
-        count = int(current.partition(".")[0]) if current else 0
-        # The form of LangGraph's own savers, which need forks to differ in the random part.
-        return f"{count + 1:032}.{randomness.getrandbits(32):08x}"
+        # Short, because a checkpoint holds dozens. A longer one keeps its width, to sort right.
+        count = current.partition(".")[0] if current else "0" * 9
+        return f"{str(int(count) + 1).zfill(len(count))}.{randomness.getrandbits(24):x}"
 
     def delete_thread(self, thread_id: Id) -> None:
         """Delete a thread for good, pinned or not."""

@@ -10,7 +10,6 @@ import aerospike
 from aerospike import exception, predicates
 from aerospike_helpers import expressions
 from aerospike_helpers.batch import records as batch
-from aerospike_helpers.operations import operations
 
 from langgraph_aerospike.engines.connection import (
     NO_RESPONSE,
@@ -85,7 +84,9 @@ class AerospikeEngine:
     def swap(
         self, set_name: str, key: bytes, equal: Guard | None, bins: Bins, append: Bins, ttl: int
     ) -> bool:
-        steps = _writes(bins) + [operations.append(name, tail) for name, tail in append.items()]
+        steps = _writes(bins)
+        for name, tail in append.items():
+            steps.append({"op": aerospike.OPERATOR_APPEND, "bin": name, "val": tail})
         policy: Policy = {**_WRITE, "ttl": ttl, "exists": aerospike.POLICY_EXISTS_CREATE}
         if equal is not None:
             # The server skips the filter of a write that creates the record.

@@ -4,6 +4,7 @@ A step's writes and its checkpoint, or the tasks of a wide fan-out, then cost on
 Each save joins a queue, and whichever caller gets the thread's turn commits all of it.
 """
 
+import threading
 import time
 from collections.abc import Callable
 from contextvars import copy_context
@@ -15,6 +16,7 @@ from langgraph_aerospike.storage.store import Store
 from langgraph_aerospike.storage.transaction import Transaction
 
 _LARGEST_GROUP = 64
+_LINGER = 0.0005
 
 
 class Change(Protocol):
@@ -33,6 +35,7 @@ class Save:
         self._context = copy_context()
         self.done = False
         self._withdrawn = False
+        self._gate: threading.Lock | None = None
         self._error: BaseException | None = None
         self._turn = store.turn(thread_id)
         self.is_first = not self._turn.waiting
@@ -46,7 +49,7 @@ class Save:
         """Return once the save is committed. `linger` first lets other threads join."""
         waiting = self._turn.waiting
         if linger and self.is_first:
-            time.sleep(0)
+            self._linger()
         try:
             if not self.done:
                 with self._turn:
@@ -58,6 +61,17 @@ class Save:
             self.withdraw()
         if self._error:
             raise self._error
+
+    def _linger(self) -> None:
+        """Wait to be taken along. Where that did not happen before, only give way once."""
+        if not self._turn.has_company:
+            time.sleep(0)
+            return
+        gate = threading.Lock()
+        gate.acquire()
+        self._gate = gate
+        if not (self.done or gate.acquire(timeout=_LINGER)):
+            self._turn.has_company = self not in self._turn.waiting.copy()
 
     def _commit(self, group: list["Save"]) -> None:
         changes: dict[Save, Change] = {}
@@ -76,6 +90,8 @@ class Save:
         finally:
             for save in group:
                 save.done = True
+                if save._gate:
+                    save._gate.release()
 
     def _write(self, changes: dict["Save", Change]) -> None:
         def build(txn: Transaction) -> None:

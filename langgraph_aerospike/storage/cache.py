@@ -20,13 +20,12 @@ class Cache:
         self._young_size = 0
 
     def get(self, key: bytes) -> Any:
-        entry = self._young.get(key)
-        if entry is None:
-            entry = self._old.pop(key, None)
-            if entry is None:
-                return None
+        if entry := self._young.get(key):
+            return entry[0]
+        if entry := self._old.get(key):
             self.put(key, entry[0], entry[1] - _ENTRY_OVERHEAD)
-        return entry[0]
+            return entry[0]
+        return None
 
     def put(self, key: bytes, value: object, size: int) -> None:
         self.drop(key)

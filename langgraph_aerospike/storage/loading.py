@@ -108,8 +108,10 @@ def read_batch(
         if wanted and not matches(codec.load(snapshot.parts, header[1]), wanted):
             continue
         found.append((checkpoint, header, tasks))
-        written = [write.value for task in tasks for write in task.writes]
-        for value in (*header, *checkpoint.values.values(), *written):
+        values = [*header, *checkpoint.values.values()]
+        for task in tasks:
+            values += [write.value for write in task.writes]
+        for value in values:
             if value.chunks:
                 chunked.append(value)
                 size += value.chunks.size
@@ -147,7 +149,7 @@ def _tuple_of(
         checkpoint,
         load(header[1]),
         config_of(thread_id, namespace, to_text(stored.parent)) if stored.parent else None,
-        _pending(_in_order(tasks), load),
+        _pending(_in_order(tasks), load) if tasks else [],
     )
 
 

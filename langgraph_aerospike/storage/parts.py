@@ -97,7 +97,8 @@ class Parts:
         found = {name: self._cache.get(name) for name in names}
         if missing := [name for name, page in found.items() if page is None]:
             for name, content in self._fetch(missing).items():
-                found[name] = self.remember_page(name, content)
+                found[name] = decode(PAGE, content)
+                self.remember_page(name, found[name], len(content))
         return list(found.values())
 
     def remember_chunks(self, chunks: Mapping[bytes, Content]) -> None:
@@ -105,10 +106,8 @@ class Parts:
             if len(chunk) <= LARGEST_CACHED_CHUNK:
                 self._cache.put(name, bytes(chunk), len(chunk))
 
-    def remember_page(self, name: bytes, content: bytes) -> Page:
-        page = decode(PAGE, content)
-        self._cache.put(name, page, len(content) + 100 * len(page.keys) + 200 * len(page.children))
-        return page
+    def remember_page(self, name: bytes, page: Page, size: int) -> None:
+        self._cache.put(name, page, size + 100 * len(page.keys) + 200 * len(page.children))
 
     def write(self, state: State, contents: Mapping[bytes, Content | None]) -> None:
         """Store chunks and pages, and a run marker for each name with no content."""

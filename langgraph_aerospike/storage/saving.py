@@ -22,6 +22,8 @@ from langgraph_aerospike.storage.layout import (
 )
 from langgraph_aerospike.storage.transaction import Transaction
 
+_INTERRUPT_INDEX = WRITES_IDX_MAP[INTERRUPT]
+
 
 class Address(Struct):
     thread_id: str
@@ -174,13 +176,13 @@ class NewWrites:
         if not old or task != old:
             txn.put(key, task)
             txn.mark_run(self._run)
-        if not self._at.namespace:
+        if _INTERRUPT_INDEX in slots and not self._at.namespace:
             _note_interrupts(txn, owner, checkpoint_id, task)
 
 
 def _note_interrupts(txn: Transaction, owner: bytes, checkpoint_id: bytes, task: Task) -> None:
     state = txn.state
-    if checkpoint_id >= state.latest and any(w.channel == INTERRUPT for w in task.writes):
+    if checkpoint_id >= state.latest:
         others = [other for other in txn.view.step(owner).tasks if other.id != task.id]
         if summary.has_open_interrupt([task, *others]):
             state.asked = checkpoint_id

@@ -40,6 +40,7 @@ class Turn:
         self._outage = Outage()
         self.waiting: deque[Any] = deque()
         """Saves that the next writer takes along."""
+        self.has_company = True
 
     def __enter__(self) -> None:
         queued_at = time.monotonic()
@@ -134,11 +135,13 @@ class Store(ForkAware):
 
     def _change(self, turn: Turn, build: Callable[[Transaction], T], guess: Snapshot | None) -> T:
         committer = Committer(self.engine, self.layout.threads, self.parts_of)
-        contest = _Contest(self, turn)
+        contest = None
         missed: set[bytes] = set()
         while True:
-            base = guess or contest.fetch_when_free()
-            committer.forget_dead_life(base.key, base.state.life)
+            if (base := guess) is None:
+                contest = contest or _Contest(self, turn)
+                base = contest.fetch_when_free()
+                committer.forget_dead_life(base.key, base.state.life)
             txn = Transaction(base, turn.thread_id)
             try:
                 result = build(txn)
@@ -155,7 +158,7 @@ class Store(ForkAware):
                 # An objection to a guess counts only once a fresh read bears it out.
                 if guess is None:
                     raise
-            if guess is None:
+            if contest:
                 contest.lose()
             guess = None
 

@@ -138,10 +138,11 @@ class Committer:
             # Or else the thread was deleted just now.
             record = self._engine.read(self._set_name, base.key)
             self.forget_dead_life(base.key, read_state(record.bins).life if record else 0)
-        parts.remember_chunks(txn.chunks)
+        if txn.chunks:
+            parts.remember_chunks(txn.chunks)
         if fold:
             for name, content in fold.added.items():
-                parts.remember_page(name, content)
+                parts.remember_page(name, fold.pages[name], len(content))
             parts.remove(fold.replaced)
         expires = base.expires if txn.ttl == KEEP else expiry_time(txn.ttl)
         return Snapshot(base.key, tip, state, tree, log_size, txn.tags, expires)

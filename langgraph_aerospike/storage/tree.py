@@ -53,26 +53,26 @@ class Tree:
         recent = sorted([key for key in log if low <= key < high])
         while recent and recent[-1] > self._last_stored:
             yield recent[-1], log[recent.pop()]
-        for key, item in self._stored(low, high) if low <= self._last_stored else ():
-            while recent and recent[-1] >= key:
-                yield recent[-1], log[recent.pop()]
-            if key not in log:
-                yield key, item
+        for leaf in self._leaves(low, high) if low <= self._last_stored else ():
+            keys = leaf.keys
+            for at in range(bisect_left(keys, high) - 1, bisect_left(keys, low) - 1, -1):
+                while recent and recent[-1] >= keys[at]:
+                    yield recent[-1], log[recent.pop()]
+                if keys[at] not in log:
+                    yield keys[at], leaf.items[at]
         for key in reversed(recent):
             yield key, log[key]
-
-    def _stored(self, low: bytes, high: bytes) -> Iterator[tuple[bytes, bytes]]:
-        for leaf in self._leaves(low, high):
-            start, end = bisect_left(leaf.keys, low), bisect_left(leaf.keys, high)
-            yield from zip(leaf.keys[start:end][::-1], leaf.items[start:end][::-1], strict=True)
 
     def _leaves(self, low: bytes, high: bytes) -> Iterator[Page]:
         waiting = list(_within(self.root, low, high))
         read_ahead = 2
         while waiting:
             if page := self.parts.cached_page(waiting[-1].name):
-                waiting[-1:] = _within(page.children, low, high)
-                yield page
+                waiting.pop()
+                if page.children:
+                    waiting += _within(page.children, low, high)
+                else:
+                    yield page
                 continue
             window = waiting[-read_ahead:]
             pages = self.parts.pages([child.name for child in window])
@@ -95,6 +95,7 @@ class Fold:
 
     def __init__(self, parts: Parts, root: Root, items: Mapping[bytes, bytes]) -> None:
         self.added: dict[bytes, bytes] = {}
+        self.pages: dict[bytes, Page] = {}
         self.replaced: list[bytes] = []
         self._parts = parts
         self._items = items
@@ -153,7 +154,7 @@ class Fold:
     def _add(self, page: Page, first: bytes, last: bytes, height: int) -> Child:
         content = encode(page)
         name = name_of(content)
-        self.added[name] = content
+        self.added[name], self.pages[name] = content, page
         return Child(name, first, last, height, len(content))
 
 
@@ -166,6 +167,9 @@ def _groups(
 ) -> Iterator[tuple[T, ...]]:
     """Split evenly. Filling each to the limit would shed a sliver at every later insert."""
     sizes = list(map(size_of, members))
+    if sum(sizes) <= limit:
+        yield tuple(members)
+        return
     target = sum(sizes) / ceil(sum(sizes) / limit)
     start = filled = 0
     for end, size in enumerate(sizes, 1):
