@@ -423,6 +423,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        if _overridden(self.put):
+            return await self._pool.run(self.put, config, checkpoint, metadata, new_versions)
         await self._pool.finish(self._join_put(config, checkpoint, metadata, new_versions))
         return self._config_after(config, checkpoint)
 
@@ -433,7 +435,9 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        if save := self._join_writes(config, writes, task_id, task_path):
+        if _overridden(self.put_writes):
+            await self._pool.run(self.put_writes, config, tuple(writes), task_id, task_path)
+        elif save := self._join_writes(config, writes, task_id, task_path):
             await self._pool.finish(save)
 
     async def aget_delta_channel_history(
@@ -524,6 +528,11 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         return await self._pool.run(
             self.import_threads, source_saver, thread_ids, on_progress=on_progress
         )
+
+
+def _overridden(method: Any) -> bool:
+    """Async saves join their queue directly, which must not bypass a subclass's sync method."""
+    return getattr(method, "__module__", None) != __name__ or hasattr(method, "__wrapped__")
 
 
 class _Opener:

@@ -127,3 +127,23 @@ async def test_closing_finishes_the_saves_under_way(backend):
         await asyncio.sleep(0)
     await asyncio.gather(saver.aclose(), saves)
     assert len(backend.open().get_tuple(config).pending_writes) == 200
+
+
+async def test_async_saves_go_through_a_subclasss_sync_methods(backend):
+    seen = []
+
+    class Audited(AerospikeSaver):
+        def put(self, *arguments):
+            seen.append("put")
+            return super().put(*arguments)
+
+        def put_writes(self, *arguments):
+            seen.append("put_writes")
+            return super().put_writes(*arguments)
+
+    async with Audited.from_conn_string(backend.url, prefix=backend.prefix) as saver:
+        await saver.aput_writes(
+            await saver.aput(on(), empty_checkpoint(), {}, {}), [("n", 1)], "task"
+        )
+        assert saver.get_tuple(on()).pending_writes == [("task", "n", 1)]
+    assert seen == ["put", "put_writes"]
