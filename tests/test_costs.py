@@ -102,6 +102,17 @@ def test_a_chat_grows_in_step_with_its_turns_and_forks_for_next_to_nothing(backe
     assert backend.stored_bytes() - at_200 < 20_000
 
 
+def test_a_sliding_window_costs_little_more_than_a_list_that_only_grows(backend):
+    saver, texts = backend.open(), [prose(1800, n) for n in range(80)]
+    stored = [0]
+    for thread, width in (("growing", len(texts)), ("sliding", 15)):
+        config = on(thread)
+        for end in range(1, len(texts) + 1):
+            config = put(saver, config, {"texts": texts[max(0, end - width) : end]})
+        stored.append(backend.stored_bytes() - sum(stored))
+    assert stored[2] < 1.6 * stored[1]
+
+
 @pytest.mark.parametrize("size", [0, 200_000])
 def test_the_cache_keeps_to_its_size(backend, size):
     saver = backend.open(cache_size=size)

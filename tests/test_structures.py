@@ -10,7 +10,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike.storage import chunks, messages, tree
 from langgraph_aerospike.storage.cache import Cache
-from langgraph_aerospike.storage.format import PAGE, decode
+from langgraph_aerospike.storage.format import PAGE, Value, decode
 from tests.support.graphs import noise
 
 
@@ -52,13 +52,42 @@ def test_the_tree_is_an_ordered_map_that_leaks_no_page(appending):
     assert len(root) < 20
 
 
+class ChunksInMemory(dict):
+    def chunks(self, names):
+        return {name: self[name] for name in names}
+
+    cached_chunks = chunks
+
+
 @given(st.lists(st.tuples(st.floats(0, 1), st.integers(0, 9000), st.integers(0, 3000)), max_size=8))
-def test_remembered_cuts_equal_fresh_ones(edits):
-    data, cache = noise(60_000), Cache(2**24)
+def test_a_new_version_is_whole_and_keeps_the_chunks_around_its_edit(edits):
+    data, parts, value = noise(60_000), ChunksInMemory(), Value("bytes", b"")
     for seed, (place, added, removed) in enumerate([(1, 0, 0), (1, 5000, 0), *edits]):
         at = int(place * len(data))
         data = data[:at] + noise(added, seed + 1) + data[at + removed :]
-        assert chunks.pack("bytes", data, cache) == chunks.pack("bytes", data)
+        earlier = chunks.at_hand(parts, value)
+        value, cut = chunks.pack(Value("bytes", data), earlier)
+        parts.update((name, bytes(chunk)) for name, chunk in cut.items())
+        assert chunks.load(parts, [value]) == {value: data}
+        assert {name for name, chunk in earlier.items() if chunk in data[16:]} <= cut.keys()
+
+
+def test_a_value_that_grows_at_its_end_is_cut_alike_with_and_without_a_cache():
+    parts, value = ChunksInMemory(), Value("bytes", b"")
+    for size in range(5000, 200_000, 1700):
+        whole = Value("bytes", noise(200_000)[:size])
+        value, cut = chunks.pack(whole, chunks.at_hand(parts, value))
+        parts.update((name, bytes(chunk)) for name, chunk in cut.items())
+        assert value == chunks.pack(whole, {})[0]
+
+
+def test_small_additions_at_the_front_do_not_leave_a_chunk_each():
+    data, parts, value = noise(20_000), ChunksInMemory(), Value("bytes", b"")
+    for seed in range(1, 500):
+        data = noise(50, seed) + data
+        value, cut = chunks.pack(Value("bytes", data), chunks.at_hand(parts, value))
+        parts.update((name, bytes(chunk)) for name, chunk in cut.items())
+    assert len(cut) < len(data) / 1500
 
 
 class Text(str):

@@ -4,63 +4,84 @@ An edit changes only the chunks around it, so the versions of a value share the 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping
 
-from msgspec import Struct
 from pyfastcdc import FastCDC
 
-from langgraph_aerospike.storage.cache import Cache
 from langgraph_aerospike.storage.format import Chunks, Value, damaged
 from langgraph_aerospike.storage.parts import LARGEST_CACHED_CHUNK, Content, Parts, name_of
+
+LARGEST_INLINE = 4096
+LARGEST_REPEATED_INLINE = 1024
+"""For a value that every later checkpoint may repeat."""
 
 # A list or dict starts with its length. Kept apart, it does not change the first chunk.
 _HEAD_SIZE = 16
 _NAME_SIZE = 32
 _INLINE_NAMES = 8
-_WORTH_REMEMBERING = 32 * 1024
+_SMALLEST_CHUNK = 2048
 _HUGE_VALUE = 8 * 1024 * 1024
+_MOST_SEARCHES = 8
 
 
-class Packed(Struct):
-    value: Value
-    chunks: dict[bytes, Content]
-
-
-def pack(kind: str, data: bytes, cache: Cache | None = None) -> Packed:
-    pieces, names = _cut(data, cache)
-    chunks = dict(zip(names, pieces, strict=True))
+def pack(whole: Value, earlier: Mapping[bytes, bytes]) -> tuple[Value, dict[bytes, Content]]:
+    """Return a value in chunks, and the chunks by name. `earlier` is from `at_hand`."""
+    data = whole.data
+    pieces = _cut(data, earlier)
+    names, chunks = [name for name, _ in pieces], dict(pieces)
     depth = 1
     while len(names) > _INLINE_NAMES:
         lists = list(_lists_of(names))
         names = [name_of(listing) for listing in lists]
         chunks.update(zip(names, lists, strict=True))
         depth += 1
-    return Packed(Value(kind, data[:_HEAD_SIZE], Chunks(len(data), depth, b"".join(names))), chunks)
+    return Value(whole.type, data[:_HEAD_SIZE], Chunks(len(data), depth, b"".join(names))), chunks
 
 
-def _cut(data: bytes, cache: Cache | None) -> tuple[list[Content], list[bytes]]:
-    """Return the chunks and their names. A value that only grew is cut from its old end."""
+def at_hand(parts: Parts, value: Value) -> dict[bytes, bytes]:
+    """Return, in order, the cached chunks of a value that its next version may keep."""
+    if value.chunks is None or value.chunks.size >= _HUGE_VALUE:
+        return {}
+    names = _split(value.chunks.names)
+    for _ in range(1, value.chunks.depth):
+        names = _split(b"".join(parts.chunks(names).values()))
+    # The end of the value cut the last one short, and short ones must get a chance to merge.
+    found = parts.cached_chunks(names[:-1])
+    return {name: chunk for name, chunk in found.items() if len(chunk) >= _SMALLEST_CHUNK}
+
+
+def _cut(data: bytes, earlier: Mapping[bytes, bytes]) -> list[tuple[bytes, Content]]:
+    """Keep the earlier chunks that are still there, and cut the gaps between them by content.
+
+    Content alone would find most of them too, but only by hashing the whole value, and it
+    takes a chunk or two to fall back into step after each edit.
+    """
+    pieces: list[tuple[bytes, Content]] = []
+    start, searches = _HEAD_SIZE, 0
+    for name, chunk in earlier.items():
+        if not data.startswith(chunk, start):
+            searches += 1
+            if searches > _MOST_SEARCHES:
+                break
+            if (found := data.find(chunk, start)) < 0:
+                continue
+            pieces += _by_content(memoryview(data)[start:found])
+            start = found
+        pieces.append((name, chunk))
+        start += len(chunk)
+    return pieces + _by_content(memoryview(data)[start:])
+
+
+def _by_content(data: memoryview) -> list[tuple[bytes, Content]]:
     if len(data) < _HUGE_VALUE:
         # Even sizes, because each version stores its last chunk anew, and long ones cost most.
-        cutter = FastCDC(4096, min_size=2048, max_size=LARGEST_CACHED_CHUNK, normalized_chunking=3)
+        cutter = FastCDC(
+            4096, min_size=_SMALLEST_CHUNK, max_size=LARGEST_CACHED_CHUNK, normalized_chunking=3
+        )
     else:
         cutter = FastCDC(32768, min_size=LARGEST_CACHED_CHUNK + 1, max_size=98304)
-    if not _WORTH_REMEMBERING < len(data) < _HUGE_VALUE:
-        cache = None
-    body = memoryview(data)[_HEAD_SIZE:]
-    key = b"cuts" + name_of(body[:1024])
-    old, ends, names = (cache and cache.get(key)) or (b"", [0], [])
-    if not data.startswith(old, _HEAD_SIZE):
-        ends, names = [0], []
-    start = ends[-1]
-    ends = [*ends, *(start + cut.offset + cut.length for cut in cutter.cut_buf(body[start:]))]
-    pieces: list[Content] = [body[begin:end] for begin, end in pairwise(ends)]
-    names = [*names, *map(name_of, pieces[len(names) :])]
-    if cache:
-        # Without the last chunk, which the end of the value cut short.
-        cache.put(key, (body[: ends[-2]], ends[:-1], names[:-1]), len(data) + 120 * len(names))
-    return pieces, names
+    pieces = [data[cut.offset : cut.offset + cut.length] for cut in cutter.cut_buf(data)]
+    return [(name_of(piece), piece) for piece in pieces]
 
 
 def _lists_of(names: list[bytes]) -> Iterator[bytes]:

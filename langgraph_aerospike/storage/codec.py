@@ -12,18 +12,14 @@ from langgraph_aerospike.storage.cache import Cache
 from langgraph_aerospike.storage.format import Value
 from langgraph_aerospike.storage.parts import Parts
 
-REPEATED = 1024
-"""The inline limit for a value that every later checkpoint may repeat."""
-
-_STORED_ONCE = 4096
-
 
 class Codec(Struct):
     serde: SerializerProtocol
     max_value_size: int
     cache: Cache
 
-    def pack(self, value: Any, what: str, inline_limit: int = _STORED_ONCE) -> chunks.Packed:
+    def dump(self, value: Any, what: str) -> Value:
+        """Serialize a value whole. A transaction cuts it into chunks, if it is large."""
         if type(value) is list:
             kind, data = messages.dumps(self.serde, self.cache, value)
         else:
@@ -34,9 +30,7 @@ class Codec(Struct):
                 f"{self.max_value_size:,}. Nothing was saved. Keep it outside the state, "
                 "or raise max_value_size."
             )
-        if len(data) <= inline_limit:
-            return chunks.Packed(Value(kind, bytes(data)), {})
-        return chunks.pack(kind, bytes(data), self.cache)
+        return Value(kind, bytes(data))
 
     def loader(self, parts: Parts, values: Collection[Value]) -> Callable[[Value], Any]:
         """Fetch the chunks of `values` together, and return a function that decodes any one."""

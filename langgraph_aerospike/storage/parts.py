@@ -86,6 +86,9 @@ class Parts:
             found.update(fetched)
         return found
 
+    def cached_chunks(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
+        return {name: chunk for name in names if (chunk := self._cache.get(name))}
+
     def cached_page(self, name: bytes) -> Page | None:
         page: Page | None = self._cache.get(name)
         return page

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from langgraph_aerospike.errors import ConflictError, UsageError
 from langgraph_aerospike.storage import summary, transcripts
-from langgraph_aerospike.storage.chunks import Packed
-from langgraph_aerospike.storage.codec import REPEATED, Codec
+from langgraph_aerospike.storage.chunks import LARGEST_INLINE, LARGEST_REPEATED_INLINE
+from langgraph_aerospike.storage.codec import Codec
 from langgraph_aerospike.storage.format import Checkpoint, Task, Value, Write
 from langgraph_aerospike.storage.layout import (
     checkpoint_key,
@@ -55,10 +55,10 @@ class NewCheckpoint:
         self._versions = dict(rest.pop("channel_versions"))
         _check_types(self._versions.values(), (str, int, float), "A channel's version")
         _check_types([*self._versions, *self._values], (str,), "A channel's name")
-        self._header = (codec.pack(rest, "checkpoint"), codec.pack(metadata, "metadata"))
+        self._header = (codec.dump(rest, "checkpoint"), codec.dump(metadata, "metadata"))
         self._appends = transcripts.appends_in(codec, self._values)
-        self._packed = {
-            channel: codec.pack(value, channel, REPEATED)
+        self._dumped = {
+            channel: codec.dump(value, channel)
             for channel, value in self._values.items()
             if channel in self._changed and channel not in self._appends
         }
@@ -107,12 +107,12 @@ class NewCheckpoint:
                 else:
                     new.pointers[channel] = parent.pointers[channel]
             elif channel in self._values:
-                if channel not in self._packed:
-                    self._packed[channel] = self._codec.pack(
-                        self._values[channel], channel, REPEATED
-                    )
-                packed = self._packed[channel]
-                new.values[channel] = _add(txn, packed, parent_key, channel, with_writes=True)
+                if channel not in self._dumped:
+                    self._dumped[channel] = self._codec.dump(self._values[channel], channel)
+                value = self._dumped[channel]
+                if len(value.data) > LARGEST_REPEATED_INLINE:
+                    value = _add_chunks(txn, value, parent_key, channel, with_writes=True)
+                new.values[channel] = value
 
     def _is_inherited(self, channel: str, parent: Checkpoint) -> bool:
         return (
@@ -158,7 +158,7 @@ class NewWrites:
         self._task_path = to_bytes(task_path)
         self._run = run_name(run_id)
         _check_types([channel for channel, _ in writes], (str,), "A channel's name")
-        self._packed = [(channel, codec.pack(value, channel)) for channel, value in writes]
+        self._dumped = [(channel, codec.dump(value, channel)) for channel, value in writes]
 
     def stage(self, txn: Transaction) -> None:
         checkpoint_id = to_bytes(self._at.checkpoint_id)
@@ -166,11 +166,12 @@ class NewWrites:
         key = task_key(owner, self._task_id)
         old = txn.view.get(key, Task)
         slots = {write.index: write for write in old.writes} if old else {}
-        for position, (channel, packed) in enumerate(self._packed):
+        for position, (channel, value) in enumerate(self._dumped):
             index = WRITES_IDX_MAP.get(channel, position)
             # An ordinary write keeps its first value, and a special one its last.
             if index < 0 or index not in slots:
-                value = _add(txn, packed, owner, channel, with_writes=False)
+                if len(value.data) > LARGEST_INLINE:
+                    value = _add_chunks(txn, value, owner, channel, with_writes=False)
                 slots[index] = Write(index, self._task_path, channel, value, self._run)
         task = Task(self._task_id, list(slots.values()))
         if not old or task != old:
@@ -191,13 +192,11 @@ def _note_interrupts(txn: Transaction, owner: bytes, checkpoint_id: bytes, task:
         summary.flag_waiting(txn)
 
 
-def _add(txn: Transaction, new: Packed, key: bytes, channel: str, *, with_writes: bool) -> Value:
+def _add_chunks(
+    txn: Transaction, new: Value, key: bytes, channel: str, *, with_writes: bool
+) -> Value:
     """Stage a value without the chunks that it shares with that channel at a stored step."""
-    if not new.chunks:
-        return new.value
     checkpoint = txn.base.get(key, Checkpoint)
-    similar = [checkpoint.values[channel]] if checkpoint and channel in checkpoint.values else []
-    if with_writes:
-        tasks = txn.base.step(key).tasks
-        similar += [w.value for task in tasks for w in task.writes if w.channel == channel]
-    return txn.add(new, similar)
+    tasks = txn.base.step(key).tasks if with_writes else []
+    written = [w.value for task in tasks for w in task.writes if w.channel == channel]
+    return txn.add_chunks(new, checkpoint.values.get(channel) if checkpoint else None, written)

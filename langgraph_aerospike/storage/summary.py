@@ -7,7 +7,8 @@ from typing import Any
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.types import INTERRUPT
 
-from langgraph_aerospike.storage.codec import REPEATED, Codec
+from langgraph_aerospike.storage.chunks import LARGEST_REPEATED_INLINE
+from langgraph_aerospike.storage.codec import Codec
 from langgraph_aerospike.storage.format import Task
 from langgraph_aerospike.storage.layout import to_bytes
 from langgraph_aerospike.storage.transaction import Transaction
@@ -51,7 +52,8 @@ def merge_metadata(
 
 def set_metadata(txn: Transaction, codec: Codec, metadata: Mapping[str, Any]) -> None:
     own = {key: value for key, value in metadata.items() if key not in PER_STEP_KEYS}
-    txn.state.metadata = txn.add(codec.pack(own, "metadata", REPEATED)) if own else None
+    stored = txn.add(codec.dump(own, "metadata"), LARGEST_REPEATED_INLINE) if own else None
+    txn.state.metadata = stored
     tags = [tag for key, value in own.items() if (tag := tag_of(key, value)) is not None]
     flags = [tag for tag in txn.tags if tag in (WAITING, HALF_DELETED)]
     txn.tags = flags + tags[:_MOST_TAGS] + ([NOT_ALL_TAGGED] if len(tags) > _MOST_TAGS else [])

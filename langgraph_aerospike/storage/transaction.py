@@ -76,16 +76,21 @@ class Transaction:
     def put(self, key: bytes, item: Item) -> None:
         stored = encode(item)
         if len(stored) > _LARGEST_ITEM:
-            stored = encode(Spilled(self.add(chunks.pack("", stored))))
+            stored = encode(Spilled(self.add(Value("", stored))))
         self.items[key] = self._log[key] = stored
 
-    def add(self, packed: chunks.Packed, similar: Iterable[Value] = ()) -> Value:
-        """Stage a value's chunks, except those of `similar` values in the snapshot."""
-        if packed.chunks:
-            stored = chunks.names_in(self.base.parts, similar)
-            self.chunks.update((n, c) for n, c in packed.chunks.items() if n not in stored)
-            self.view.tree.parts = self.base.parts.including(self.chunks)
-        return packed.value
+    def add(self, whole: Value, inline_limit: int = chunks.LARGEST_INLINE) -> Value:
+        """Return a value as an item holds it: itself, or else the names of its staged chunks."""
+        return whole if len(whole.data) <= inline_limit else self.add_chunks(whole, None, ())
+
+    def add_chunks(self, whole: Value, earlier: Value | None, similar: Iterable[Value]) -> Value:
+        """Stage a value's chunks, except those that it shares with values in the snapshot."""
+        parts = self.base.parts
+        value, cut = chunks.pack(whole, chunks.at_hand(parts, earlier) if earlier else {})
+        stored = chunks.names_in(parts, [earlier, *similar] if earlier else similar)
+        self.chunks.update((name, chunk) for name, chunk in cut.items() if name not in stored)
+        self.view.tree.parts = parts.including(self.chunks)
+        return value
 
     def mark_run(self, run: bytes) -> None:
         if run and run != self.state.run:

@@ -10,9 +10,8 @@ from langgraph.checkpoint.base import TranscriptConflictError
 from langgraph.checkpoint.serde import types
 
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.storage.chunks import Packed
 from langgraph_aerospike.storage.codec import Codec
-from langgraph_aerospike.storage.format import Checkpoint, Entry, Item, Pointer, Transcript
+from langgraph_aerospike.storage.format import Checkpoint, Entry, Item, Pointer, Transcript, Value
 from langgraph_aerospike.storage.layout import (
     entry_key,
     space_of,
@@ -33,7 +32,7 @@ class Append(NamedTuple):
     """A channel's write, checked as far as can be without the thread, and serialized."""
 
     write: _Write
-    entries: list[Packed]
+    entries: list[Value]
 
     @property
     def pointer(self) -> Pointer:
@@ -48,7 +47,7 @@ def appends_in(codec: Codec, values: Mapping[str, Any]) -> dict[str, Append]:
         elif isinstance(value, types._TranscriptWrite):
             named = all(isinstance(e.message_id, str) and e.message_id for e in value.entries)
             _require(named, value, "every entry needs a message_id that is a non-empty string")
-            appends[channel] = Append(value, [codec.pack(e.value, channel) for e in value.entries])
+            appends[channel] = Append(value, [codec.dump(e.value, channel) for e in value.entries])
     return appends
 
 
@@ -103,8 +102,8 @@ def stage(
             )
         if entries or not stored:
             txn.put(key, Transcript(*fork, write.head))
-        for entry, packed in zip(write.entries, entries, strict=True):
-            txn.put(entry_key(key, entry.seq), Entry(to_bytes(entry.message_id), txn.add(packed)))
+        for entry, value in zip(write.entries, entries, strict=True):
+            txn.put(entry_key(key, entry.seq), Entry(to_bytes(entry.message_id), txn.add(value)))
 
 
 def _fork_point(write: _Write, stored: Transcript | None) -> tuple[bytes | None, int]:
