@@ -63,19 +63,25 @@ def test_a_20_kb_file_each_turn(backend):
 
 
 def test_20_000_steps_and_the_newest_ten_cost_what_they_did_at_20(backend):
-    def cost_of_newest_ten(last):
+    def cost_of_newest_ten():
         reader = backend.open()
         calls = count_calls(reader)
-        found = [values_of(t)["n"] for t in reader.list(on(checkpoint_ns=""), limit=10)]
+        found = [t.metadata["step"] for t in reader.list(on(checkpoint_ns=""), limit=10)]
+        last = graph.get_state(on()).metadata["step"]
         assert found == list(range(last, last - 10, -1))
         return calls.total()
 
+    def worst_cost():
+        # Over twenty lengths, because at some the thread record holds all ten.
+        return max(graph.update_state(on(), {}) and cost_of_newest_ten() for _ in range(20))
+
     graph = counter(backend.open())
     graph.invoke({"n": 0, "until": 20}, on(), durability="sync")
-    at_20 = cost_of_newest_ten(20)
-    graph.invoke({"until": 20_000}, on(), durability="sync")
-    assert cost_of_newest_ten(20_000) == at_20 == 2
-    assert sum(1 for _ in backend.open().list(on())) == 20_004
+    at_20 = worst_cost()
+    assert graph.invoke({"until": 20_000}, on(), durability="sync")["n"] == 20_000
+    assert worst_cost() == at_20 == 2
+    newest = backend.open().list(on())
+    assert [t.metadata["step"] for t in newest] == list(range(20_042, -2, -1))
     assert_records_are_small(backend)
 
 
