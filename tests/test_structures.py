@@ -124,13 +124,35 @@ EDITS = [
 @settings(max_examples=300)
 @given(
     st.lists(new_messages, min_size=8, max_size=20),
-    st.lists(st.tuples(st.integers(0, 7), st.sampled_from(EDITS), data), max_size=10),
+    st.lists(
+        st.tuples(st.integers(-8, 7), st.sampled_from(EDITS), data, st.integers(8, 20)), max_size=10
+    ),
 )
 def test_reused_message_bytes_equal_the_serializers_own(conversation, edits):
     serde, cache = JsonPlusSerializer(), Cache(2**20)
-    for position, edit, value in [(0, lambda *_: None, None), *edits]:
+    for position, edit, value, length in [(0, lambda *_: None, None, 20), *edits]:
         edit(conversation[position], value)
-        assert messages.dumps(serde, cache, conversation) == serde.dumps_typed(conversation)
+        for shown in (conversation[:length], conversation):
+            assert messages.dumps(serde, cache, shown) == serde.dumps_typed(shown)
+
+
+def test_reuse_holds_where_the_length_takes_more_bytes_and_when_an_edit_races_it(monkeypatch):
+    serde, cache = JsonPlusSerializer(), Cache(2**26)
+    conversation = [HumanMessage(str(n)) for n in range(2**16)]
+    for length in (15, 16, 192, 193, 2**16 - 1, 2**16, 9):
+        shown = conversation[:length]
+        assert messages.dumps(serde, cache, shown) == serde.dumps_typed(shown)
+
+    def edit_first(self, value):
+        value[-1].content = "edited"
+        return stock(self, value)
+
+    shown, stock = conversation[:10], JsonPlusSerializer.dumps_typed
+    with monkeypatch.context() as patch:
+        patch.setattr(JsonPlusSerializer, "dumps_typed", edit_first)
+        messages.dumps(serde, cache, shown)
+    shown[-1].content = "9"
+    assert messages.dumps(serde, cache, shown) == serde.dumps_typed(shown)
 
 
 def test_only_stock_messages_on_the_stock_serializer_are_reused(monkeypatch):
@@ -147,4 +169,4 @@ def test_only_stock_messages_on_the_stock_serializer_are_reused(monkeypatch):
     messages.dumps(JsonPlusSerializer(), cache, [*old, new])
     messages.dumps(Custom(), cache, old)
     messages.dumps(JsonPlusSerializer(), cache, unusual := [*old, ChatMessage("hi", role="x")])
-    assert seen == [new, old, unusual]
+    assert seen == [[new], old, unusual]

@@ -1,10 +1,12 @@
 """Serializing a conversation without serializing its old messages again.
 
-The stock serializer spends most of a chat turn on them. Its bytes for each message are
-kept under the message's whole content, never its identity, so an edit in place is seen.
+The stock serializer spends most of a chat turn on them. Its bytes for a conversation serve
+any later list that begins with the same content. That is told by a hash of the messages'
+whole content, never by their identity, so an edit in place is seen.
 """
 
-from typing import Any
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
 
 import ormsgpack
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
@@ -13,9 +15,13 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike.storage.cache import Cache
 
+if TYPE_CHECKING:
+    from _hashlib import HASH
+
 # Exact classes: a subclass can serialize from more than its fields.
 _STOCK_MESSAGES = frozenset({AIMessage, HumanMessage, SystemMessage, ToolMessage})
 _WORTHWHILE_LENGTH = 8
+_SLICE = 32
 # With these, anything but plain data fails to pack, so no two contents pack alike.
 _PLAIN_DATA_ONLY = (
     ormsgpack.OPT_PASSTHROUGH_DATACLASS
@@ -38,24 +44,44 @@ def dumps(serde: SerializerProtocol, cache: Cache, value: list[Any]) -> tuple[st
         and cache.size
     ):
         return serde.dumps_typed(value)
-    pieces = [ormsgpack.packb([None] * len(messages))[: -len(messages)]]
-    for message in messages:
-        content = _content_of(message)
-        piece = cache.get(content) if content else None
-        if piece is None:
-            kind, piece = serde.dumps_typed(message)
-            if kind != "msgpack":
-                return serde.dumps_typed(value)
-            # The next step may have edited the message just now.
-            if content and content == _content_of(message):
-                cache.put(content, piece, len(content) + len(piece))
-        pieces.append(piece)
-    return "msgpack", b"".join(pieces)
+    key = b"messages" + _hash(serde, messages[:_WORTHWHILE_LENGTH], sha256()).digest()
+    count, digest, old_items = cache.get(key) or (0, b"", b"")
+    old = _hash(serde, messages[:count], sha256())
+    if old.digest() != digest:
+        count, old = 0, sha256()
+    added = messages[count:]
+    digest = _hash(serde, added, old.copy()).digest()
+    kind, data = serde.dumps_typed(added)
+    if kind != "msgpack":
+        return serde.dumps_typed(value)
+    if count:
+        data = b"".join([_header_of(messages), old_items, _items(data, added)])
+    # The next step may have edited a message just now.
+    if _hash(serde, added, old).digest() == digest:
+        cache.put(key, (len(messages), digest, _items(data, messages)), len(data))
+    return kind, data
 
 
-def _content_of(message: Any) -> bytes | None:
-    fields = [type(message).__name__, message.__dict__, message.__pydantic_extra__]
-    try:
-        return ormsgpack.packb(fields, option=_PLAIN_DATA_ONLY)
-    except ormsgpack.MsgpackEncodeError:
-        return None
+def _hash(serde: SerializerProtocol, messages: list[Any], state: "HASH") -> "HASH":
+    """Feed in each message's fields or, if they are not plain data, the serializer's bytes."""
+    for start in range(0, len(messages), _SLICE):
+        some = messages[start : start + _SLICE]
+        fields = [[type(m).__name__, m.__dict__, m.__pydantic_extra__] for m in some]
+        try:
+            state.update(_items(ormsgpack.packb(fields, option=_PLAIN_DATA_ONLY), some))
+        except ormsgpack.MsgpackEncodeError:
+            if len(some) == 1:
+                state.update(ormsgpack.packb(serde.dumps_typed(some[0])))
+            else:
+                for message in some:
+                    _hash(serde, [message], state)
+    return state
+
+
+def _header_of(items: list[Any]) -> bytes:
+    """Return the bytes with which MessagePack begins a list of this length."""
+    return ormsgpack.packb([None] * len(items)).removesuffix(b"\xc0" * len(items))
+
+
+def _items(packed: bytes, items: list[Any]) -> memoryview:
+    return memoryview(packed)[len(_header_of(items)) :]
