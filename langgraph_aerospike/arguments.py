@@ -113,7 +113,7 @@ def address(config: RunnableConfig) -> Address:
 def run_id(config: RunnableConfig) -> object:
     """Return the run id that `get_checkpoint_metadata` would give a checkpoint."""
     for source in (config.get("metadata"), config.get("configurable")):
-        if source and isinstance(found := source.get("run_id"), (str, int)):
+        if source is not None and isinstance(found := source.get("run_id"), (str, int)):
             return found
     return None
 

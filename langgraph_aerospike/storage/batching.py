@@ -16,7 +16,7 @@ from langgraph_aerospike.storage.store import Store
 from langgraph_aerospike.storage.transaction import Transaction
 
 _LARGEST_GROUP = 64
-_LINGER = 0.0005
+_LINGER = 0.0003
 
 
 class Change(Protocol):
@@ -24,6 +24,11 @@ class Change(Protocol):
 
 
 class Save:
+    done = False
+    _withdrawn = False
+    _gate: "threading.Lock | None" = None
+    _error: BaseException | None = None
+
     def __init__(
         self, store: Store, thread_id: str, ttl: int | None, serialize: Callable[[], Change]
     ) -> None:
@@ -33,10 +38,6 @@ class Save:
         self._serialize = serialize
         # Another thread may do the work, and a serde can depend on context variables.
         self._context = copy_context()
-        self.done = False
-        self._withdrawn = False
-        self._gate: threading.Lock | None = None
-        self._error: BaseException | None = None
         self._turn = store.turn(thread_id)
         self.is_first = not self._turn.waiting
         self._turn.waiting.append(self)
@@ -63,15 +64,19 @@ class Save:
             raise self._error
 
     def _linger(self) -> None:
-        """Wait to be taken along. Where that did not happen before, only give way once."""
-        if not self._turn.has_company:
-            time.sleep(0)
-            return
-        gate = threading.Lock()
-        gate.acquire()
-        self._gate = gate
-        if not (self.done or gate.acquire(timeout=_LINGER)):
-            self._turn.has_company = self not in self._turn.waiting.copy()
+        """Wait to be taken along. Where that did not happen last time, only give way."""
+        turn, self._gate = self._turn, threading.Lock()
+        self._gate.acquire()
+        # Twice, because the first wait can run out while the graph's thread holds the GIL.
+        for _ in range(2):
+            if not turn.has_company:
+                time.sleep(0)
+            elif not self.done:
+                self._gate.acquire(timeout=_LINGER)
+            if self.done or self not in turn.waiting.copy():
+                turn.has_company = True
+                return
+        turn.has_company = False
 
     def _commit(self, group: list["Save"]) -> None:
         changes: dict[Save, Change] = {}

@@ -4,7 +4,6 @@ A chunk or a page is compressed, named by its SHA-256 and checked against that w
 A run marker has no content: it lets an index find the threads that a run wrote to.
 """
 
-import threading
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
@@ -15,6 +14,7 @@ import zstandard
 from langgraph_aerospike.engines.protocol import FOREVER, Bins, Engine, Guard
 from langgraph_aerospike.errors import UnreadableError
 from langgraph_aerospike.storage.cache import Cache
+from langgraph_aerospike.storage.compression import compress, decompress
 from langgraph_aerospike.storage.format import (
     FORMAT,
     NEVER,
@@ -42,15 +42,6 @@ class MissingPartError(UnreadableError):
     def __init__(self, name: bytes) -> None:
         super().__init__(*damaged(f"its part {name.hex()[:12]} is missing").args)
         self.name = name
-
-
-class _Zstd(threading.local):
-    def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=1).compress
-        self.decompress = zstandard.ZstdDecompressor().decompress
-
-
-_zstd = _Zstd()
 
 
 def name_of(content: Content) -> bytes:
@@ -119,7 +110,7 @@ class Parts:
             records: dict[bytes, Bins] = {}
             for name in names:
                 content = contents[name]
-                body = {"run": name} if content is None else {"data": _zstd.compress(content)}
+                body = {"run": name} if content is None else {"data": compress(content)}
                 records[self.key(name)] = {**owner, **body}
             self._stamp(state, records, create=True)
 
@@ -168,7 +159,7 @@ def open_part(name: bytes, bins: Bins) -> bytes:
     try:
         # The frame states its own size, and the decompressor would allocate whatever it says.
         if isinstance(data, bytes) and 0 <= zstandard.frame_content_size(data) <= _LARGEST_PART:
-            content = _zstd.decompress(data)
+            content = decompress(data)
             if name_of(content) == name:
                 return content
     except zstandard.ZstdError as error:

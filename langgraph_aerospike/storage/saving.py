@@ -1,6 +1,6 @@
 """Saving a checkpoint or a task's writes. Values are serialized once, before any retry."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
@@ -23,6 +23,8 @@ from langgraph_aerospike.storage.layout import (
 from langgraph_aerospike.storage.transaction import Transaction
 
 _INTERRUPT_INDEX = WRITES_IDX_MAP[INTERRUPT]
+_NAME_TYPES = {str}
+_VERSION_TYPES = {str, int, float}
 
 
 class Address(Struct):
@@ -53,8 +55,8 @@ class NewCheckpoint:
         rest.pop("id")
         self._values = dict(rest.pop("channel_values"))
         self._versions = dict(rest.pop("channel_versions"))
-        _check_types(self._versions.values(), (str, int, float), "A channel's version")
-        _check_types([*self._versions, *self._values], (str,), "A channel's name")
+        _check_types(self._versions.values(), _VERSION_TYPES, "A channel's version")
+        _check_types(self._versions | self._values, _NAME_TYPES, "A channel's name")
         self._header = (codec.dump(rest, "checkpoint"), codec.dump(metadata, "metadata"))
         self._appends = transcripts.appends_in(codec, self._values)
         self._dumped = {
@@ -123,11 +125,13 @@ class NewCheckpoint:
         )
 
 
-def _check_types(values: Iterable[object], kinds: tuple[type, ...], what: str) -> None:
+def _check_types(values: Collection[object], kinds: Set[type], what: str) -> None:
     """Encoding checks nothing, and one item that does not decode would spoil the thread."""
+    if set(map(type, values)) <= kinds:
+        return
     for value in values:
-        if not isinstance(value, kinds) or value is True or value is False:
-            allowed = " or ".join(kind.__name__ for kind in kinds)
+        if not isinstance(value, tuple(kinds)) or isinstance(value, bool):
+            allowed = " or ".join(sorted(kind.__name__ for kind in kinds))
             raise UsageError(f"{what} must be {allowed}, not {value!r}. Nothing was saved.")
 
 
@@ -157,8 +161,8 @@ class NewWrites:
         self._task_id = to_bytes(task_id)
         self._task_path = to_bytes(task_path)
         self._run = run_name(run_id)
-        _check_types([channel for channel, _ in writes], (str,), "A channel's name")
         self._dumped = [(channel, codec.dump(value, channel)) for channel, value in writes]
+        _check_types([channel for channel, _ in writes], _NAME_TYPES, "A channel's name")
 
     def stage(self, txn: Transaction) -> None:
         checkpoint_id = to_bytes(self._at.checkpoint_id)

@@ -71,7 +71,9 @@ class Snapshot(Struct):
         return None if stored is None else self.open(stored, kind)
 
     def open(self, stored: bytes, kind: type[I]) -> I:
-        item = self.unspill(decode(ITEM, stored))
+        if isinstance(item := decode(ITEM, stored), kind):
+            return item
+        item = self.unspill(item)
         if not isinstance(item, kind):
             raise damaged(f"a {kind.__name__} was expected, and a {type(item).__name__} found")
         return item
@@ -114,6 +116,11 @@ def seal(state: State) -> bytes:
     return crc32(body).to_bytes(4) + body
 
 
+def encode_log(items: dict[bytes, bytes]) -> bytes:
+    """The log is a map without its header, so that the server can append to it."""
+    return encode(items)[1 if len(items) < 2**4 else 3 if len(items) < 2**16 else 5 :]
+
+
 def read_state(bins: Bins) -> State:
     """Decode a thread record's state. That of a deleted thread is empty."""
     check_format(bins)
@@ -140,7 +147,6 @@ def read_snapshot(
         and crc32(log, crc32(root)) == state.checksum
     ):
         raise damaged("its record fails its checksum")
-    # The log is a map without its header, so that the server can append to it.
     items = decode(LOG, _MSGPACK_MAP + state.log_entries.to_bytes(4) + log)
     tree = Tree(parts_of(key, state.life), decode(ROOT, root) if root else (), items)
     return Snapshot(key, tip, state, tree, len(log), tags, expires, hold)

@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
+from functools import lru_cache, partial
 from types import TracebackType
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -59,30 +60,27 @@ class Turn:
         self._lock.release()
 
 
+def _turn_of(turns: MutableMapping[str, Turn], layout: Layout, thread_id: str) -> Turn:
+    return turns.setdefault(thread_id, Turn(thread_id, layout.thread_key(thread_id)))
+
+
 class Store(ForkAware):
     def __init__(self, engine: Engine, layout: Layout, cache_size: int) -> None:
         self.engine = engine
         self.layout = layout
         self.cache = Cache(cache_size)
         self._turns: WeakValueDictionary[str, Turn] = WeakValueDictionary()
-        # Keeps the turns of running threads from being built again at each step.
-        self._recent_turns: deque[Turn] = deque(maxlen=128)
+        # The memo also keeps the turns of running threads from being built again at each step.
+        self.turn = lru_cache(128)(partial(_turn_of, self._turns, layout))
         self.watch_forks()
 
     def after_fork(self, *, in_child: bool) -> None:
         if in_child:
-            self._turns = WeakValueDictionary()
+            self.turn.cache_clear()
+            self._turns.clear()
 
     def parts_of(self, key: bytes, life: int) -> Parts:
         return Parts(self.engine, self.layout.parts, self.cache, key, life)
-
-    def turn(self, thread_id: str) -> Turn:
-        turn = self._turns.get(thread_id)
-        if turn is None:
-            turn = Turn(thread_id, self.layout.thread_key(thread_id))
-            turn = self._turns.setdefault(thread_id, turn)
-            self._recent_turns.append(turn)
-        return turn
 
     def fetch(self, key: bytes) -> Snapshot:
         """Ask the server for the thread as it is now."""
@@ -112,7 +110,7 @@ class Store(ForkAware):
 
     def read_thread(self, thread_id: str, look: Callable[[Snapshot], T]) -> T:
         try:
-            return self.read(self.layout.thread_key(thread_id), look)
+            return self.read(self.turn(thread_id).key, look)
         except UnreadableError as error:
             locate(error, f"Cannot read thread {thread_id!r}")
             raise
@@ -142,7 +140,7 @@ class Store(ForkAware):
                 contest = contest or _Contest(self, turn)
                 base = contest.fetch_when_free()
                 committer.forget_dead_life(base.key, base.state.life)
-            txn = Transaction(base, turn.thread_id)
+            txn = Transaction.begin(base, turn.thread_id)
             try:
                 result = build(txn)
                 if not txn.changes_anything:

@@ -6,14 +6,16 @@ So a change may refer to any part that its snapshot refers to, without sending i
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 from zlib import crc32
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from langgraph_aerospike.concurrency import randomness
 from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Engine, Guard
 from langgraph_aerospike.storage import chunks
+from langgraph_aerospike.storage.chunks import LARGEST_INLINE
 from langgraph_aerospike.storage.format import (
     FORMAT,
     NEVER,
@@ -25,7 +27,7 @@ from langgraph_aerospike.storage.format import (
 )
 from langgraph_aerospike.storage.layout import to_bytes
 from langgraph_aerospike.storage.parts import Content, Parts, batches
-from langgraph_aerospike.storage.snapshot import Snapshot, read_state, seal
+from langgraph_aerospike.storage.snapshot import Snapshot, encode_log, read_state, seal
 from langgraph_aerospike.storage.tree import Fold, Tree
 
 # The server rewrites the whole thread record at each commit, so the log stays short.
@@ -42,30 +44,31 @@ def expiry_time(ttl: int) -> int:
     return NEVER if ttl == FOREVER else int(time.time()) + ttl
 
 
-class Transaction:
-    def __init__(self, base: Snapshot, thread_id: str) -> None:
-        self.base = base
+class Transaction(Struct):
+    base: Snapshot
+    view: Snapshot
+    """The thread with the items staged so far and, once they are committed, as it then is."""
+    state: State
+    tags: Sequence[int]
+    ttl: int = KEEP
+    valid_until: int = NEVER
+    """The last second in which the swap may be sent."""
+    items: dict[bytes, bytes] = field(default_factory=dict)
+    replaces_all: bool = False
+    chunks: dict[bytes, Content] = field(default_factory=dict)
+    runs: set[bytes] = field(default_factory=set)
+    borrowed: tuple[Parts, set[bytes]] | None = None
+    """Chunks to copy from another thread."""
+
+    @classmethod
+    def begin(cls, base: Snapshot, thread_id: str) -> Self:
         if base.alive:
-            self.state = replace(base.state)
+            state = replace(base.state)
         else:
             now = time.time()
-            deleted = base.tip is not None
-            self.state = State(to_bytes(thread_id), random_id(), 0, now, now, cut=deleted)
-        self.tags: Sequence[int] = base.tags
-        self.ttl = KEEP
-        self.valid_until = NEVER
-        """The last second in which the swap may be sent."""
-        self.items: dict[bytes, bytes] = {}
-        self._log = dict(base.tree.log)
-        self.view = Snapshot(
-            base.key, None, self.state, Tree(base.parts, base.tree.root, self._log)
-        )
-        """The thread with the items staged so far."""
-        self.replaces_all = False
-        self.chunks: dict[bytes, Content] = {}
-        self.runs: set[bytes] = set()
-        self.borrowed: tuple[Parts, set[bytes]] | None = None
-        """Chunks to copy from another thread."""
+            state = State(to_bytes(thread_id), random_id(), 0, now, now, cut=base.tip is not None)
+        tree = Tree(base.tree.parts, base.tree.root, base.tree.log.copy())
+        return cls(base, Snapshot(base.key, None, state, tree), state, base.tags)
 
     @property
     def changes_anything(self) -> bool:
@@ -77,9 +80,9 @@ class Transaction:
         stored = encode(item)
         if len(stored) > _LARGEST_ITEM:
             stored = encode(Spilled(self.add(Value("", stored))))
-        self.items[key] = self._log[key] = stored
+        self.items[key] = self.view.tree.log[key] = stored
 
-    def add(self, whole: Value, inline_limit: int = chunks.LARGEST_INLINE) -> Value:
+    def add(self, whole: Value, inline_limit: int = LARGEST_INLINE) -> Value:
         """Return a value as an item holds it: itself, or else the names of its staged chunks."""
         return whole if len(whole.data) <= inline_limit else self.add_chunks(whole, None, ())
 
@@ -98,59 +101,66 @@ class Transaction:
             self.state.run = run
 
 
-class Committer:
+class Committer(Struct):
     """Commits the attempts at one change, and remembers what they have uploaded."""
 
-    def __init__(
-        self, engine: Engine, set_name: str, parts_of: Callable[[bytes, int], Parts]
-    ) -> None:
-        self._engine = engine
-        self._set_name = set_name
-        self._parts_of = parts_of
-        self._sent: set[bytes] = set()
-        self._sent_under = (0, 0, 0)
-        self._sending_since = 0.0
+    _engine: Engine
+    _set_name: str
+    _parts_of: Callable[[bytes, int], Parts]
+    _sent: set[bytes] = field(default_factory=set)
+    _sent_under: tuple[int, int, int] = (0, 0, 0)
+    _sending_since: float = 0
 
     def commit(self, txn: Transaction) -> Snapshot | None:
         """Return the thread after the change, or `None` if the change must be built again."""
-        base, state = txn.base, txn.state
-        parts = base.parts if base.alive else self._parts_of(base.key, state.life)
-        disruptions = self._engine.disruptions
-        tree, log_size, fold, bins, append = _lay_out(txn, parts)
-        tip = base.tip
-        if fold or txn.chunks or txn.runs or txn.borrowed:
-            if not base.alive:
-                # A sweep frees the parts of any life that the record does not name.
-                bare = State(state.thread_id, state.life, 0, state.created, state.updated)
-                bare.cut, bare.lease, bare.grant = state.cut, state.lease, state.grant
-                if (tip := self._swap(txn, tip, bare, {}, {})) is None:
-                    return None
-            self._upload(txn, parts, fold.added if fold else {})
-            if self._engine.disruptions != disruptions:
-                return None
+        base, after = txn.base, txn.view
+        after.tree.parts = (
+            base.tree.parts if base.alive else self._parts_of(base.key, txn.state.life)
+        )
+        fold, bins, append = _lay_out(txn)
         if txn.tags != base.tags:
             bins["tags"] = list(txn.tags) or None
+        if fold or txn.chunks or txn.runs or txn.borrowed:
+            after.tip = self._upload_and_swap(txn, fold, bins, append)
+        else:
+            after.tip = self._swap(txn, base.tip, txn.state, bins, append)
+        after.tags = txn.tags
+        after.expires = base.expires if txn.ttl == KEEP else expiry_time(txn.ttl)
+        return None if after.tip is None else after
+
+    def _upload_and_swap(
+        self, txn: Transaction, fold: Fold | None, bins: dict[str, Any], append: dict[str, bytes]
+    ) -> int | None:
+        base, state, parts, tip = txn.base, txn.state, txn.view.parts, txn.base.tip
+        disruptions = self._engine.disruptions
+        if not base.alive:
+            # A sweep frees the parts of any life that the record does not name.
+            bare = State(state.thread_id, state.life, 0, state.created, state.updated)
+            bare.cut, bare.lease, bare.grant = state.cut, state.lease, state.grant
+            if (tip := self._swap(txn, tip, bare, {}, {})) is None:
+                return None
+        self._upload(txn, parts, fold.added if fold else {})
+        if self._engine.disruptions != disruptions:
+            return None
         tip = self._swap(txn, tip, state, bins, append)
         if tip is None:
             if fold and self._engine.disruptions == disruptions:
                 parts.remove(fold.added)
             return None
         # A server that was killed and restarted between two requests fails neither.
-        slow = self._sent and time.monotonic() - self._sending_since > _QUICKER_THAN_A_RESTART
+        slow = time.monotonic() - self._sending_since > _QUICKER_THAN_A_RESTART
         if slow and (lost := parts.absent(self._sent)):
             self._sent -= lost
             self._upload(txn, parts, fold.added if fold else {})
             # Or else the thread was deleted just now.
             record = self._engine.read(self._set_name, base.key)
             self.forget_dead_life(base.key, read_state(record.bins).life if record else 0)
-        if txn.chunks:
-            parts.remember_chunks(txn.chunks)
+        parts.remember_chunks(txn.chunks)
         if fold:
             for name, content in fold.added.items():
                 parts.remember_page(name, fold.pages[name], len(content))
             parts.remove(fold.replaced)
-        expires = base.expires if txn.ttl == KEEP else expiry_time(txn.ttl)
-        return Snapshot(base.key, tip, state, tree, log_size, txn.tags, expires)
+        return tip
 
     def forget_dead_life(self, key: bytes, current_life: int) -> None:
         """Take back what was uploaded to a thread that has been deleted meanwhile."""
@@ -182,15 +192,15 @@ class Committer:
         bins: dict[str, Any],
         append: dict[str, bytes],
     ) -> int | None:
-        base, tip = txn.base, random_id()
-        bins.update(tip=tip, state=seal(state))
+        base, tip, minute = txn.base, random_id(), state.updated // 60
+        bins["tip"], bins["state"] = tip, seal(state)
         if not base.alive:
-            bins["format"] = FORMAT
-        if not base.alive or state.updated // 60 != base.state.updated // 60:
-            bins["minute"] = int(state.updated // 60)
+            bins["format"], bins["minute"] = FORMAT, int(minute)
+        elif minute != base.state.updated // 60:
+            bins["minute"] = int(minute)
         if base.hold:
             bins["hold"] = None
-        if int(time.time()) > txn.valid_until:
+        if txn.valid_until != NEVER and int(time.time()) > txn.valid_until:
             return None
         guard = None if old_tip is None else Guard("tip", old_tip)
         disruptions = self._engine.disruptions
@@ -203,25 +213,25 @@ class Committer:
         return None
 
 
-def _lay_out(
-    txn: Transaction, parts: Parts
-) -> tuple[Tree, int, Fold | None, dict[str, Any], dict[str, bytes]]:
-    """Place the new items in the log or, if they do not fit, fold the log into pages."""
-    state = txn.state
-    tail = b"".join([encode(key) + encode(item) for key, item in txn.items.items()])
-    if not txn.replaces_all and txn.base.log_size + len(tail) <= _LOG_SIZE:
+def _lay_out(txn: Transaction) -> tuple[Fold | None, dict[str, Any], dict[str, bytes]]:
+    """Place the new items in the log or, if they do not fit, fold the log into pages.
+
+    Return the fold, the bins to set and the bins to append to.
+    """
+    state, tree = txn.state, txn.view.tree
+    tail = encode_log(txn.items)
+    if txn.replaces_all:
+        tree.root, tree.log = (), txn.items
+        if len(tail) <= _LOG_SIZE:
+            state.log_entries, state.checksum = len(txn.items), crc32(tail)
+            txn.view.log_size = len(tail)
+            return None, {"root": None, "log": tail or None}, {}
+    elif (size := txn.base.log_size + len(tail)) <= _LOG_SIZE:
         state.log_entries += len(txn.items)
         state.checksum = crc32(tail, state.checksum)
-        tree = Tree(parts, txn.view.tree.root, txn.view.tree.log)
-        return tree, txn.base.log_size + len(tail), None, {}, {"log": tail} if tail else {}
-    if txn.replaces_all and len(tail) <= _LOG_SIZE:
-        state.log_entries, state.checksum = len(txn.items), crc32(tail)
-        bins = {"root": None, "log": tail or None}
-        return Tree(parts, (), txn.items), len(tail), None, bins, {}
-    if txn.replaces_all:
-        fold = Fold(parts, (), txn.items)
-    else:
-        fold = Fold(parts, txn.view.tree.root, txn.view.tree.log)
-    root = encode(fold.root)
+        txn.view.log_size = size
+        return None, {}, {"log": tail} if tail else {}
+    fold = Fold(tree.parts, tree.root, tree.log)
+    tree.root, tree.log, root = fold.root, {}, encode(fold.root)
     state.log_entries, state.checksum = 0, crc32(root)
-    return Tree(parts, fold.root, {}), 0, fold, {"root": root, "log": None}, {}
+    return fold, {"root": root, "log": None}, {}

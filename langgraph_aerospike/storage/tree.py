@@ -5,10 +5,12 @@ the thread record however long the thread is, and adding to the end rewrites no 
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import ceil
 from operator import attrgetter
 from typing import TypeVar
+
+from msgspec import Struct
 
 from langgraph_aerospike.concurrency import randomness
 from langgraph_aerospike.storage.format import Child, Page, Root, encode
@@ -27,33 +29,32 @@ _first = attrgetter("first")
 _last = attrgetter("last")
 
 
-class Tree:
+class Tree(Struct):
     """One version of the map. The log hides a stored item with the same key."""
 
-    def __init__(self, parts: Parts, root: Root, log: Mapping[bytes, bytes]) -> None:
-        self.parts = parts
-        self.root = root
-        self.log = log
-        self._last_stored = root[-1].last if root else b""
+    parts: Parts
+    root: Root
+    log: dict[bytes, bytes]
 
     def get(self, key: bytes) -> bytes | None:
-        item = self.log.get(key)
-        children = self.root if item is None and key <= self._last_stored else ()
+        children = self.root
+        if key in self.log or not children or key > children[-1].last:
+            return self.log.get(key)
         while holder := _within(children, key, key + b"\0"):
             page = self.parts.page(holder[0].name)
             at = bisect_left(page.keys, key)
             if page.keys[at : at + 1] == (key,):
                 return page.items[at]
             children = page.children
-        return item
+        return None
 
     def scan(self, low: bytes, high: bytes) -> Iterator[tuple[bytes, bytes]]:
         """Yield the items with `low <= key < high`, greatest first, reading pages lazily."""
-        log = self.log
+        log, last_stored = self.log, self.root[-1].last if self.root else b""
         recent = sorted([key for key in log if low <= key < high])
-        while recent and recent[-1] > self._last_stored:
+        while recent and recent[-1] > last_stored:
             yield recent[-1], log[recent.pop()]
-        for leaf in self._leaves(low, high) if low <= self._last_stored else ():
+        for leaf in self._leaves(low, high) if low <= last_stored else ():
             keys = leaf.keys
             for at in range(bisect_left(keys, high) - 1, bisect_left(keys, low) - 1, -1):
                 while recent and recent[-1] >= keys[at]:
@@ -107,24 +108,24 @@ class Fold:
         height = 0
         while height <= children[0].height:
             level = [i for i, child in enumerate(children) if child.height == height]
-            if sum(_child_size(children[i]) for i in level) > _LEVEL_SIZE:
+            if sum(_sizes(children[i] for i in level)) > _LEVEL_SIZE:
                 carried = level if height else level[:-_LOOSE_LEAVES]
                 if len(carried) > 1:
                     span = slice(carried[0], carried[-1] + 1)
                     children[span] = self._new_branches(children[span], height + 1)
             height += 1
         # Only huge checkpoint ids get here.
-        while len(children) > 1 and sum(map(_child_size, children)) > _ROOT_SIZE:
+        while len(children) > 1 and sum(_sizes(children)) > _ROOT_SIZE:
             children = self._new_branches(children, children[0].height + 1)
         return children
 
     def _insert(self, children: Sequence[Child], keys: Sequence[bytes]) -> list[Child]:
-        shares: dict[int, list[bytes]] = {}
-        for key in keys:
-            shares.setdefault(max(0, bisect_right(children, key, key=_first) - 1), []).append(key)
-        result = list(children)
-        for position, share in reversed(shares.items()):
-            result[position : position + 1] = self._insert_into(children[position], share)
+        result, end = list(children), len(keys)
+        while end:
+            position = max(0, bisect_right(children, keys[end - 1], key=_first) - 1)
+            start = bisect_left(keys, children[position].first) if position else 0
+            result[position : position + 1] = self._insert_into(children[position], keys[start:end])
+            end = start
         return result
 
     def _insert_into(self, child: Child, keys: Sequence[bytes]) -> list[Child]:
@@ -139,14 +140,17 @@ class Fold:
 
     def _new_leaves(self, items: Mapping[bytes, bytes]) -> list[Child]:
         leaves = []
-        for keys in _groups(sorted(items), lambda key: len(key) + len(items[key]), _LEAF_SIZE, 1):
+        ordered = sorted(items)
+        for keys in _groups(
+            ordered, [len(key) + len(items[key]) for key in ordered], _LEAF_SIZE, 1
+        ):
             page = Page(randomness.randbytes(16), keys, tuple([items[key] for key in keys]))
             leaves.append(self._add(page, keys[0], keys[-1], 0))
         return leaves
 
     def _new_branches(self, children: Sequence[Child], height: int) -> list[Child]:
         branches = []
-        for group in _groups(children, _child_size, _BRANCH_SIZE, 2):
+        for group in _groups(children, _sizes(children), _BRANCH_SIZE, 2):
             page = Page(randomness.randbytes(16), children=group)
             branches.append(self._add(page, group[0].first, group[-1].last, height))
         return branches
@@ -158,15 +162,14 @@ class Fold:
         return Child(name, first, last, height, len(content))
 
 
-def _child_size(child: Child) -> int:
-    return len(child.name) + len(child.first) + len(child.last)
+def _sizes(children: Iterable[Child]) -> list[int]:
+    return [len(child.name) + len(child.first) + len(child.last) for child in children]
 
 
 def _groups(
-    members: Sequence[T], size_of: Callable[[T], int], limit: int, fewest: int
+    members: Sequence[T], sizes: Sequence[int], limit: int, fewest: int
 ) -> Iterator[tuple[T, ...]]:
     """Split evenly. Filling each to the limit would shed a sliver at every later insert."""
-    sizes = list(map(size_of, members))
     if sum(sizes) <= limit:
         yield tuple(members)
         return
