@@ -14,6 +14,7 @@ from langgraph_aerospike.storage.batching import Save
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_Lane = tuple[asyncio.AbstractEventLoop, str]
 
 _WORKERS = 32
 
@@ -24,49 +25,68 @@ class Pool(ForkAware):
         self._outage = Outage()
         self._closed = False
         self._unfinished: set[Save] = set()
-        self._rides: dict[tuple[asyncio.AbstractEventLoop, str], asyncio.Future[None]] = {}
+        self._rides: dict[_Lane, list[asyncio.Future[None]]] = {}
         self.watch_forks()
 
     async def run(self, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Once a call has started, cancelling the caller lets it run to its end."""
-        return await self._start(partial(call, *args, **kwargs), time.monotonic())
+        self._check_open()
+        work = partial(self._work, partial(call, *args, **kwargs), time.monotonic())
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._executor, contextvars.copy_context().run, work)
 
     async def finish(self, save: Save) -> None:
         """Finish a save. One that joins right behind another rides on that one's worker."""
         queued_at = time.monotonic()
-        lane = (asyncio.get_running_loop(), save.thread_id)
+        loop = asyncio.get_running_loop()
+        lane = (loop, save.thread_id)
         self._check_open()
         self._unfinished.add(save)
         try:
-            if not save.is_first and (ride := self._rides.get(lane)):
-                landed = asyncio.Event()
-                ride.add_done_callback(lambda _: landed.set())
-                await landed.wait()
+            if not save.is_first and (riders := self._rides.get(lane)):
+                riders.append(loop.create_future())
+                await riders[-1]
             if save.done:
-                return save.finish()
-            if self._closed:
-                return await asyncio.to_thread(save.finish)
-            self._rides[lane] = ride = self._start(save.finish, queued_at)
-            ride.add_done_callback(lambda _: self._rides.pop(lane, None))
-            await ride
+                save.finish()
+            elif self._closed:
+                await asyncio.to_thread(save.finish)
+            else:
+                await self._drive(lane, save, queued_at)
         finally:
             save.withdraw()
             self._unfinished.discard(save)
 
-    def _start(self, call: Callable[[], T], queued_at: float) -> asyncio.Future[T]:
-        def work() -> T:
-            self._outage.check(queued_at)
-            try:
-                result = call()
-            except UnavailableError as error:
-                self._outage.record(error)
-                raise
-            self._outage.clear()
-            return result
+    async def _drive(self, lane: _Lane, save: Save, queued_at: float) -> None:
+        # Not `run_in_executor`, whose chain of futures costs the loop two more turns a step.
+        loop = lane[0]
+        job = self._executor.submit(self._work, save.finish, queued_at)
+        self._rides[lane] = riders = [loop.create_future()]
 
-        self._check_open()
-        loop = asyncio.get_running_loop()
-        return loop.run_in_executor(self._executor, contextvars.copy_context().run, work)
+        def land() -> None:
+            if self._rides.get(lane) is riders:
+                del self._rides[lane]
+            for rider in riders:
+                if not rider.done():
+                    rider.set_result(None)
+
+        job.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(land))
+        try:
+            await riders[0]
+        except asyncio.CancelledError:
+            # The loop may close before the job ends.
+            self._rides.pop(lane, None)
+            raise
+        job.result()
+
+    def _work(self, call: Callable[[], T], queued_at: float) -> T:
+        self._outage.check(queued_at)
+        try:
+            result = call()
+        except UnavailableError as error:
+            self._outage.record(error)
+            raise
+        self._outage.clear()
+        return result
 
     def _check_open(self) -> None:
         if self._closed:
