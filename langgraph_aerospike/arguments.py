@@ -2,12 +2,14 @@
 
 import math
 import time
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointMetadata, get_checkpoint_metadata
 
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.storage.catalog import Search
@@ -110,12 +112,29 @@ def address(config: RunnableConfig) -> Address:
     )
 
 
+def metadata(config: RunnableConfig, given: CheckpointMetadata) -> CheckpointMetadata:
+    """Return a checkpoint's metadata, with the keys that LangGraph adds from its config."""
+    flat: RunnableConfig = {"metadata": _metadata_in(config), "configurable": config["configurable"]}
+    return get_checkpoint_metadata(flat, given)
+
+
 def run_id(config: RunnableConfig) -> object:
-    """Return the run id that `get_checkpoint_metadata` would give a checkpoint."""
-    for source in (config.get("metadata"), config.get("configurable")):
-        if source is not None and isinstance(found := source.get("run_id"), (str, int)):
+    """Return the run id that `metadata` would give a checkpoint."""
+    for source in (_metadata_in(config), config["configurable"]):
+        if isinstance(found := source.get("run_id"), (str, int)):
             return found
     return None
+
+
+def _metadata_in(config: RunnableConfig) -> dict[str, Any]:
+    given: Any = config.get("metadata")
+    if type(given) is not ChainMap:
+        return given or {}
+    # Reading one through its own methods costs a twentieth of a save.
+    flat: dict[str, Any] = {}
+    for layer in reversed(given.maps):
+        flat.update(layer)
+    return flat
 
 
 def query(

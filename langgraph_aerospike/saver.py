@@ -21,7 +21,6 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     CheckpointTuple,
     DeltaChannelHistory,
-    get_checkpoint_metadata,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
@@ -344,7 +343,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
     ) -> Save:
         parent = arguments.address(config)
         checkpoint_id = arguments.required_id("The checkpoint's id", checkpoint.get("id"))
-        metadata = get_checkpoint_metadata(config, metadata)
+        metadata = arguments.metadata(config, metadata)
         new = partial(
             NewCheckpoint, self._codec, parent, checkpoint_id, checkpoint, metadata, new_versions
         )

@@ -30,8 +30,8 @@ from langgraph_aerospike.storage.parts import Content, Parts, batches
 from langgraph_aerospike.storage.snapshot import Snapshot, encode_log, read_state, seal
 from langgraph_aerospike.storage.tree import Fold, Tree
 
-# The server rewrites the whole thread record at each commit, so the log stays short.
-_LOG_SIZE = 8 * 1024
+# The server rewrites the whole thread record at each commit, and a full log costs a request.
+_LOG_SIZE = 16 * 1024
 _LARGEST_ITEM = 16 * 1024
 _QUICKER_THAN_A_RESTART = 0.25
 
