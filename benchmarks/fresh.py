@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import random
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +18,7 @@ from benchmarks.text import english
 from benchmarks.workloads import talk
 from langgraph_aerospike import AerospikeSaver
 
-_COLD_ROUNDS = 9
+_COLD_ROUNDS = 15
 _MEGABYTE = 10**6
 
 
@@ -48,7 +49,7 @@ def cold(contenders: Sequence[Contender], urls: Mapping[str, str], name: str) ->
     configs = {c: talk(Chat(c.saver), start).config for c in remote}
     times: dict[str, list[float]] = {c.label: [] for c in remote}
     for turn in range(start, start + _COLD_ROUNDS):
-        for c in remote:
+        for c in random.sample(remote, len(remote)):
             arguments = (
                 type(c),
                 urls[c.server],

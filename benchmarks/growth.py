@@ -1,6 +1,7 @@
 """Stored bytes, and turn time, as a conversation gets longer."""
 
 import os
+import random
 import time
 from collections.abc import Sequence
 from copy import copy
@@ -32,7 +33,7 @@ def chat_curves(contenders: Sequence[Contender], plot: Path | None) -> str:
     times: dict[str, list[float]] = {c.label: [] for c in chats}
     for turn in range(1, _LENGTHS[-1] + 1):
         text = english((turn - 1) * TURN, TURN)
-        for contender, chat in chats.items():
+        for contender, chat in random.sample(list(chats.items()), len(chats)):
             started = time.perf_counter()
             state = chat.turn(text)
             times[contender.label].append(1000 * (time.perf_counter() - started))

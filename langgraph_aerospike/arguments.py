@@ -114,7 +114,10 @@ def address(config: RunnableConfig) -> Address:
 
 def metadata(config: RunnableConfig, given: CheckpointMetadata) -> CheckpointMetadata:
     """Return a checkpoint's metadata, with the keys that LangGraph adds from its config."""
-    flat: RunnableConfig = {"metadata": _metadata_in(config), "configurable": config["configurable"]}
+    flat: RunnableConfig = {
+        "metadata": _metadata_in(config),
+        "configurable": config["configurable"],
+    }
     return get_checkpoint_metadata(flat, given)
 
 
