@@ -7,7 +7,7 @@ demo: .venv/with-base
 	@$(BIN)/python cookbooks/agent-path-correction/demo.py $(ARGS)
 
 test: .venv/with-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 test-faults: .venv/with-dev
 	$(BIN)/python -m pytest -m 'slow_fault or not slow_fault' --require-asd tests/faults $(ARGS)

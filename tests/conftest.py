@@ -29,6 +29,11 @@ def pytest_addoption(parser):
     parser.addoption("--require-asd", action="store_true", help="the same for the fault tests' asd")
 
 
+def pytest_testnodedown(node):
+    if "server" in getattr(node, "workeroutput", ()):
+        node.config.stash[SERVER_USED] = node.workeroutput["server"]
+
+
 def pytest_terminal_summary(terminalreporter, config):
     if SERVER_USED not in config.stash:
         return
@@ -40,6 +45,13 @@ def pytest_terminal_summary(terminalreporter, config):
         )
 
 
+@pytest.fixture(autouse=True)
+def short_log(request, monkeypatch):
+    """Let the tests' small threads reach beyond the log, into pages."""
+    if not request.node.get_closest_marker("full_log"):
+        monkeypatch.setattr("langgraph_aerospike.storage.transaction._LOG_SIZE", 8 * 1024)
+
+
 @pytest.fixture(scope="session")
 def prefix():
     return "test" + os.urandom(4).hex()
@@ -49,6 +61,8 @@ def prefix():
 def server_url(request, prefix):
     with any_server() as (url, source):
         request.config.stash[SERVER_USED] = source
+        # In a parallel run, another process prints the summary.
+        getattr(request.config, "workeroutput", {})["server"] = source
         if url is None:
             (pytest.fail if request.config.option.require_aerospike else pytest.skip)(NO_SERVER)
         yield url

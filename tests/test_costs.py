@@ -12,6 +12,8 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from tests.support.backend import count_calls, intercept, size_of
 from tests.support.graphs import chat, counter, noise, on, prose, put, put_chain, say
 
+pytestmark = pytest.mark.full_log
+
 
 def test_each_small_operation_is_one_request(saver):
     first = put(saver, on(), {"n": 0}, user_id="c1")

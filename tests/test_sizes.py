@@ -3,11 +3,14 @@
 import operator
 from typing import Annotated, TypedDict
 
+import pytest
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from tests.support.backend import count_calls, size_of
 from tests.support.graphs import Log, chain, counter, noise, on, prose, put, values_of
+
+pytestmark = pytest.mark.full_log
 
 
 def assert_records_are_small(backend):
