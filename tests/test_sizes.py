@@ -83,8 +83,10 @@ def test_20_000_steps_and_the_newest_ten_cost_what_they_did_at_20(backend):
     at_20 = worst_cost()
     assert graph.invoke({"until": 20_000}, on(), durability="sync")["n"] == 20_000
     assert worst_cost() == at_20 == 2
-    newest = backend.open().list(on())
-    assert [t.metadata["step"] for t in newest] == list(range(20_042, -2, -1))
+    history = [(t.metadata["step"], values_of(t).get("n")) for t in backend.open().list(on())]
+    # Twenty updates follow each run, and the second run starts with two checkpoints.
+    counts = [*[20_000] * 20, *range(20_000, 20, -1), *[20] * 22, *range(20, -1, -1), None]
+    assert history == list(zip(range(20_042, -2, -1), counts, strict=True))
     assert_records_are_small(backend)
 
 
