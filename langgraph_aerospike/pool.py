@@ -39,7 +39,7 @@ class Pool(ForkAware):
         """Finish a save. One that joins right behind another rides on that one's worker."""
         queued_at = time.monotonic()
         loop = asyncio.get_running_loop()
-        lane = (loop, save.thread_id)
+        lane = (loop, save.at.thread_id)
         self._check_open()
         self._unfinished.add(save)
         try:

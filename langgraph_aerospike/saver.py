@@ -31,6 +31,7 @@ from langgraph_aerospike.engines.opening import open_client, open_url
 from langgraph_aerospike.engines.protocol import Engine
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.importing import sources, transfer
+from langgraph_aerospike.pacing import Pacer
 from langgraph_aerospike.pool import Pool
 from langgraph_aerospike.reports import CleanupReport, ImportReport, Progress, ThreadInfo
 from langgraph_aerospike.storage import (
@@ -44,7 +45,7 @@ from langgraph_aerospike.storage import (
     pruning,
     transcripts,
 )
-from langgraph_aerospike.storage.batching import Save
+from langgraph_aerospike.storage.batching import Save, join
 from langgraph_aerospike.storage.codec import Codec
 from langgraph_aerospike.storage.format import LARGEST_VALUE
 from langgraph_aerospike.storage.layout import Layout
@@ -94,9 +95,10 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         engine = (
             client() if isinstance(client, _Opener) else open_client(client, namespace, timeout)
         )
-        # LangGraph copies the saver to change its serde. The copies share these two.
+        # LangGraph copies the saver to change its serde. The copies share these three.
         self._store = Store(engine, layout, cache_size)
         self._pool = Pool()
+        self._pacer = Pacer()
         try:
             indexes.prepare(self._store, needs_expiry=self._ttl.seconds is not None)
         except BaseException:
@@ -180,7 +182,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         """Save a checkpoint, whole or not at all."""
-        self._join_put(config, checkpoint, metadata, new_versions).finish()
+        save = self._join_put(config, checkpoint, metadata, new_versions)
+        self._pacer.finish_checkpoint(save, config, checkpoint)
         return self._config_after(config, checkpoint)
 
     def put_writes(
@@ -191,9 +194,9 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         task_path: str = "",
     ) -> None:
         """Save a task's writes, all or none. Their checkpoint need not be stored yet."""
+        writes = tuple(writes)
         if save := self._join_writes(config, writes, task_id, task_path):
-            # LangGraph sends a step's checkpoint right behind its writes, from another thread.
-            save.finish(linger=True)
+            self._pacer.finish_writes(save, config, kind=f"{task_path} {writes[0][0]}")
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -221,7 +224,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             return current + 1
         # Short, because a checkpoint holds dozens. A longer one keeps its width, to sort right.
         count = current.partition(".")[0] if current else "0" * 9
-        return f"{str(int(count) + 1).zfill(len(count))}.{randomness.getrandbits(24):x}"
+        return f"{str(int(count) + 1).zfill(len(count))}.{randomness.getrandbits(23)}"
 
     def delete_thread(self, thread_id: Id) -> None:
         """Delete a thread for good, pinned or not."""
@@ -347,7 +350,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         new = partial(
             NewCheckpoint, self._codec, parent, checkpoint_id, checkpoint, metadata, new_versions
         )
-        return Save(self._store, parent.thread_id, self._ttl.seconds, new)
+        return join(self._store, parent, self._ttl.seconds, new)
 
     def _join_writes(
         self,
@@ -366,7 +369,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         new = partial(
             NewWrites, self._codec, at, writes, task_id, task_path, arguments.run_id(config)
         )
-        return Save(self._store, at.thread_id, self._ttl.seconds, new)
+        return join(self._store, at, self._ttl.seconds, new)
 
     @staticmethod
     def _config_after(config: RunnableConfig, checkpoint: Checkpoint) -> RunnableConfig:

@@ -22,6 +22,15 @@ def test_ids_that_look_alike_stay_apart(saver):
     assert sorted(listed) == sorted(places)
 
 
+def test_tasks_keep_their_own_writes_whatever_their_ids(saver):
+    ids = ["", "a", "a\0\1a", "a" * 36, "a" * 37, "a" * 60_000, "a" * 60_000 + "b", "\ud800"]
+    config = put(saver, on())
+    for task_id in ids * 2:
+        saver.put_writes(config, [("by", len(task_id))], task_id)
+    put(saver, config)
+    assert saver.get_tuple(config).pending_writes == [(x, "by", len(x)) for x in sorted(ids)]
+
+
 @pytest.mark.parametrize("namespace", ["", prose(65_536, 1)], ids=["root", "subgraph"])
 def test_every_id_can_take_64_kib(backend, namespace):
     saver, thread_id = backend.open(), prose(65_536)

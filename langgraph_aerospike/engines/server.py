@@ -36,6 +36,9 @@ _READ = {
     "read_touch_ttl_percent": -1,
 }
 _WRITE = {"commit_level": aerospike.POLICY_COMMIT_LEVEL_ALL, "gen": aerospike.POLICY_GEN_IGNORE}
+_CREATE = {**_WRITE, "exists": aerospike.POLICY_EXISTS_CREATE}
+# A guard needs this, because the server skips the filter of a write that creates the record.
+_UPDATE = {**_WRITE, "exists": aerospike.POLICY_EXISTS_UPDATE}
 _INDEX_KINDS = {
     "bytes": "indextype=default;type=blob",
     "int": "indextype=default;type=numeric",
@@ -87,16 +90,13 @@ class AerospikeEngine:
         steps = _writes(bins)
         for name, tail in append.items():
             steps.append({"op": aerospike.OPERATOR_APPEND, "bin": name, "val": tail})
-        policy: Policy = {**_WRITE, "ttl": ttl, "exists": aerospike.POLICY_EXISTS_CREATE}
-        if equal is not None:
-            # The server skips the filter of a write that creates the record.
-            policy["exists"] = aerospike.POLICY_EXISTS_UPDATE
-            policy["expressions"] = _filter(expressions.Eq, equal)
+        if equal is None:
+            return self._operate_once(set_name, key, steps, {**_CREATE, "ttl": ttl})
+        policy = {**_UPDATE, "ttl": ttl, "expressions": _filter(expressions.Eq, equal)}
         return self._operate_once(set_name, key, steps, policy)
 
     def overwrite(self, set_name: str, key: bytes, bins: Bins) -> bool:
-        policy = {**_WRITE, "ttl": KEEP, "exists": aerospike.POLICY_EXISTS_UPDATE}
-        return self._operate_once(set_name, key, _writes(bins), policy)
+        return self._operate_once(set_name, key, _writes(bins), {**_UPDATE, "ttl": KEEP})
 
     def _operate_once(self, set_name: str, key: bytes, steps: list[Any], policy: Policy) -> bool:
         def request(client: aerospike.Client, limits: Policy) -> bool:
@@ -269,8 +269,8 @@ def _writes(bins: Bins) -> list[dict[str, Any]]:
 
 def _filter(compare: Any, guard: Guard) -> list[Any]:
     # Compiling takes longer than the rest of a request's set-up, so only the number is filled in.
-    *head, (operator, result_type, _, children) = _compiled(compare, guard.bin)
-    return [*head, (operator, result_type, {"val": guard.value}, children)]
+    comparison, the_bin, (operator, result_type, _, children) = _compiled(compare, guard.bin)
+    return [comparison, the_bin, (operator, result_type, {"val": guard.value}, children)]
 
 
 @cache

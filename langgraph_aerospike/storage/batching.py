@@ -4,90 +4,76 @@ A step's writes and its checkpoint, or the tasks of a wide fan-out, then cost on
 Each save joins a queue, and whichever caller gets the thread's turn commits all of it.
 """
 
-import threading
-import time
 from collections.abc import Callable
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from typing import Protocol
+
+from msgspec import Struct
 
 from langgraph_aerospike.errors import RefusedError, UnavailableError
 from langgraph_aerospike.storage import expiry
-from langgraph_aerospike.storage.store import Store
+from langgraph_aerospike.storage.saving import Address
+from langgraph_aerospike.storage.store import Store, Turn
 from langgraph_aerospike.storage.transaction import Transaction
 
 _LARGEST_GROUP = 64
-_LINGER = 0.0003
 
 
 class Change(Protocol):
     def stage(self, txn: Transaction) -> None: ...
 
 
-class Save:
-    done = False
-    _withdrawn = False
-    _gate: "threading.Lock | None" = None
-    _error: BaseException | None = None
+def join(store: Store, at: Address, ttl: int | None, serialize: Callable[[], Change]) -> "Save":
+    turn = store.turn(at.thread_id)
+    save = Save(at, turn, not turn.waiting, store, ttl, serialize, copy_context())
+    turn.waiting.append(save)
+    return save
 
-    def __init__(
-        self, store: Store, thread_id: str, ttl: int | None, serialize: Callable[[], Change]
-    ) -> None:
-        self._store = store
-        self.thread_id = thread_id
-        self._ttl = ttl
-        self._serialize = serialize
-        # Another thread may do the work, and a serde can depend on context variables.
-        self._context = copy_context()
-        self._turn = store.turn(thread_id)
-        self.is_first = not self._turn.waiting
-        self._turn.waiting.append(self)
+
+class Save(Struct, eq=False):
+    at: Address
+    turn: Turn
+    is_first: bool
+    _store: Store
+    _ttl: int | None
+    _serialize: Callable[[], Change]
+    _context: Context
+    """Another thread may do the work, and a serde can depend on context variables."""
+    done: bool = False
+    _withdrawn: bool = False
+    _error: BaseException | None = None
 
     def withdraw(self) -> None:
         """Give up a save, unless it is being committed already."""
         self._withdrawn = True
 
-    def finish(self, *, linger: bool = False) -> None:
-        """Return once the save is committed. `linger` first lets other threads join."""
-        waiting = self._turn.waiting
-        if linger and self.is_first:
-            self._linger()
+    def finish(self) -> None:
+        """Return once the save is committed."""
         try:
             if not self.done:
-                with self._turn:
+                with self.turn:
                     while not self.done:
-                        self._commit(
-                            [waiting.popleft() for _ in range(min(len(waiting), _LARGEST_GROUP))]
-                        )
-        finally:
+                        self._commit_waiting()
+        except BaseException:
             self.withdraw()
+            raise
         if self._error:
             raise self._error
 
-    def _linger(self) -> None:
-        """Wait to be taken along. Where that did not happen last time, only give way."""
-        turn, self._gate = self._turn, threading.Lock()
-        self._gate.acquire()
-        # Twice, because the first wait can run out while the graph's thread holds the GIL.
-        for _ in range(2):
-            if not turn.has_company:
-                time.sleep(0)
-            elif not self.done:
-                self._gate.acquire(timeout=_LINGER)
-            if self.done or self not in turn.waiting.copy():
-                turn.has_company = True
-                return
-        turn.has_company = False
-
-    def _commit(self, group: list["Save"]) -> None:
+    def _commit_waiting(self) -> None:
+        waiting = self.turn.waiting
+        group: list[Save] = []
         changes: dict[Save, Change] = {}
         try:
-            for save in group:
+            while waiting and len(group) < _LARGEST_GROUP:
+                group.append(save := waiting.popleft())
                 try:
                     if not save._withdrawn:
                         changes[save] = save._context.run(save._serialize)
                 except Exception as error:
                     save._error = error
-            self._write(changes)
+            if changes:
+                self._write_together(changes)
         except BaseException as error:
             for save in group:
                 save._error = save._error or error
@@ -95,23 +81,26 @@ class Save:
         finally:
             for save in group:
                 save.done = True
-                if save._gate:
-                    save._gate.release()
 
-    def _write(self, changes: dict["Save", Change]) -> None:
+    def _write_together(self, changes: dict["Save", Change]) -> None:
         def build(txn: Transaction) -> None:
+            expiry.note_activity(txn, self._ttl)
             for save, change in changes.items():
                 save._context.run(change.stage, txn)
 
         try:
-            if changes:
-                expiry.write(self._store, self.thread_id, self._ttl, build)
+            self._store.change_in_turn(self.turn, build, self._store.cache.get(self.turn.key))
+        except (UnavailableError, RefusedError):
+            raise
+        except Exception:
+            # The lease is due, or there is an objection to one save that must not fail the others.
+            for save, change in changes.items():
+                save._write_alone(change)
+
+    def _write_alone(self, change: Change) -> None:
+        try:
+            self._context.run(expiry.write, self._store, self.at.thread_id, self._ttl, change.stage)
         except (UnavailableError, RefusedError):
             raise
         except Exception as error:
-            # An objection to one save must not fail the others.
-            for save, change in changes.items():
-                if len(changes) == 1:
-                    save._error = error
-                else:
-                    self._write({save: change})
+            self._error = error

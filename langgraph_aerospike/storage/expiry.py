@@ -30,12 +30,16 @@ def write(store: Store, thread_id: str, ttl: int | None, build: Callable[[Transa
     """Commit what `build` stages as activity: the thread then lives for `ttl`, or for good."""
 
     def build_as_activity(txn: Transaction) -> T:
-        txn.state.ttl = ttl
-        txn.state.updated = time.time()
-        _claim(txn, ttl)
+        note_activity(txn, ttl)
         return build(txn)
 
     return _renewing(store, thread_id, ttl, build_as_activity, optimistic=True)
+
+
+def note_activity(txn: Transaction, ttl: int | None) -> None:
+    txn.state.ttl = ttl
+    txn.state.updated = time.time()
+    _claim(txn, ttl)
 
 
 def slide(store: Store, thread_id: str, seen: Snapshot, ttl: int) -> None:

@@ -15,7 +15,7 @@ END = b"\xff"
 """Sorts after any text, because UTF-8 never holds this byte."""
 
 _SUBGRAPH_SPACE_SIZE = 17
-TASK_SUFFIX_SIZE = 13
+_LONGEST_PLAIN_TASK_ID = 36
 
 
 class Layout:
@@ -74,7 +74,10 @@ def checkpoint_key(space: bytes, checkpoint_id: bytes) -> bytes:
 
 
 def task_key(checkpoint: bytes, task_id: bytes) -> bytes:
-    return checkpoint + b"\x01" + sha256(task_id).digest()[: TASK_SUFFIX_SIZE - 1]
+    # LangGraph's ids are UUIDs, and hashing one would cost a step over 1 percent.
+    if len(task_id) > _LONGEST_PLAIN_TASK_ID:
+        task_id = END + sha256(task_id).digest()
+    return checkpoint + b"\x01" + task_id
 
 
 def after_tasks(checkpoint: bytes) -> bytes:

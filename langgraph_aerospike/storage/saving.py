@@ -1,6 +1,6 @@
 """Saving a checkpoint or a task's writes. Values are serialized once, before any retry."""
 
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
@@ -23,8 +23,6 @@ from langgraph_aerospike.storage.layout import (
 from langgraph_aerospike.storage.transaction import Transaction
 
 _INTERRUPT_INDEX = WRITES_IDX_MAP[INTERRUPT]
-_NAME_TYPES = {str}
-_VERSION_TYPES = {str, int, float}
 
 
 class Address(Struct):
@@ -46,29 +44,33 @@ class NewCheckpoint:
     ) -> None:
         self._codec = codec
         self._namespace = to_bytes(parent.namespace)
-        self._space = space_of(self._namespace)
         self._parent = to_bytes(parent.checkpoint_id)
         self._id = to_bytes(checkpoint_id)
         self._metadata = metadata
-        self._changed = set(new_versions)
-        rest = dict(checkpoint)
-        rest.pop("id")
-        self._values = dict(rest.pop("channel_values"))
-        self._versions = dict(rest.pop("channel_versions"))
-        _check_types(self._versions.values(), _VERSION_TYPES, "A channel's version")
-        _check_types(self._versions | self._values, _NAME_TYPES, "A channel's name")
+        self._changed = {*new_versions}
+        rest = {**checkpoint}
+        del rest["id"]
+        self._values = values = {**rest.pop("channel_values")}
+        self._versions = versions = {**rest.pop("channel_versions")}
         self._header = (codec.dump(rest, "checkpoint"), codec.dump(metadata, "metadata"))
-        self._appends = transcripts.appends_in(codec, self._values)
-        self._dumped = {
-            channel: codec.dump(value, channel)
-            for channel, value in self._values.items()
-            if channel in self._changed and channel not in self._appends
-        }
+        self._appends: dict[str, transcripts.Append] = {}
+        self._dumped: dict[str, Value] = {}
+        for channel, version in versions.items():
+            if type(channel) is not str or type(version) is not str:
+                _check_channel(channel, version)
+        for channel, value in values.items():
+            if type(channel) is not str:
+                _check_channel(channel)
+            if isinstance(value, transcripts.KINDS):
+                self._appends[channel] = transcripts.append_of(codec, channel, value)
+            elif channel in new_versions:
+                self._dumped[channel] = codec.dump(value, channel)
 
     def stage(self, txn: Transaction) -> None:
         view, state, metadata = txn.view, txn.state, self._metadata
-        key = checkpoint_key(self._space, self._id)
-        parent_key = checkpoint_key(self._space, self._parent)
+        space = space_of(self._namespace)
+        key = checkpoint_key(space, self._id)
+        parent_key = checkpoint_key(space, self._parent)
         parent = view.get(parent_key, Checkpoint) if self._parent else None
         header = (txn.add(self._header[0]), txn.add(self._header[1]))
         new = Checkpoint(
@@ -80,17 +82,21 @@ class NewCheckpoint:
             _check_chain(new, parent)
         old = view.get(key, Checkpoint)
         if old and old.header:
-            transcripts.check_replay(view, self._space, old, self._appends)
+            transcripts.check_replay(view, space, old, self._appends)
         else:
             state.count += 1
             if self._appends:
-                transcripts.stage(txn, self._space, parent, self._appends, self._changed)
-        new.run = run_name(metadata.get("run_id"))
-        txn.mark_run(new.run)
+                transcripts.stage(txn, space, parent, self._appends, self._changed)
+        if (run_id := metadata.get("run_id")) is not None:
+            new.run = run_name(run_id)
+            txn.mark_run(new.run)
         if not self._namespace:
-            state.latest = max(state.latest, self._id)
-            summary.merge_metadata(txn, self._codec, metadata, newest=state.latest == self._id)
-            summary.flag_waiting(txn)
+            if newest := self._id >= state.latest:
+                state.latest = self._id
+            if not summary.PER_STEP_KEYS.issuperset(metadata):
+                summary.merge_metadata(txn, self._codec, metadata, newest=newest)
+            if state.asked or txn.tags:
+                summary.flag_waiting(txn)
         elif isinstance(callers := metadata.get("parents"), Mapping):
             new.anchor = to_bytes(str(callers.get("") or ""))
         txn.put(key, new)
@@ -98,12 +104,11 @@ class NewCheckpoint:
     def _fill_channels(
         self, txn: Transaction, new: Checkpoint, parent: Checkpoint | None, parent_key: bytes
     ) -> None:
-        new.pointers = {channel: append.pointer for channel, append in self._appends.items()}
         # In the versions' order, which is how LangGraph's own savers return the values.
-        for channel in {**self._versions, **self._values}:
-            if channel in new.pointers:
-                continue
-            if parent and self._is_inherited(channel, parent):
+        for channel in self._versions | self._values:
+            if channel in self._appends:
+                new.pointers[channel] = self._appends[channel].pointer
+            elif parent and channel not in self._changed and self._is_inherited(channel, parent):
                 if channel in parent.values:
                     new.values[channel] = parent.values[channel]
                 else:
@@ -118,21 +123,20 @@ class NewCheckpoint:
 
     def _is_inherited(self, channel: str, parent: Checkpoint) -> bool:
         return (
-            channel not in self._changed
-            and channel in self._versions
-            and parent.holds(channel)
+            channel in self._versions
+            and (channel in parent.values or channel in parent.pointers)
             and parent.versions.get(channel) == self._versions[channel]
         )
 
 
-def _check_types(values: Collection[object], kinds: Set[type], what: str) -> None:
+def _check_channel(name: object, version: object = 0) -> None:
     """Encoding checks nothing, and one item that does not decode would spoil the thread."""
-    if set(map(type, values)) <= kinds:
-        return
-    for value in values:
-        if not isinstance(value, tuple(kinds)) or isinstance(value, bool):
-            allowed = " or ".join(sorted(kind.__name__ for kind in kinds))
-            raise UsageError(f"{what} must be {allowed}, not {value!r}. Nothing was saved.")
+    if not isinstance(name, str):
+        raise UsageError(f"A channel's name must be str, not {name!r}. Nothing was saved.")
+    if not isinstance(version, (str, int, float)) or isinstance(version, bool):
+        raise UsageError(
+            f"A channel's version must be float or int or str, not {version!r}. Nothing was saved."
+        )
 
 
 def _check_chain(new: Checkpoint, parent: Checkpoint | None) -> None:
@@ -161,8 +165,13 @@ class NewWrites:
         self._task_id = to_bytes(task_id)
         self._task_path = to_bytes(task_path)
         self._run = run_name(run_id)
-        self._dumped = [(channel, codec.dump(value, channel)) for channel, value in writes]
-        _check_types([channel for channel, _ in writes], _NAME_TYPES, "A channel's name")
+        self._writes = []
+        for position, (channel, value) in enumerate(writes):
+            if type(channel) is not str:
+                _check_channel(channel)
+            self._writes.append(
+                (WRITES_IDX_MAP.get(channel, position), channel, codec.dump(value, channel))
+            )
 
     def stage(self, txn: Transaction) -> None:
         checkpoint_id = to_bytes(self._at.checkpoint_id)
@@ -170,14 +179,13 @@ class NewWrites:
         key = task_key(owner, self._task_id)
         old = txn.view.get(key, Task)
         slots = {write.index: write for write in old.writes} if old else {}
-        for position, (channel, value) in enumerate(self._dumped):
-            index = WRITES_IDX_MAP.get(channel, position)
+        for index, channel, value in self._writes:
             # An ordinary write keeps its first value, and a special one its last.
             if index < 0 or index not in slots:
                 if len(value.data) > LARGEST_INLINE:
                     value = _add_chunks(txn, value, owner, channel, with_writes=False)
                 slots[index] = Write(index, self._task_path, channel, value, self._run)
-        task = Task(self._task_id, list(slots.values()))
+        task = Task(self._task_id, [*slots.values()])
         if not old or task != old:
             txn.put(key, task)
             txn.mark_run(self._run)

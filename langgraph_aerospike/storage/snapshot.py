@@ -24,7 +24,7 @@ from langgraph_aerospike.storage.format import (
     decode,
     encode,
 )
-from langgraph_aerospike.storage.layout import TASK_SUFFIX_SIZE, after_tasks
+from langgraph_aerospike.storage.layout import after_tasks, task_key
 from langgraph_aerospike.storage.parts import Parts
 from langgraph_aerospike.storage.tree import Tree
 
@@ -97,7 +97,9 @@ class Snapshot(Struct):
             if isinstance(item, Spilled):
                 item = self.unspill(item)
             if isinstance(item, Task):
-                key = key[:-TASK_SUFFIX_SIZE]
+                if not key.endswith(suffix := task_key(b"", item.id)):
+                    raise damaged("a task's writes are under another task's key")
+                key = key[: -len(suffix)]
             if key != owner and tasks:
                 yield Step(owner, None, tasks)
                 tasks = []

@@ -41,9 +41,14 @@ class Turn:
         self._outage = Outage()
         self.waiting: deque[Any] = deque()
         """Saves that the next writer takes along."""
-        self.has_company = True
+        self.sleepers: dict[Any, threading.Lock] = {}
+        """The gates at which callers wait for others to commit their saves."""
+        self.last_parent = ""
+        """The parent of the checkpoint that came last."""
 
     def __enter__(self) -> None:
+        if self._lock.acquire(False):
+            return
         queued_at = time.monotonic()
         self._lock.acquire()
         try:
@@ -126,12 +131,16 @@ class Store(ForkAware):
         turn = self.turn(thread_id)
         try:
             with turn:
-                return self._change(turn, build, self.cache.get(turn.key) if optimistic else None)
+                return self.change_in_turn(
+                    turn, build, self.cache.get(turn.key) if optimistic else None
+                )
         except UnreadableError as error:
             locate(error, f"Cannot change thread {thread_id!r}")
             raise
 
-    def _change(self, turn: Turn, build: Callable[[Transaction], T], guess: Snapshot | None) -> T:
+    def change_in_turn(
+        self, turn: Turn, build: Callable[[Transaction], T], guess: Snapshot | None
+    ) -> T:
         committer = Committer(self.engine, self.layout.threads, self.parts_of)
         contest = None
         missed: set[bytes] = set()

@@ -4,7 +4,7 @@ Their types are private to LangGraph, so only this module imports them.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from langgraph.checkpoint.base import TranscriptConflictError
 from langgraph.checkpoint.serde import types
@@ -26,6 +26,8 @@ Ref: TypeAlias = types._TranscriptRef
 Loaded: TypeAlias = types._Transcript
 DeltaSnapshot: TypeAlias = types._DeltaSnapshot
 _Write: TypeAlias = types._TranscriptWrite
+KINDS = (types._TranscriptRef, types._TranscriptWrite)
+"""What a transcript channel puts in a checkpoint."""
 
 
 class Append(NamedTuple):
@@ -39,16 +41,12 @@ class Append(NamedTuple):
         return Pointer(to_bytes(self.write.transcript_id), self.write.head)
 
 
-def appends_in(codec: Codec, values: Mapping[str, Any]) -> dict[str, Append]:
-    appends = {}
-    for channel, value in values.items():
-        if isinstance(value, types._TranscriptRef):
-            appends[channel] = Append(_Write(value.transcript_id, value.head, value.head), [])
-        elif isinstance(value, types._TranscriptWrite):
-            named = all(isinstance(e.message_id, str) and e.message_id for e in value.entries)
-            _require(named, value, "every entry needs a message_id that is a non-empty string")
-            appends[channel] = Append(value, [codec.dump(e.value, channel) for e in value.entries])
-    return appends
+def append_of(codec: Codec, channel: str, value: Ref | _Write) -> Append:
+    if isinstance(value, types._TranscriptRef):
+        return Append(_Write(value.transcript_id, value.head, value.head), [])
+    named = all(isinstance(e.message_id, str) and e.message_id for e in value.entries)
+    _require(named, value, "every entry needs a message_id that is a non-empty string")
+    return Append(value, [codec.dump(e.value, channel) for e in value.entries])
 
 
 def ref_of(pointer: Pointer) -> Ref:
