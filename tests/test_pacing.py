@@ -14,7 +14,7 @@ pytestmark = pytest.mark.full_log
 
 @pytest.fixture
 def sleeps(saver, monkeypatch):
-    """Whether each sleeper was woken. None runs out by chance, and a checkpoint has time to come."""
+    """Whether each sleeper was woken. No sleep runs out by chance, and requests take a while."""
     woken, sleep = [], pacing._sleep
 
     def recorded(save):
