@@ -11,7 +11,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph_aerospike.storage import chunks, messages, tree
 from langgraph_aerospike.storage.cache import Cache
 from langgraph_aerospike.storage.format import PAGE, Value, decode
-from tests.support.graphs import noise
+from tests.support.graphs import chat, noise, on, put, say, transcript_of, values_of
 
 
 class PagesInMemory(dict):
@@ -105,12 +105,14 @@ data = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("ab"), inner),
     max_leaves=4,
 )
+USAGE = {"total_tokens": 3, "input_tokens": 1, "output_tokens": 2}
 new_messages = st.one_of(
     st.builds(HumanMessage, st.sampled_from(["", "hi"])),
     st.builds(ToolMessage, st.just("hi"), tool_call_id=st.just("1"), artifact=data),
     st.builds(
         lambda a: AIMessage("hi", tool_calls=[{"name": "f", "args": {"a": a}, "id": "1"}]), data
     ),
+    st.builds(AIMessage, st.just("hi"), usage_metadata=st.builds(USAGE.copy)),
 )
 EDITS = [
     lambda message, value: setattr(message, "content", str(value)),
@@ -118,6 +120,8 @@ EDITS = [
     lambda message, value: setattr(message, "extra_field", value),
     lambda message, value: message.additional_kwargs.update(a=value),
     lambda message, value: [c["args"].update(a=value) for c in getattr(message, "tool_calls", [])],
+    lambda message, value: [c.update(unknown=value) for c in getattr(message, "tool_calls", [])],
+    lambda message, value: (getattr(message, "usage_metadata", None) or {}).update(unknown=value),
 ]
 
 
@@ -134,6 +138,10 @@ def test_reused_message_bytes_equal_the_serializers_own(conversation, edits):
         edit(conversation[position], value)
         for shown in (conversation[:length], conversation):
             assert messages.dumps(serde, cache, shown) == serde.dumps_typed(shown)
+        stored = serde.dumps_typed(conversation)
+        loaded = serde.loads_typed(stored)
+        messages.remember(serde, elsewhere := Cache(2**20), loaded, stored[1])
+        assert messages.dumps(serde, elsewhere, loaded) == serde.dumps_typed(loaded)
 
 
 def test_reuse_holds_where_the_length_takes_more_bytes_and_when_an_edit_races_it(monkeypatch):
@@ -163,10 +171,39 @@ def test_only_stock_messages_on_the_stock_serializer_are_reused(monkeypatch):
     monkeypatch.setattr(
         JsonPlusSerializer, "dumps_typed", lambda s, v: seen.append(v) or stock(s, v)
     )
-    old, new, cache = [HumanMessage(str(n)) for n in range(9)], AIMessage("new"), Cache(2**20)
+    old, new, cache = [HumanMessage(str(n)) for n in range(16)], AIMessage("new"), Cache(2**20)
     messages.dumps(JsonPlusSerializer(), cache, old)
     seen.clear()
     messages.dumps(JsonPlusSerializer(), cache, [*old, new])
     messages.dumps(Custom(), cache, old)
     messages.dumps(JsonPlusSerializer(), cache, unusual := [*old, ChatMessage("hi", role="x")])
     assert seen == [[new], old, unusual]
+
+
+def test_a_new_process_serializes_only_the_end_of_a_loaded_conversation(backend, monkeypatch):
+    call = {"name": "f", "args": {"a": [1.5, None]}, "id": "1"}
+    turn = [
+        HumanMessage([{"type": "text", "text": "hi"}], extra_field=1),
+        AIMessage("", tool_calls=[call], usage_metadata=USAGE, response_metadata={"model": "m"}),
+        ToolMessage("done", tool_call_id="1"),
+    ]
+    past = [message.model_copy() for _ in range(30) for message in turn]
+    chat(backend.open()).update_state(on(), {"messages": past}, "reply")
+    lengths, stock = [], JsonPlusSerializer.dumps_typed
+
+    def counting(serde, value):
+        lengths.extend([len(value)] if isinstance(value, list) else [])
+        return stock(serde, value)
+
+    monkeypatch.setattr(JsonPlusSerializer, "dumps_typed", counting)
+    said = say(chat(backend.open()), on(), "more")
+    assert sum(lengths) < 16
+    assert said == transcript_of(chat(backend.open()), on())
+
+
+def test_a_pickled_conversation_lends_no_bytes(backend):
+    saver = backend.open(serde=JsonPlusSerializer(pickle_fallback=True))
+    conversation = [HumanMessage("x" * 200, additional_kwargs={"a": 1j}) for _ in range(8)]
+    for _ in range(2):
+        put(saver, on(), {"messages": conversation})
+        assert values_of(saver.get_tuple(on())) == {"messages": conversation}

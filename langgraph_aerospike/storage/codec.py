@@ -39,12 +39,17 @@ class Codec(Struct):
 
         def load(value: Value) -> Any:
             try:
-                return loads((value.type, chunked[value] if value.chunks else value.data))
+                if not value.chunks:
+                    return loads((value.type, value.data))
+                loaded = loads((value.type, chunked[value]))
             except Exception as error:
                 raise UnreadableError(
                     f"a value of type {value.type!r} does not decode ({type(error).__name__}). "
                     "Use the serde, and the encryption key, that wrote it."
                 ) from error
+            if type(loaded) is list and value.type == "msgpack":
+                messages.remember(self.serde, self.cache, loaded, chunked[value])
+            return loaded
 
         return load
 

@@ -1,27 +1,26 @@
 """Serializing a conversation without serializing its old messages again.
 
-The stock serializer spends most of a chat turn on them. Its bytes for a conversation serve
-any later list that begins with the same content. That is told by a hash of the messages'
-whole content, never by their identity, so an edit in place is seen.
+The stock serializer spends most of a chat turn on them. So the bytes that it last wrote or read
+for a conversation are kept, and serve as far as they spell out the messages' present content.
+That is checked each time, field by field and never by identity, so an edit in place is seen.
 """
 
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ormsgpack
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.serde.jsonplus import EXT_PYDANTIC_V2, JsonPlusSerializer
 
 from langgraph_aerospike.storage.cache import Cache
 
-if TYPE_CHECKING:
-    from _hashlib import HASH
-
 # Exact classes: a subclass can serialize from more than its fields.
-_STOCK_MESSAGES = frozenset({AIMessage, HumanMessage, SystemMessage, ToolMessage})
-_WORTHWHILE_LENGTH = 8
-_SLICE = 32
+_STOCK_MESSAGES = {
+    kind: (kind.__module__, kind.__name__)
+    for kind in (AIMessage, HumanMessage, SystemMessage, ToolMessage)
+}
+_SLICE = 8
 # With these, anything but plain data fails to pack, so no two contents pack alike.
 _PLAIN_DATA_ONLY = (
     ormsgpack.OPT_PASSTHROUGH_DATACLASS
@@ -36,52 +35,72 @@ _PLAIN_DATA_ONLY = (
 def dumps(serde: SerializerProtocol, cache: Cache, value: list[Any]) -> tuple[str, bytes]:
     """Return exactly what `serde.dumps_typed(value)` would."""
     messages = value.copy()
-    if not (
-        len(messages) >= _WORTHWHILE_LENGTH
-        and type(serde) is JsonPlusSerializer
-        and "dumps_typed" not in vars(serde)
-        and _STOCK_MESSAGES.issuperset(map(type, messages))
-        and cache.size
-    ):
+    if not (key := _key(serde, cache, messages)):
         return serde.dumps_typed(value)
-    key = b"messages" + _hash(serde, messages[:_WORTHWHILE_LENGTH], sha256()).digest()
-    count, digest, old_items = cache.get(key) or (0, b"", b"")
-    old = _hash(serde, messages[:count], sha256())
-    if old.digest() != digest:
-        count, old = 0, sha256()
-    added = messages[count:]
-    digest = _hash(serde, added, old.copy()).digest()
-    kind, data = serde.dumps_typed(added)
+    length, known = cache.get(key) or (0, b"")
+    start = end = len(_header(length))
+    count = 0
+    while count + _SLICE <= min(length, len(messages)):
+        if not (size := _size_if_at(serde, messages[count : count + _SLICE], known, end)):
+            break
+        count, end = count + _SLICE, end + size
+    kind, data = serde.dumps_typed(messages[count:])
     if kind != "msgpack":
         return serde.dumps_typed(value)
     if count:
-        data = b"".join([_header_of(messages), old_items, _items(data, added)])
-    # The next step may have edited a message just now.
-    if _hash(serde, added, old).digest() == digest:
-        cache.put(key, (len(messages), digest, _items(data, messages)), len(data))
+        added = memoryview(data)[len(_header(len(messages) - count)) :]
+        data = b"".join([_header(len(messages)), memoryview(known)[start:end], added])
+    cache.put(key, (len(messages), data), len(data))
     return kind, data
 
 
-def _hash(serde: SerializerProtocol, messages: list[Any], state: "HASH") -> "HASH":
-    """Feed in each message's fields or, if they are not plain data, the serializer's bytes."""
-    for start in range(0, len(messages), _SLICE):
-        some = messages[start : start + _SLICE]
-        fields = [[type(m).__name__, m.__dict__, m.__pydantic_extra__] for m in some]
-        try:
-            state.update(_items(ormsgpack.packb(fields, option=_PLAIN_DATA_ONLY), some))
-        except ormsgpack.MsgpackEncodeError:
-            if len(some) == 1:
-                state.update(ormsgpack.packb(serde.dumps_typed(some[0])))
-            else:
-                for message in some:
-                    _hash(serde, [message], state)
-    return state
+def remember(serde: SerializerProtocol, cache: Cache, loaded: list[Any], data: bytes) -> None:
+    """Keep the bytes that a list was just loaded from, for its next version."""
+    if key := _key(serde, cache, loaded):
+        cache.put(key, (len(loaded), data), len(data))
 
 
-def _header_of(items: list[Any]) -> bytes:
+def _key(serde: SerializerProtocol, cache: Cache, messages: list[Any]) -> bytes | None:
+    """Say where to look for a conversation's bytes, if any may be used. It proves nothing."""
+    if (
+        len(messages) >= _SLICE
+        and type(serde) is JsonPlusSerializer
+        and "dumps_typed" not in vars(serde)
+        and _STOCK_MESSAGES.keys() >= set(map(type, messages))
+        and cache.size
+    ):
+        ids = ascii([message.id for message in messages[:_SLICE]])
+        return b"messages" + sha256(ids.encode()).digest()
+    return None
+
+
+def _size_if_at(serde: SerializerProtocol, some: list[Any], known: bytes, offset: int) -> int:
+    """Return how many bytes the messages take, if `known` has them at the offset, or else 0."""
+    packed = _spelled(some)
+    # From 1, because a slice's header is one byte.
+    if not (packed and known.startswith(memoryview(packed)[1:], offset)):
+        kind, packed = serde.dumps_typed(some)
+        if not (kind == "msgpack" and known.startswith(packed[1:], offset)):
+            return 0
+    return len(packed) - 1
+
+
+def _spelled(some: list[Any]) -> bytes | None:
+    """Pack messages of plain data as the serializer is expected to. This is only compared."""
+    packed = []
+    try:
+        for message in some:
+            fields, extra = message.__dict__, message.__pydantic_extra__
+            module, name = _STOCK_MESSAGES[type(message)]
+            whole = [module, name, fields | extra if extra else fields, "model_validate_json"]
+            packed.append(
+                ormsgpack.Ext(EXT_PYDANTIC_V2, ormsgpack.packb(whole, option=_PLAIN_DATA_ONLY))
+            )
+    except ormsgpack.MsgpackEncodeError:
+        return None
+    return ormsgpack.packb(packed)
+
+
+def _header(length: int) -> bytes:
     """Return the bytes with which MessagePack begins a list of this length."""
-    return ormsgpack.packb([None] * len(items)).removesuffix(b"\xc0" * len(items))
-
-
-def _items(packed: bytes, items: list[Any]) -> memoryview:
-    return memoryview(packed)[len(_header_of(items)) :]
+    return ormsgpack.packb([None] * length).removesuffix(b"\xc0" * length)
