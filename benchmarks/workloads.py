@@ -132,13 +132,13 @@ def concurrent_runs(contender: Contender) -> Operation:
 
 
 ALL = (
-    Workload("One step, small state", small_step, 61, (1.05, 0.6), STEPS),
+    Workload("One step, small state", small_step, 101, (1.05, 0.6), STEPS),
     Workload("Load the latest checkpoint", latest, 501, (0.9, 0.67)),
     Workload("Newest 10 of 2,000", newest_ten, 101, (0.1, 0.8)),
     Workload("All 2,000", whole_history, 9, (0.33, 0.8)),
     Workload("`update_state` at a past step", update_past, 201, (1.0, 0.67)),
     Workload("Chat turn at 200 turns", chat_turn, CHAT_ROUNDS, (0.85, 0.5)),
-    Workload("One step beside 400 KB", step_beside_document, 11, (0.75, 0.6), STEPS),
+    Workload("One step beside 400 KB", step_beside_document, 21, (0.75, 0.6), STEPS),
     Workload("`get_state`, DeltaChannel, 49 turns", delta_state, 51, (0.33, 0.8)),
     Workload("Its whole `get_state_history`", delta_history, 5, (0.33, 0.8)),
     Workload("32 async runs of 10 steps", concurrent_runs, 31, (1.0, None)),
