@@ -54,9 +54,8 @@ class Save(Struct, eq=False):
                 with self.turn:
                     while not self.done:
                         self._commit_waiting()
-        except BaseException:
+        finally:
             self.withdraw()
-            raise
         if self._error:
             raise self._error
 

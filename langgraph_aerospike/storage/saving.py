@@ -87,16 +87,12 @@ class NewCheckpoint:
             state.count += 1
             if self._appends:
                 transcripts.stage(txn, space, parent, self._appends, self._changed)
-        if (run_id := metadata.get("run_id")) is not None:
-            new.run = run_name(run_id)
-            txn.mark_run(new.run)
+        new.run = run_name(metadata.get("run_id"))
+        txn.mark_run(new.run)
         if not self._namespace:
-            if newest := self._id >= state.latest:
-                state.latest = self._id
-            if not summary.PER_STEP_KEYS.issuperset(metadata):
-                summary.merge_metadata(txn, self._codec, metadata, newest=newest)
-            if state.asked or txn.tags:
-                summary.flag_waiting(txn)
+            state.latest = max(state.latest, self._id)
+            summary.merge_metadata(txn, self._codec, metadata, newest=state.latest == self._id)
+            summary.flag_waiting(txn)
         elif isinstance(callers := metadata.get("parents"), Mapping):
             new.anchor = to_bytes(str(callers.get("") or ""))
         txn.put(key, new)
@@ -108,7 +104,7 @@ class NewCheckpoint:
         for channel in self._versions | self._values:
             if channel in self._appends:
                 new.pointers[channel] = self._appends[channel].pointer
-            elif parent and channel not in self._changed and self._is_inherited(channel, parent):
+            elif parent and self._is_inherited(channel, parent):
                 if channel in parent.values:
                     new.values[channel] = parent.values[channel]
                 else:
@@ -123,8 +119,9 @@ class NewCheckpoint:
 
     def _is_inherited(self, channel: str, parent: Checkpoint) -> bool:
         return (
-            channel in self._versions
-            and (channel in parent.values or channel in parent.pointers)
+            channel not in self._changed
+            and channel in self._versions
+            and parent.holds(channel)
             and parent.versions.get(channel) == self._versions[channel]
         )
 

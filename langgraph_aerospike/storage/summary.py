@@ -42,6 +42,8 @@ def merge_metadata(
     txn: Transaction, codec: Codec, metadata: Mapping[str, Any], *, newest: bool
 ) -> None:
     """Keys stay once given: an update that omits `user_id` must not hide the thread."""
+    if PER_STEP_KEYS.issuperset(metadata):
+        return
     new = {key: value for key, value in metadata.items() if key not in PER_STEP_KEYS}
     old = codec.load(txn.view.parts, txn.state.metadata) if txn.state.metadata else {}
     if not all(isinstance(v, (str, int, float)) and old.get(k) == v for k, v in new.items()):
