@@ -57,6 +57,8 @@ class Snapshot(Struct):
     expires: int = NEVER
     hold: int = 0
     """Milliseconds for which a writer that keeps losing asks the others to wait."""
+    newest: tuple[bytes, Item | None] = (b"", None)
+    """The checkpoint that was put last, encoded and decoded. The next one mostly builds on it."""
 
     @property
     def alive(self) -> bool:
@@ -67,8 +69,10 @@ class Snapshot(Struct):
         return self.tree.parts
 
     def get(self, key: bytes, kind: type[I]) -> I | None:
-        stored = self.tree.get(key)
-        return None if stored is None else self.open(stored, kind)
+        if (stored := self.tree.get(key)) is None:
+            return None
+        known, item = self.newest
+        return item if stored is known and type(item) is kind else self.open(stored, kind)
 
     def open(self, stored: bytes, kind: type[I]) -> I:
         if isinstance(item := decode(ITEM, stored), kind):

@@ -172,7 +172,7 @@ class Store(ForkAware):
     def _remember(self, snapshot: Snapshot) -> None:
         state = snapshot.state
         ids = len(state.thread_id) + 8 * len(state.latest) + 40 * len(snapshot.tags)
-        log = snapshot.log_size + 150 * len(snapshot.tree.log)
+        log = snapshot.log_size + 150 * len(snapshot.tree.log) + 6 * len(snapshot.newest[0])
         self.cache.put(snapshot.key, snapshot, ids + log + 4096)
 
 

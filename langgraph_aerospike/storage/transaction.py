@@ -19,6 +19,7 @@ from langgraph_aerospike.storage.chunks import LARGEST_INLINE
 from langgraph_aerospike.storage.format import (
     FORMAT,
     NEVER,
+    Checkpoint,
     Item,
     Spilled,
     State,
@@ -68,7 +69,9 @@ class Transaction(Struct):
             now = time.time()
             state = State(to_bytes(thread_id), random_id(), 0, now, now, cut=base.tip is not None)
         tree = Tree(base.tree.parts, base.tree.root, base.tree.log.copy())
-        return cls(base, Snapshot(base.key, None, state, tree), state, base.tags)
+        view = Snapshot(base.key, None, state, tree)
+        view.newest = base.newest
+        return cls(base, view, state, base.tags)
 
     @property
     def changes_anything(self) -> bool:
@@ -80,6 +83,8 @@ class Transaction(Struct):
         stored = encode(item)
         if len(stored) > _LARGEST_ITEM:
             stored = encode(Spilled(self.add(Value("", stored))))
+        elif type(item) is Checkpoint:
+            self.view.newest = (stored, item)
         self.items[key] = self.view.tree.log[key] = stored
 
     def add(self, whole: Value, inline_limit: int = LARGEST_INLINE) -> Value:
