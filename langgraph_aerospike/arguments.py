@@ -9,7 +9,11 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointMetadata, get_checkpoint_metadata
+from langgraph.checkpoint.base import (
+    EXCLUDED_METADATA_KEYS,
+    CheckpointMetadata,
+    get_checkpoint_metadata,
+)
 
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.storage.catalog import Search
@@ -20,6 +24,9 @@ from langgraph_aerospike.storage.saving import Address
 from langgraph_aerospike.storage.summary import PER_STEP_KEYS
 
 LONGEST_ID = 64 * 1024
+_SHORT_ID = LONGEST_ID // 4
+"""So many characters fit, however they are encoded."""
+_NEVER_METADATA = frozenset({*EXCLUDED_METADATA_KEYS, "__pregel_durability", "__pregel_runtime"})
 # Parts get up to twice the TTL, and the server's limit is ten years.
 _LONGEST_TTL = 5 * 365 * 86_400
 
@@ -73,7 +80,7 @@ def optional_id(name: str, value: object) -> str:
         if isinstance(value, bool) or not isinstance(value, Id):
             raise UsageError(f"{name} must be a string, int or UUID, not a {type(value).__name__}.")
         value = str(value)
-    if len(value) > LONGEST_ID // 4 and len(to_bytes(value)) > LONGEST_ID:
+    if len(value) > _SHORT_ID and len(to_bytes(value)) > LONGEST_ID:
         raise UsageError(f"{name} is over the limit of 64 KiB. Use a hash of it.")
     return value
 
@@ -92,10 +99,10 @@ def ids(name: str, values: object) -> list[str]:
     return list(dict.fromkeys(required_id(f"An id in {name}", value) for value in values))
 
 
-def _settings(config: Any) -> Callable[[str], object]:
+def _settings(config: Any) -> Callable[[str], Any]:
     """Return the `get` of a config's `configurable`."""
     try:
-        get: Callable[[str], object] = config.get("configurable", {}).get
+        get: Callable[[str], Any] = config.get("configurable", {}).get
     except AttributeError:
         raise UsageError(
             'A config is a dict such as {"configurable": {"thread_id": "..."}}.'
@@ -105,39 +112,57 @@ def _settings(config: Any) -> Callable[[str], object]:
 
 def address(config: RunnableConfig) -> Address:
     get = _settings(config)
+    thread_id, checkpoint_id = get("thread_id"), get("checkpoint_id")
+    namespace = get("checkpoint_ns")
+    if _are_plain(thread_id, namespace, checkpoint_id):
+        return Address(thread_id, namespace, checkpoint_id)
     return Address(
-        required_id("thread_id", get("thread_id")),
-        optional_id("checkpoint_ns", get("checkpoint_ns")),
-        optional_id("checkpoint_id", get("checkpoint_id")),
+        required_id("thread_id", thread_id),
+        optional_id("checkpoint_ns", namespace),
+        optional_id("checkpoint_id", checkpoint_id),
     )
+
+
+def task(at: Address, task_id: str, task_path: str) -> tuple[str, str]:
+    """Return the id and path of a task that writes at this address."""
+    if _are_plain(at.checkpoint_id, task_id, task_path):
+        return task_id, task_path
+    required_id("checkpoint_id", at.checkpoint_id)
+    return optional_id("task_id", task_id), optional_id("task_path", task_path)
+
+
+def _are_plain(required: Any, second: Any, third: Any) -> bool:
+    """Pass an ordinary step's ids in one check, which costs less than one each."""
+    return type(required) is type(second) is type(third) is str and 0 < len(
+        required
+    ) <= _SHORT_ID - len(second) - len(third)
 
 
 def metadata(config: RunnableConfig, given: CheckpointMetadata) -> CheckpointMetadata:
     """Return a checkpoint's metadata, with the keys that LangGraph adds from its config."""
-    flat: RunnableConfig = {
-        "metadata": _metadata_in(config),
-        "configurable": config["configurable"],
-    }
-    return get_checkpoint_metadata(flat, given)
+    return get_checkpoint_metadata(_metadata_sources(config), given)
 
 
 def run_id(config: RunnableConfig) -> object:
     """Return the run id that `metadata` would give a checkpoint."""
-    for source in (_metadata_in(config), config["configurable"]):
+    for source in _metadata_sources(config).values():
         if isinstance(found := source.get("run_id"), (str, int)):
             return found
     return None
 
 
-def _metadata_in(config: RunnableConfig) -> dict[str, Any]:
+def _metadata_sources(config: RunnableConfig) -> Any:
+    """Return the parts of a config that can add metadata, as plain dicts."""
     given: Any = config.get("metadata")
-    if type(given) is not ChainMap:
-        return given or {}
-    # Reading one through its own methods costs a twentieth of a save.
-    flat: dict[str, Any] = {}
-    for layer in reversed(given.maps):
-        flat.update(layer)
-    return flat
+    if type(given) is ChainMap:
+        # Reading one through its own methods costs a twentieth of a save.
+        layers, given = given.maps, {}
+        for layer in layers:
+            given = {**layer, **given}
+    given, settings = given or {}, config["configurable"]
+    if _NEVER_METADATA.issuperset(given) and _NEVER_METADATA.issuperset(settings):
+        return {}
+    return {"metadata": given, "configurable": settings}
 
 
 def query(

@@ -360,9 +360,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         task_path: str,
     ) -> Save | None:
         at = arguments.address(config)
-        arguments.required_id("checkpoint_id", at.checkpoint_id)
-        task_id = arguments.optional_id("task_id", task_id)
-        task_path = arguments.optional_id("task_path", task_path)
+        task_id, task_path = arguments.task(at, task_id, task_path)
         # Copied now, because LangGraph may pass a deque that it goes on adding to.
         if not (writes := tuple(writes)):
             return None

@@ -30,7 +30,7 @@ class Codec(Struct):
                 f"{self.max_value_size:,}. Nothing was saved. Keep it outside the state, "
                 "or raise max_value_size."
             )
-        return Value(kind, bytes(data))
+        return Value(kind, data if type(data) is bytes else bytes(data))
 
     def loader(self, parts: Parts, values: Collection[Value]) -> Callable[[Value], Any]:
         """Fetch the chunks of `values` together, and return a function that decodes any one."""
