@@ -1,7 +1,6 @@
 """The record protocol on an Aerospike cluster."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cache, partial
 from itertools import islice
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ import aerospike
 from aerospike import exception, predicates
 from aerospike_helpers import expressions
 from aerospike_helpers.batch import records as batch
+from msgspec import Struct
 
 from langgraph_aerospike.engines.connection import (
     NO_RESPONSE,
@@ -22,12 +22,14 @@ from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Bins, Facts, Gua
 from langgraph_aerospike.errors import UsageError
 
 T = TypeVar("T")
+_Key = tuple[str, str, None, bytearray]
 
 _OK, _NOT_FOUND, _FILTERED_OUT, _SOME_ROWS_FAILED = 0, 2, 27, -16
 _NO_EXPIRY = 0xFFFFFFFF
 _PARTITIONS = 4096
 _BATCH_ROWS = 500
 _SCAN_ROWS = 10_000
+_SET, _APPEND = aerospike.OPERATOR_WRITE, aerospike.OPERATOR_APPEND
 _NULL = aerospike.null()
 _READ = {
     # Otherwise a node that is catching up answers with its stale copy.
@@ -89,29 +91,17 @@ class AerospikeEngine:
     ) -> bool:
         steps = _writes(bins)
         for name, tail in append.items():
-            steps.append({"op": aerospike.OPERATOR_APPEND, "bin": name, "val": tail})
+            steps.append({"op": _APPEND, "bin": name, "val": tail})
         if equal is None:
-            return self._operate_once(set_name, key, steps, {**_CREATE, "ttl": ttl})
-        policy = {**_UPDATE, "ttl": ttl, "expressions": _filter(expressions.Eq, equal)}
-        return self._operate_once(set_name, key, steps, policy)
+            policy: Policy = {**_CREATE, "ttl": ttl}
+        else:
+            policy = {**_UPDATE, "ttl": ttl, "expressions": _filter(expressions.Eq, equal)}
+        write = _SingleWrite(self._key(set_name, key), steps, policy)
+        return self._run(write.send, write.wait_for_server)
 
     def overwrite(self, set_name: str, key: bytes, bins: Bins) -> bool:
-        return self._operate_once(set_name, key, _writes(bins), {**_UPDATE, "ttl": KEEP})
-
-    def _operate_once(self, set_name: str, key: bytes, steps: list[Any], policy: Policy) -> bool:
-        def request(client: aerospike.Client, limits: Policy) -> bool:
-            try:
-                client.operate(self._key(set_name, key), steps, policy=limits | policy)
-            except (exception.FilteredOut, exception.RecordNotFound, exception.RecordExistsError):
-                return False
-            return True
-
-        def wait_for_server(client: aerospike.Client, limits: Policy) -> bool:
-            # Not sent again: others may have written since, or a restart lost what it relies on.
-            client.exists(self._key(set_name, key), limits | _READ)
-            return False
-
-        return self._run(request, wait_for_server)
+        write = _SingleWrite(self._key(set_name, key), _writes(bins), {**_UPDATE, "ttl": KEEP})
+        return self._run(write.send, write.wait_for_server)
 
     def write_many(
         self,
@@ -126,18 +116,17 @@ class AerospikeEngine:
         policy = {**_WRITE, "ttl": ttl, "exists": exists, **_at_most(at_most)}
 
         def request(some: list[bytes], client: aerospike.Client, limits: Policy) -> None:
-            if len(some) == 1:
-                # A batch costs twice what a single write does.
-                with suppress(exception.FilteredOut, exception.RecordNotFound):
-                    steps = _writes(records[some[0]])
-                    client.operate(self._key(set_name, some[0]), steps, policy=limits | policy)
-                return
             rows = [
                 batch.Write(self._key(set_name, key), _writes(records[key]), policy=policy)
                 for key in some
             ]
             _checked_rows(client.batch_write(batch.BatchRecords(rows), limits), len(rows))
 
+        if len(records) == 1:
+            # A batch costs twice what a single write does.
+            ((key, bins),) = records.items()
+            self._run(_SingleWrite(self._key(set_name, key), _writes(bins), policy).send)
+            return
         for some in _batches(records):
             self._run(partial(request, some))
 
@@ -203,7 +192,7 @@ class AerospikeEngine:
     def close(self) -> None:
         self._connection.close()
 
-    def _key(self, set_name: str, key: bytes) -> tuple[str, str, None, bytearray]:
+    def _key(self, set_name: str, key: bytes) -> _Key:
         # Keys are digests already, so queries return them as they were given.
         return (self._namespace, set_name, None, bytearray(key))
 
@@ -240,6 +229,25 @@ class AerospikeEngine:
         return self._run(request).partition("\t")[2].strip()
 
 
+class _SingleWrite(Struct):
+    key: _Key
+    steps: list[Any]
+    policy: Policy
+
+    def send(self, client: aerospike.Client, limits: Policy) -> bool:
+        """Return whether the record met the policy's conditions."""
+        try:
+            client.operate(self.key, self.steps, policy=self.policy | limits)
+        except (exception.FilteredOut, exception.RecordNotFound, exception.RecordExistsError):
+            return False
+        return True
+
+    def wait_for_server(self, client: aerospike.Client, limits: Policy) -> bool:
+        """Do not send again: others may have written since, or a restart lost what it needs."""
+        client.exists(self.key, limits | _READ)
+        return False
+
+
 def _checked_rows(answer: Any, expected: int) -> list[Any]:
     """Batch calls do not raise, and a row that got no answer must not pass for absent."""
     rows: list[Any] = answer.batch_records
@@ -261,10 +269,10 @@ def _batches(items: Collection[T]) -> Iterator[list[T]]:
 
 
 def _writes(bins: Bins) -> list[dict[str, Any]]:
-    write = aerospike.OPERATOR_WRITE
-    return [
-        {"op": write, "bin": name, "val": _NULL if v is None else v} for name, v in bins.items()
-    ]
+    steps = []
+    for name, value in bins.items():
+        steps.append({"op": _SET, "bin": name, "val": _NULL if value is None else value})
+    return steps
 
 
 def _filter(compare: Any, guard: Guard) -> list[Any]:
