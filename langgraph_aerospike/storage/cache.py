@@ -1,5 +1,6 @@
 """A cache that is bounded in bytes."""
 
+from collections.abc import Iterable
 from typing import Any
 
 _ENTRY_OVERHEAD = 250
@@ -26,6 +27,10 @@ class Cache:
             self.put(key, entry[0], entry[1] - _ENTRY_OVERHEAD)
             return entry[0]
         return None
+
+    def get_many(self, keys: Iterable[bytes]) -> dict[bytes, Any]:
+        young = self._young
+        return {key: entry[0] if (entry := young.get(key)) else self.get(key) for key in keys}
 
     def put(self, key: bytes, value: object, size: int) -> None:
         self.drop(key)

@@ -3,6 +3,7 @@
 An edit changes only the chunks around it, so the versions of a value share the rest.
 """
 
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -22,6 +23,11 @@ _INLINE_NAMES = 8
 _SMALLEST_CHUNK = 2048
 _HUGE_VALUE = 8 * 1024 * 1024
 _MOST_SEARCHES = 8
+# Even sizes, because each version stores its last chunk anew, and long ones cost most.
+_CUTTER = FastCDC(
+    4096, min_size=_SMALLEST_CHUNK, max_size=LARGEST_CACHED_CHUNK, normalized_chunking=3
+)
+_HUGE_CUTTER = FastCDC(32768, min_size=LARGEST_CACHED_CHUNK + 1, max_size=98304)
 
 
 def pack(whole: Value, earlier: Mapping[bytes, bytes]) -> tuple[Value, dict[bytes, Content]]:
@@ -73,13 +79,7 @@ def _cut(data: bytes, earlier: Mapping[bytes, bytes]) -> list[tuple[bytes, Conte
 
 
 def _by_content(data: memoryview) -> list[tuple[bytes, Content]]:
-    if len(data) < _HUGE_VALUE:
-        # Even sizes, because each version stores its last chunk anew, and long ones cost most.
-        cutter = FastCDC(
-            4096, min_size=_SMALLEST_CHUNK, max_size=LARGEST_CACHED_CHUNK, normalized_chunking=3
-        )
-    else:
-        cutter = FastCDC(32768, min_size=LARGEST_CACHED_CHUNK + 1, max_size=98304)
+    cutter = _CUTTER if len(data) < _HUGE_VALUE else _HUGE_CUTTER
     pieces = [data[cut.offset : cut.offset + cut.length] for cut in cutter.cut_buf(data)]
     return [(name_of(piece), piece) for piece in pieces]
 
@@ -124,5 +124,5 @@ def names_in(parts: Parts, values: Iterable[Value]) -> set[bytes]:
     return set().union(*by_depth.values())
 
 
-def _split(names: bytes) -> list[bytes]:
-    return [names[start : start + _NAME_SIZE] for start in range(0, len(names), _NAME_SIZE)]
+def _split(names: bytes) -> tuple[bytes, ...]:
+    return struct.unpack_from(f"{_NAME_SIZE}s" * (len(names) // _NAME_SIZE), names)

@@ -93,9 +93,9 @@ def _spelled(some: list[Any]) -> bytes | None:
             fields, extra = message.__dict__, message.__pydantic_extra__
             module, name = _STOCK_MESSAGES[type(message)]
             whole = [module, name, fields | extra if extra else fields, "model_validate_json"]
-            packed.append(
-                ormsgpack.Ext(EXT_PYDANTIC_V2, ormsgpack.packb(whole, option=_PLAIN_DATA_ONLY))
-            )
+            # Naming `option` would double the time that this loop takes.
+            data = ormsgpack.packb(whole, None, _PLAIN_DATA_ONLY)
+            packed.append(ormsgpack.Ext(EXT_PYDANTIC_V2, data))
     except ormsgpack.MsgpackEncodeError:
         return None
     return ormsgpack.packb(packed)
@@ -103,4 +103,6 @@ def _spelled(some: list[Any]) -> bytes | None:
 
 def _header(length: int) -> bytes:
     """Return the bytes with which MessagePack begins a list of this length."""
-    return ormsgpack.packb([None] * length).removesuffix(b"\xc0" * length)
+    if length < 2**4:
+        return bytes([0x90 + length])
+    return b"\xdc" + length.to_bytes(2) if length < 2**16 else b"\xdd" + length.to_bytes(4)

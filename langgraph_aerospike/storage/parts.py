@@ -6,10 +6,11 @@ A run marker has no content: it lets an index find the threads that a run wrote 
 
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from copy import copy
 from hashlib import sha256
 
 import zstandard
+from msgspec import Struct
+from msgspec.structs import replace
 
 from langgraph_aerospike.engines.protocol import FOREVER, Bins, Engine, Guard
 from langgraph_aerospike.errors import UnreadableError
@@ -48,28 +49,23 @@ def name_of(content: Content) -> bytes:
     return sha256(content).digest()
 
 
-class Parts:
-    def __init__(
-        self, engine: Engine, set_name: str, cache: Cache, thread_key: bytes, life: int
-    ) -> None:
-        self._engine = engine
-        self._set_name = set_name
-        self._cache = cache
-        self._thread_key = thread_key
-        self._life = life
-        self._staged: Mapping[bytes, Content] = {}
+class Parts(Struct, frozen=True):
+    _engine: Engine
+    _set_name: str
+    _cache: Cache
+    _thread_key: bytes
+    _life: int
+    _staged: Mapping[bytes, Content] = {}
 
     def including(self, staged: Mapping[bytes, Content]) -> "Parts":
         """Return a view that also has chunks that are not uploaded yet."""
-        view = copy(self)
-        view._staged = staged
-        return view
+        return replace(self, _staged=staged)
 
     def key(self, name: bytes) -> bytes:
         return part_key(self._thread_key, self._life, name)
 
     def chunks(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
-        found = {name: self._cache.get(name) for name in names}
+        found = self._cache.get_many(names)
         found.update((name, bytes(self._staged[name])) for name in found.keys() & self._staged)
         if missing := [name for name, chunk in found.items() if chunk is None]:
             fetched = self._fetch(missing)
@@ -78,7 +74,7 @@ class Parts:
         return found
 
     def cached_chunks(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
-        return {name: chunk for name in names if (chunk := self._cache.get(name))}
+        return {name: chunk for name, chunk in self._cache.get_many(names).items() if chunk}
 
     def cached_page(self, name: bytes) -> Page | None:
         page: Page | None = self._cache.get(name)
@@ -88,7 +84,7 @@ class Parts:
         return self.cached_page(name) or self.pages([name])[0]
 
     def pages(self, names: Sequence[bytes]) -> list[Page]:
-        found = {name: self._cache.get(name) for name in names}
+        found = self._cache.get_many(names)
         if missing := [name for name, page in found.items() if page is None]:
             for name, content in self._fetch(missing).items():
                 found[name] = decode(PAGE, content)
