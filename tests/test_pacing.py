@@ -1,13 +1,16 @@
 """A step's writes ride with its checkpoint, and no run waits for a sleep to run out."""
 
 import time
+from typing import Annotated, TypedDict
 
 import pytest
+from langgraph.channels import DeltaChannel
+from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command
 
 from langgraph_aerospike import UsageError, pacing
 from tests.support.backend import count_calls, intercept
-from tests.support.graphs import Log, chain, chat, counter, nested_approval, note, on, say
+from tests.support.graphs import Log, chain, chat, counter, extend, nested_approval, note, on, say
 
 pytestmark = pytest.mark.full_log
 
@@ -45,20 +48,47 @@ def test_a_step_is_one_request(saver, sleeps, workers):
     assert all(found.pending_writes for found in list(saver.list(on(), limit=101))[1:])
 
 
-def test_writes_with_no_checkpoint_behind_them_do_not_sleep(saver, sleeps):
+def test_a_run_that_is_ahead_of_its_saves_still_makes_one_request_a_step(saver, sleeps):
+    graph = counter(saver)
+    graph.invoke({"n": 0, "until": 10}, on(), durability="async")
+    calls = count_calls(saver)
+    assert graph.invoke({"until": 110}, on(), durability="async")["n"] == 110
+    assert calls["swap"] <= 120
+    assert all(sleeps)
+    assert all(found.pending_writes for found in list(saver.list(on(), limit=101))[1:])
+
+
+def test_no_sleep_runs_out_when_a_delta_channel_is_ahead_of_its_saves(saver, sleeps):
+    class State(TypedDict):
+        log: Annotated[list, DeltaChannel(extend)]
+        until: int
+
+    builder = StateGraph(State).add_node("add", lambda s: {"log": [len(s["log"])]})
+    builder.add_conditional_edges("add", lambda s: "add" if len(s["log"]) < s["until"] else END)
+    graph = builder.add_edge(START, "add").compile(checkpointer=saver)
+    for until in (30, 60):
+        state = graph.invoke({"until": until}, on(), durability="async")
+        assert state["log"] == list(range(until))
+    assert sleeps
+    assert all(sleeps)
+    assert graph.get_state(on()).values == state
+
+
+@pytest.mark.parametrize("durability", ["sync", "async"])
+def test_writes_with_no_checkpoint_behind_them_do_not_sleep(saver, sleeps, durability):
     graph = counter(saver)
     for n in range(3):
-        graph.invoke({"n": 0, "until": 5}, on(n), durability="sync")
+        graph.invoke({"n": 0, "until": 5}, on(n), durability=durability)
         graph.update_state(on(n), {"n": 1})
     assert sleeps
     for n in range(3):
         say(chat(saver, "delta"), on("delta"), "one")
         approval = nested_approval(saver)
-        assert "__interrupt__" in approval.invoke({"log": []}, on(f"ask{n}"), durability="sync")
-        approval.invoke(Command(resume="yes"), on(f"ask{n}"), durability="sync")
+        assert "__interrupt__" in approval.invoke({"log": []}, on(f"ask{n}"), durability=durability)
+        approval.invoke(Command(resume="yes"), on(f"ask{n}"), durability=durability)
         failing = chain(Log, saver, first=note("first"), fail=lambda state: 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            failing.invoke({"log": []}, on(f"fail{n}"), durability="sync")
+            failing.invoke({"log": []}, on(f"fail{n}"), durability=durability)
     assert all(sleeps)
 
 

@@ -45,6 +45,8 @@ class Turn:
         """The gates at which callers wait for others to commit their saves."""
         self.last_parent = ""
         """The parent of the checkpoint that came last."""
+        self.newest_unawaited = ""
+        """The newest checkpoint that came from a run that does not wait for its saves."""
 
     def __enter__(self) -> None:
         if self._lock.acquire(False):
