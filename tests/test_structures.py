@@ -180,6 +180,18 @@ def test_only_stock_messages_on_the_stock_serializer_are_reused(monkeypatch):
     assert seen == [[new], old, unusual]
 
 
+def lengths_serialized(monkeypatch):
+    """Return a list that gains the length of each list that the serializer is given."""
+    lengths, stock = [], JsonPlusSerializer.dumps_typed
+
+    def counting(serde, value):
+        lengths.extend([len(value)] if isinstance(value, list) else [])
+        return stock(serde, value)
+
+    monkeypatch.setattr(JsonPlusSerializer, "dumps_typed", counting)
+    return lengths
+
+
 def test_a_new_process_serializes_only_the_end_of_a_loaded_conversation(backend, monkeypatch):
     call = {"name": "f", "args": {"a": [1.5, None]}, "id": "1"}
     turn = [
@@ -189,16 +201,21 @@ def test_a_new_process_serializes_only_the_end_of_a_loaded_conversation(backend,
     ]
     past = [message.model_copy() for _ in range(30) for message in turn]
     chat(backend.open()).update_state(on(), {"messages": past}, "reply")
-    lengths, stock = [], JsonPlusSerializer.dumps_typed
-
-    def counting(serde, value):
-        lengths.extend([len(value)] if isinstance(value, list) else [])
-        return stock(serde, value)
-
-    monkeypatch.setattr(JsonPlusSerializer, "dumps_typed", counting)
+    lengths = lengths_serialized(monkeypatch)
     said = say(chat(backend.open()), on(), "more")
     assert sum(lengths) < 16
     assert said == transcript_of(chat(backend.open()), on())
+
+
+def test_listing_the_past_keeps_the_bytes_of_the_present(backend, monkeypatch):
+    saver, config = backend.open(), on()
+    conversation = [HumanMessage("x" * 200, id=str(n)) for n in range(80)]
+    for length in (8, 80):
+        config = put(saver, config, {"messages": conversation[:length]})
+    assert [len(values_of(found)["messages"]) for found in saver.list(on())] == [80, 8]
+    lengths = lengths_serialized(monkeypatch)
+    put(saver, config, {"messages": [*conversation, AIMessage("more")]})
+    assert sum(lengths) < 16
 
 
 def test_a_pickled_conversation_lends_no_bytes(backend):

@@ -32,8 +32,13 @@ class Codec(Struct):
             )
         return Value(kind, data if type(data) is bytes else bytes(data))
 
-    def loader(self, parts: Parts, values: Collection[Value]) -> Callable[[Value], Any]:
-        """Fetch the chunks of `values` together, and return a function that decodes any one."""
+    def loader(
+        self, parts: Parts, values: Collection[Value], *, to_extend: bool = False
+    ) -> Callable[[Value], Any]:
+        """Fetch the chunks of `values` together, and return a function that decodes any one.
+
+        `to_extend` says that a run may go on from the values, and save their next versions.
+        """
         chunked = chunks.load(parts, values) if values else {}
         loads = self.serde.loads_typed
 
@@ -47,7 +52,7 @@ class Codec(Struct):
                     f"a value of type {value.type!r} does not decode ({type(error).__name__}). "
                     "Use the serde, and the encryption key, that wrote it."
                 ) from error
-            if type(loaded) is list and value.type == "msgpack":
+            if to_extend and type(loaded) is list and value.type == "msgpack":
                 messages.remember(self.serde, self.cache, loaded, chunked[value])
             return loaded
 
