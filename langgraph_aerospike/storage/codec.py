@@ -32,13 +32,8 @@ class Codec(Struct):
             )
         return Value(kind, data if type(data) is bytes else bytes(data))
 
-    def loader(
-        self, parts: Parts, values: Collection[Value], *, to_extend: bool = False
-    ) -> Callable[[Value], Any]:
-        """Fetch the chunks of `values` together, and return a function that decodes any one.
-
-        `to_extend` says that a run may go on from the values, and save their next versions.
-        """
+    def loader(self, parts: Parts, values: Collection[Value]) -> Callable[[Value], Any]:
+        """Fetch the chunks of `values` together, and return a function that decodes any one."""
         chunked = chunks.load(parts, values) if values else {}
         loads = self.serde.loads_typed
 
@@ -46,15 +41,12 @@ class Codec(Struct):
             try:
                 if not value.chunks:
                     return loads((value.type, value.data))
-                loaded = loads((value.type, chunked[value]))
+                return messages.loads(self.serde, self.cache, value.type, chunked[value])
             except Exception as error:
                 raise UnreadableError(
                     f"a value of type {value.type!r} does not decode ({type(error).__name__}). "
                     "Use the serde, and the encryption key, that wrote it."
                 ) from error
-            if to_extend and type(loaded) is list and value.type == "msgpack":
-                messages.remember(self.serde, self.cache, loaded, chunked[value])
-            return loaded
 
         return load
 

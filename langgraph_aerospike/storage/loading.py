@@ -119,7 +119,7 @@ def read_batch(
             resume_below = key
             break
     try:
-        load = codec.loader(snapshot.parts, chunked, to_extend=count == 1)
+        load = codec.loader(snapshot.parts, chunked)
         return Batch([_tuple_of(thread_id, *step, load) for step in found], resume_below)
     except UnreadableError as error:
         ids = dict.fromkeys(to_text(step[0].id) for step in (found[-1], found[0]))

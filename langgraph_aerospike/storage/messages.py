@@ -1,26 +1,32 @@
-"""Serializing a conversation without serializing its old messages again.
+"""Sparing the stock serializer a conversation's old messages, on which it spends most of a turn.
 
-The stock serializer spends most of a chat turn on them. So the bytes that it last wrote or read
-for a conversation are kept, and serve as far as they spell out the messages' present content.
-That is checked each time, field by field and never by identity, so an edit in place is seen.
+The cache keeps each message's bytes. A save reuses them if they spell out the message's present
+fields, so an edit in place is seen. A load builds a new message straight from them, once the
+serializer has been seen to make exactly that of the same bytes. All else goes to the serializer.
 """
 
+from collections.abc import Iterable
 from hashlib import sha256
-from typing import Any
+from itertools import zip_longest
+from typing import Any, Literal, Self
 
+import msgspec
 import ormsgpack
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import EXT_PYDANTIC_V2, JsonPlusSerializer
+from msgspec.msgpack import Decoder, Ext, encode
 
 from langgraph_aerospike.storage.cache import Cache
 
 # Exact classes: a subclass can serialize from more than its fields.
-_STOCK_MESSAGES = {
+_STOCK_MESSAGES: dict[type[BaseMessage], tuple[str, str]] = {
     kind: (kind.__module__, kind.__name__)
     for kind in (AIMessage, HumanMessage, SystemMessage, ToolMessage)
 }
-_SLICE = 8
+_BY_NAME = {kind.__name__: kind for kind in _STOCK_MESSAGES}
+_IDS_IN_KEY = 8
+_OVERHEAD_OF_ONE = 150
 # With these, anything but plain data fails to pack, so no two contents pack alike.
 _PLAIN_DATA_ONLY = (
     ormsgpack.OPT_PASSTHROUGH_DATACLASS
@@ -32,77 +38,125 @@ _PLAIN_DATA_ONLY = (
 )
 
 
+class _Fields(msgspec.Struct):
+    id: str | None
+
+
+_ITEMS = Decoder(list[Ext])
+_ID = Decoder(
+    tuple[str, Literal["AIMessage", "HumanMessage", "SystemMessage", "ToolMessage"], _Fields, str]
+)
+
+
+class _Known(msgspec.Struct, gc=False):
+    stored: Ext
+    body: bytes
+    """What is inside `stored`, or empty if that is not a model."""
+    loads: int = 0
+    can_be_built: bool = False
+
+    @classmethod
+    def of(cls, stored: Ext) -> Self:
+        return cls(stored, bytes(stored.data) if stored.code == EXT_PYDANTIC_V2 else b"")
+
+
 def dumps(serde: SerializerProtocol, cache: Cache, value: list[Any]) -> tuple[str, bytes]:
     """Return exactly what `serde.dumps_typed(value)` would."""
     messages = value.copy()
-    if not (key := _key(serde, cache, messages)):
+    if not (
+        len(messages) >= _IDS_IN_KEY
+        and cache.size
+        and _is_stock(serde)
+        and _STOCK_MESSAGES.keys() >= set(map(type, messages))
+    ):
         return serde.dumps_typed(value)
-    length, known = cache.get(key) or (0, b"")
-    start = end = len(_header(length))
-    count = 0
-    while count + _SLICE <= min(length, len(messages)):
-        if not (size := _size_if_at(serde, messages[count : count + _SLICE], known, end)):
-            break
-        count, end = count + _SLICE, end + size
-    kind, data = serde.dumps_typed(messages[count:])
+    key = _key(message.id for message in messages[:_IDS_IN_KEY])
+    known: list[Any] = [
+        old if old and old.body == _spelled(message) else None
+        for message, old in zip_longest(messages, (cache.get(key) or [])[: len(messages)])
+    ]
+    changed = [at for at, old in enumerate(known) if not old]
+    kind, data = serde.dumps_typed([messages[at] for at in changed])
     if kind != "msgpack":
         return serde.dumps_typed(value)
-    if count:
-        added = memoryview(data)[len(_header(len(messages) - count)) :]
-        data = b"".join([_header(len(messages)), memoryview(known)[start:end], added])
-    cache.put(key, (len(messages), data), len(data))
+    for at, stored in zip(changed, _ITEMS.decode(data), strict=True):
+        known[at] = _Known.of(stored)
+    del data  # It can be huge.
+    data = encode([one.stored for one in known])
+    cache.put(key, known, len(data) + _OVERHEAD_OF_ONE * len(known))
     return kind, data
 
 
-def remember(serde: SerializerProtocol, cache: Cache, loaded: list[Any], data: bytes) -> None:
-    """Keep the bytes that a list was just loaded from, for its next version."""
-    if key := _key(serde, cache, loaded):
-        cache.put(key, (len(loaded), data), len(data))
-
-
-def _key(serde: SerializerProtocol, cache: Cache, messages: list[Any]) -> bytes | None:
-    """Say where to look for a conversation's bytes, if any may be used. It proves nothing."""
-    if (
-        len(messages) >= _SLICE
-        and type(serde) is JsonPlusSerializer
-        and "dumps_typed" not in vars(serde)
-        and _STOCK_MESSAGES.keys() >= set(map(type, messages))
-        and cache.size
-    ):
-        ids = ascii([message.id for message in messages[:_SLICE]])
-        return b"messages" + sha256(ids.encode()).digest()
-    return None
-
-
-def _size_if_at(serde: SerializerProtocol, some: list[Any], known: bytes, offset: int) -> int:
-    """Return how many bytes the messages take, if `known` has them at the offset, or else 0."""
-    packed = _spelled(some)
-    # From 1, because a slice's header is one byte.
-    if not (packed and known.startswith(memoryview(packed)[1:], offset)):
-        kind, packed = serde.dumps_typed(some)
-        if not (kind == "msgpack" and known.startswith(packed[1:], offset)):
-            return 0
-    return len(packed) - 1
-
-
-def _spelled(some: list[Any]) -> bytes | None:
-    """Pack messages of plain data as the serializer is expected to. This is only compared."""
-    packed = []
+def loads(serde: SerializerProtocol, cache: Cache, kind: str, data: bytes) -> Any:
+    """Return exactly what `serde.loads_typed((kind, data))` would."""
+    if not (kind == "msgpack" and len(data) < cache.size // 2 and _is_stock(serde)):
+        return serde.loads_typed((kind, data))
     try:
-        for message in some:
-            fields, extra = message.__dict__, message.__pydantic_extra__
-            module, name = _STOCK_MESSAGES[type(message)]
-            whole = [module, name, fields | extra if extra else fields, "model_validate_json"]
-            # Naming `option` would double the time that this loop takes.
-            data = ormsgpack.packb(whole, None, _PLAIN_DATA_ONLY)
-            packed.append(ormsgpack.Ext(EXT_PYDANTIC_V2, data))
+        items = _ITEMS.decode(data)
+        key = _key(_ID.decode(items[at].data)[2].id for at in range(_IDS_IN_KEY))
+    except (ValueError, IndexError):
+        # Not a conversation, or a short one.
+        return serde.loads_typed((kind, data))
+    before = cache.get(key) or []
+    known = [
+        old if old and old.stored == stored else _Known.of(stored)
+        for stored, old in zip_longest(items, before[: len(items)])
+    ]
+    messages: list[Any] = [_built(one.body) if one.can_be_built else None for one in known]
+    if others := [at for at, message in enumerate(messages) if message is None]:
+        loaded = serde.loads_typed((kind, encode([items[at] for at in others])))
+        for at, message in zip(others, loaded, strict=True):
+            messages[at] = message
+            _note_load(known[at], message)
+        # With the end of a longer version, or reading the past would displace the present.
+        known += before[len(items) :]
+        beyond = sum(len(one.body) for one in known[len(items) :])
+        cache.put(key, known, len(data) + _OVERHEAD_OF_ONE * len(known) + beyond)
+    return messages
+
+
+def _is_stock(serde: SerializerProtocol) -> bool:
+    return (
+        type(serde) is JsonPlusSerializer
+        and vars(serde).keys().isdisjoint(("dumps_typed", "loads_typed"))
+        and vars(serde).get("_custom_unpack_ext_hook") is False
+    )
+
+
+def _key(first_ids: Iterable[object]) -> bytes:
+    """Say where to look for a conversation's bytes. It proves nothing."""
+    return b"messages" + sha256(ascii([*first_ids]).encode()).digest()
+
+
+def _note_load(known: _Known, loaded: Any) -> None:
+    known.loads += 1
+    # The check costs half a load, and a process may load a conversation only once.
+    if known.loads == 2 and type(loaded) in _STOCK_MESSAGES and _spelled(loaded) == known.body:
+        known.can_be_built = _built(known.body).__getstate__() == loaded.__getstate__()
+
+
+def _spelled(message: BaseMessage) -> bytes | None:
+    """Pack a message of plain data as the serializer is expected to. This is only compared."""
+    fields, extra = message.__dict__, message.__pydantic_extra__
+    module, name = _STOCK_MESSAGES[type(message)]
+    whole = [module, name, fields | extra if extra else fields, "model_validate_json"]
+    try:
+        # Naming `option` would double the time that this takes.
+        return ormsgpack.packb(whole, None, _PLAIN_DATA_ONLY)
     except ormsgpack.MsgpackEncodeError:
         return None
-    return ormsgpack.packb(packed)
 
 
-def _header(length: int) -> bytes:
-    """Return the bytes with which MessagePack begins a list of this length."""
-    if length < 2**4:
-        return bytes([0x90 + length])
-    return b"\xdc" + length.to_bytes(2) if length < 2**16 else b"\xdd" + length.to_bytes(4)
+def _built(body: bytes) -> BaseMessage:
+    """Make a message of its stored fields without validating them again, as unpickling does."""
+    _, name, fields, _ = ormsgpack.unpackb(body)
+    message = object.__new__(_BY_NAME[name])
+    message.__setstate__(
+        {
+            "__dict__": fields,
+            "__pydantic_fields_set__": {*fields},
+            "__pydantic_extra__": {},
+            "__pydantic_private__": None,
+        }
+    )
+    return message
