@@ -5,7 +5,7 @@ import random
 import re
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import mean, median
 from typing import NamedTuple
 
@@ -27,13 +27,25 @@ def measure(
     meters: Mapping[str | None, Meter],
 ) -> dict[str, Sample]:
     print(workload.title, file=sys.stderr)
+    samples: dict[str, list[Sample]] = {contender.label: [] for contender in contenders}
+    for _ in range(1 if meters else workload.passes):
+        for label, sample in _one_pass(workload, contenders, meters):
+            samples[label].append(sample)
+    columns = {label: list(zip(*found, strict=True)) for label, found in samples.items()}
+    return {label: Sample(median(t), mean(r), mean(b)) for label, (t, r, b) in columns.items()}
+
+
+def _one_pass(
+    workload: workloads.Workload,
+    contenders: Sequence[Contender],
+    meters: Mapping[str | None, Meter],
+) -> Iterator[tuple[str, Sample]]:
     operations = {contender: workload.prepare(contender) for contender in contenders}
-    samples: dict[Contender, list[Sample]] = {contender: [] for contender in contenders}
     # Collections of what the preparation left would land on whichever saver was running.
     gc.collect()
     gc.freeze()
     slow_network = meters and workload.prepare is not workloads.chat_turn
-    for _ in range(1 + (max(2, workload.rounds // 3) if slow_network else workload.rounds)):
+    for number in range(1 + (max(2, workload.rounds // 3) if slow_network else workload.rounds)):
         for contender in random.sample(contenders, len(contenders)):
             run, check = operations[contender]
             meter = meters.get(contender.server, lambda: (0, 0))
@@ -44,10 +56,9 @@ def measure(
             traffic = [new - old for new, old in zip(meter(), before, strict=True)]
             if not check(result):
                 raise SystemExit(f"{contender.label} got a wrong result in: {workload.title}")
-            samples[contender].append(Sample(*(x / workload.per for x in (elapsed, *traffic))))
-    # The first round warms up.
-    columns = {c.label: list(zip(*found[1:], strict=True)) for c, found in samples.items()}
-    return {label: Sample(median(t), mean(r), mean(b)) for label, (t, r, b) in columns.items()}
+            # The first round warms up.
+            if number:
+                yield contender.label, Sample(*(x / workload.per for x in (elapsed, *traffic)))
 
 
 def run(contenders: Sequence[Contender], meters: Mapping[str | None, Meter], only: str) -> str:

@@ -27,6 +27,8 @@ class Workload(NamedTuple):
     targets: tuple[float, float | None]
     """The most that this saver may take, as a share of Aerospike's own and of Postgres."""
     per: int = 1
+    passes: int = 1
+    """How often the rounds are run, on new threads. A share near its target needs more samples."""
 
 
 def talk(chat: Chat, until: int) -> Chat:
@@ -132,12 +134,12 @@ def concurrent_runs(contender: Contender) -> Operation:
 
 
 ALL = (
-    Workload("One step, small state", small_step, 101, (1.05, 0.6), STEPS),
+    Workload("One step, small state", small_step, 101, (1.05, 0.6), STEPS, passes=4),
     Workload("Load the latest checkpoint", latest, 501, (0.9, 0.67)),
     Workload("Newest 10 of 2,000", newest_ten, 101, (0.1, 0.8)),
     Workload("All 2,000", whole_history, 9, (0.33, 0.8)),
     Workload("`update_state` at a past step", update_past, 201, (1.0, 0.67)),
-    Workload("Chat turn at 200 turns", chat_turn, CHAT_ROUNDS, (0.85, 0.5)),
+    Workload("Chat turn at 200 turns", chat_turn, CHAT_ROUNDS, (0.85, 0.5), passes=4),
     Workload("One step beside 400 KB", step_beside_document, 21, (0.75, 0.6), STEPS),
     Workload("`get_state`, DeltaChannel, 49 turns", delta_state, 51, (0.33, 0.8)),
     Workload("Its whole `get_state_history`", delta_history, 5, (0.33, 0.8)),
