@@ -61,7 +61,7 @@ class Pacer:
             turn.newest_unawaited = max(turn.newest_unawaited, str(checkpoint["id"]))
             _finish(save)
             return
-        goes_on = _TRIGGER in str(checkpoint.get("updated_channels"))
+        goes_on = _TRIGGER in "".join(checkpoint.get("updated_channels") or ())
         # A sleeper holds one of the run's threads, and there may be none to spare.
         _finish(save, let_sleep=goes_on and not config.get("max_concurrency"))
 

@@ -222,7 +222,7 @@ class Machine(RuleBasedStateMachine):
 
 def test_no_difference_from_in_memory_saver(backend, monkeypatch):
     # Small pages, so that short histories build deep trees.
-    monkeypatch.setattr(transaction, "_LOG_SIZE", 1500)
+    monkeypatch.setattr(transaction, "LOG_SIZE", 1500)
     for name, size in [
         ("_LEAF_SIZE", 1500),
         ("_FULL_ENOUGH", 700),

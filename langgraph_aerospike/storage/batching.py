@@ -11,7 +11,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from langgraph_aerospike.errors import RefusedError, UnavailableError
-from langgraph_aerospike.storage import expiry
+from langgraph_aerospike.storage import appending, expiry
 from langgraph_aerospike.storage.saving import Address
 from langgraph_aerospike.storage.store import Store, Turn
 from langgraph_aerospike.storage.transaction import Transaction
@@ -19,7 +19,7 @@ from langgraph_aerospike.storage.transaction import Transaction
 _LARGEST_GROUP = 64
 
 
-class Change(Protocol):
+class Change(appending.Change, Protocol):
     def stage(self, txn: Transaction) -> None: ...
 
 
@@ -82,17 +82,18 @@ class Save(Struct, eq=False):
                 save.done = True
 
     def _write_together(self, changes: dict["Save", Change]) -> None:
-        def build(txn: Transaction) -> None:
-            expiry.note_activity(txn, self._ttl)
+        def stage_all(txn: Transaction) -> None:
             for save, change in changes.items():
                 save._context.run(change.stage, txn)
 
+        plain = [(save._context, change) for save, change in changes.items()]
         try:
-            self._store.change_in_turn(self.turn, build, self._store.cache.get(self.turn.key))
+            if not appending.try_plain(self._store, self.turn.key, self._ttl, plain):
+                expiry.write(self._store, self.at.thread_id, self._ttl, stage_all)
         except (UnavailableError, RefusedError):
             raise
         except Exception:
-            # The lease is due, or there is an objection to one save that must not fail the others.
+            # An objection to one save must not fail the others.
             for save, change in changes.items():
                 save._write_alone(change)
 

@@ -30,16 +30,12 @@ def write(store: Store, thread_id: str, ttl: int | None, build: Callable[[Transa
     """Commit what `build` stages as activity: the thread then lives for `ttl`, or for good."""
 
     def build_as_activity(txn: Transaction) -> T:
-        note_activity(txn, ttl)
+        txn.state.ttl = ttl
+        txn.state.updated = time.time()
+        _claim(txn, ttl)
         return build(txn)
 
     return _renewing(store, thread_id, ttl, build_as_activity, optimistic=True)
-
-
-def note_activity(txn: Transaction, ttl: int | None) -> None:
-    txn.state.ttl = ttl
-    txn.state.updated = time.time()
-    _claim(txn, ttl)
 
 
 def slide(store: Store, thread_id: str, seen: Snapshot, ttl: int) -> None:
@@ -97,7 +93,7 @@ def _claim(txn: Transaction, ttl: int | None) -> None:
     ttl = None if state.pinned else ttl
     if not txn.base.alive:
         state.lease = state.grant = _full_lease(ttl)
-    elif not _suits(state.lease, ttl):
+    elif not suits(state.lease, ttl):
         raise _RenewalDueError
     txn.ttl = ttl or FOREVER
     if ttl:
@@ -108,10 +104,10 @@ def _renew(store: Store, thread_id: str, wanted: int | None) -> None:
     def announce(txn: Transaction) -> State | None:
         state = txn.state
         ttl = None if state.pinned else wanted
-        if not txn.base.alive or _suits(state.lease, ttl):
+        if not txn.base.alive or suits(state.lease, ttl):
             return None
         # If the grant suits, another renewal is under way or was cut short: join it.
-        if not _suits(state.grant, ttl):
+        if not suits(state.grant, ttl):
             state.epoch += 1
             state.grant = _full_lease(ttl)
             if ttl and state.grant < state.lease:
@@ -135,7 +131,7 @@ def _full_lease(ttl: int | None) -> int:
     return NEVER if ttl is None else int(time.time()) + 2 * ttl
 
 
-def _suits(lease: int, ttl: int | None) -> bool:
+def suits(lease: int, ttl: int | None) -> bool:
     if ttl is None:
         return lease == NEVER
     # The margin covers slow commits, and clocks that differ between writers.

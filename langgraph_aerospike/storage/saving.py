@@ -6,12 +6,13 @@ from typing import Any
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.types import INTERRUPT
 from msgspec import Struct
+from msgspec.structs import replace
 
 from langgraph_aerospike.errors import ConflictError, UsageError
 from langgraph_aerospike.storage import summary, transcripts
 from langgraph_aerospike.storage.chunks import LARGEST_INLINE, LARGEST_REPEATED_INLINE
 from langgraph_aerospike.storage.codec import Codec
-from langgraph_aerospike.storage.format import Checkpoint, Task, Value, Write
+from langgraph_aerospike.storage.format import Checkpoint, State, Task, Value, Write
 from langgraph_aerospike.storage.layout import (
     checkpoint_key,
     run_name,
@@ -20,9 +21,11 @@ from langgraph_aerospike.storage.layout import (
     to_bytes,
     to_text,
 )
+from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
 
 _INTERRUPT_INDEX = WRITES_IDX_MAP[INTERRUPT]
+_DELTA_COUNTERS = "counters_since_delta_snapshot"
 
 
 class Address(Struct):
@@ -46,6 +49,9 @@ class NewCheckpoint:
         self._namespace = to_bytes(parent.namespace)
         self._parent = to_bytes(parent.checkpoint_id)
         self._id = to_bytes(checkpoint_id)
+        self._space = space = space_of(self._namespace)
+        self._key = checkpoint_key(space, self._id)
+        self._parent_key = checkpoint_key(space, self._parent)
         self._metadata = metadata
         self._changed = {*new_versions}
         rest = {**checkpoint}
@@ -66,18 +72,35 @@ class NewCheckpoint:
             elif channel in new_versions:
                 self._dumped[channel] = codec.dump(value, channel)
 
+    def plain_item(self, base: Snapshot, state: State) -> tuple[bytes, Checkpoint] | None:
+        """Return what `stage` would put, unless it would do more. See `appending`."""
+        if self._namespace or self._appends or _DELTA_COUNTERS in self._metadata:
+            return None
+        new = self._item(base.get(self._parent_key, Checkpoint) if self._parent else None)
+        for value in (*self._header, *self._dumped.values()):
+            if len(value.data) > LARGEST_REPEATED_INLINE:
+                return None
+        state.count += 1
+        state.latest = max(state.latest, self._id)
+        if (
+            (new.run and new.run != state.run)
+            or state.waiting
+            or summary.WAITING in base.tags
+            or summary.changes_metadata(base, self._codec, self._metadata)
+        ):
+            return None
+        return self._key, new
+
     def stage(self, txn: Transaction) -> None:
         view, state, metadata = txn.view, txn.state, self._metadata
-        space = space_of(self._namespace)
-        key = checkpoint_key(space, self._id)
-        parent_key = checkpoint_key(space, self._parent)
+        space, key, parent_key = self._space, self._key, self._parent_key
         parent = view.get(parent_key, Checkpoint) if self._parent else None
-        header = (txn.add(self._header[0]), txn.add(self._header[1]))
-        new = Checkpoint(
-            self._namespace, self._id, self._parent, header, self._versions, {}, {}, []
-        )
-        self._fill_channels(txn, new, parent, parent_key)
-        if counters := metadata.get("counters_since_delta_snapshot"):
+        new = self._item(parent)
+        new.header = (txn.add(self._header[0]), txn.add(self._header[1]))
+        for channel, value in new.values.items():
+            if len(value.data) > LARGEST_REPEATED_INLINE:
+                new.values[channel] = _add_chunks(txn, value, parent_key, channel, with_writes=True)
+        if counters := metadata.get(_DELTA_COUNTERS):
             new.deltas = [c for c in counters if c in new.versions and not new.holds(c)]
             _check_chain(new, parent)
         old = view.get(key, Checkpoint)
@@ -87,7 +110,6 @@ class NewCheckpoint:
             state.count += 1
             if self._appends:
                 transcripts.stage(txn, space, parent, self._appends, self._changed)
-        new.run = run_name(metadata.get("run_id"))
         txn.mark_run(new.run)
         if not self._namespace:
             state.latest = max(state.latest, self._id)
@@ -97,32 +119,42 @@ class NewCheckpoint:
             new.anchor = to_bytes(str(callers.get("") or ""))
         txn.put(key, new)
 
-    def _fill_channels(
-        self, txn: Transaction, new: Checkpoint, parent: Checkpoint | None, parent_key: bytes
-    ) -> None:
+    def _item(self, parent: Checkpoint | None) -> Checkpoint:
+        """Return the checkpoint with the parent's unchanged values, and the others still whole."""
+        versions, dumped = self._versions, self._dumped
+        values, pointers = {}, {}
         # In the versions' order, which is how LangGraph's own savers return the values.
-        for channel in self._versions | self._values:
+        for channel in versions | self._values:
             if channel in self._appends:
-                new.pointers[channel] = self._appends[channel].pointer
-            elif parent and self._is_inherited(channel, parent):
+                pointers[channel] = self._appends[channel].pointer
+                continue
+            if (
+                parent
+                and channel not in self._changed
+                and channel in versions
+                and parent.versions.get(channel) == versions[channel]
+            ):
                 if channel in parent.values:
-                    new.values[channel] = parent.values[channel]
-                else:
-                    new.pointers[channel] = parent.pointers[channel]
-            elif channel in self._values:
-                if channel not in self._dumped:
-                    self._dumped[channel] = self._codec.dump(self._values[channel], channel)
-                value = self._dumped[channel]
-                if len(value.data) > LARGEST_REPEATED_INLINE:
-                    value = _add_chunks(txn, value, parent_key, channel, with_writes=True)
-                new.values[channel] = value
-
-    def _is_inherited(self, channel: str, parent: Checkpoint) -> bool:
-        return (
-            channel not in self._changed
-            and channel in self._versions
-            and parent.holds(channel)
-            and parent.versions.get(channel) == self._versions[channel]
+                    values[channel] = parent.values[channel]
+                    continue
+                if channel in parent.pointers:
+                    pointers[channel] = parent.pointers[channel]
+                    continue
+            if channel in self._values:
+                if channel not in dumped:
+                    dumped[channel] = self._codec.dump(self._values[channel], channel)
+                values[channel] = dumped[channel]
+        run = run_name(self._metadata.get("run_id"))
+        return Checkpoint(
+            self._namespace,
+            self._id,
+            self._parent,
+            self._header,
+            versions,
+            values,
+            pointers,
+            [],
+            run,
         )
 
 
@@ -160,34 +192,42 @@ class NewWrites:
     ) -> None:
         self._at = at
         self._task_id = to_bytes(task_id)
-        self._task_path = to_bytes(task_path)
+        self._owner = checkpoint_key(space_of(to_bytes(at.namespace)), to_bytes(at.checkpoint_id))
+        self._key = task_key(self._owner, self._task_id)
         self._run = run_name(run_id)
-        self._writes = []
+        self._writes: list[Write] = []
+        path = to_bytes(task_path)
         for position, (channel, value) in enumerate(writes):
             if type(channel) is not str:
                 _check_channel(channel)
-            self._writes.append(
-                (WRITES_IDX_MAP.get(channel, position), channel, codec.dump(value, channel))
-            )
+            index = WRITES_IDX_MAP.get(channel, position)
+            self._writes.append(Write(index, path, channel, codec.dump(value, channel), self._run))
+
+    def plain_item(self, base: Snapshot, state: State) -> tuple[bytes, Task] | None:
+        if self._run and self._run != state.run:
+            return None
+        for write in self._writes:
+            if write.index < 0 or len(write.value.data) > LARGEST_INLINE:
+                return None
+        return self._key, Task(self._task_id, self._writes)
 
     def stage(self, txn: Transaction) -> None:
-        checkpoint_id = to_bytes(self._at.checkpoint_id)
-        owner = checkpoint_key(space_of(to_bytes(self._at.namespace)), checkpoint_id)
-        key = task_key(owner, self._task_id)
+        owner, key = self._owner, self._key
         old = txn.view.get(key, Task)
         slots = {write.index: write for write in old.writes} if old else {}
-        for index, channel, value in self._writes:
+        for write in self._writes:
             # An ordinary write keeps its first value, and a special one its last.
-            if index < 0 or index not in slots:
-                if len(value.data) > LARGEST_INLINE:
-                    value = _add_chunks(txn, value, owner, channel, with_writes=False)
-                slots[index] = Write(index, self._task_path, channel, value, self._run)
+            if write.index < 0 or write.index not in slots:
+                slots[write.index] = write
+                if len(write.value.data) > LARGEST_INLINE:
+                    value = _add_chunks(txn, write.value, owner, write.channel, with_writes=False)
+                    slots[write.index] = replace(write, value=value)
         task = Task(self._task_id, [*slots.values()])
         if not old or task != old:
             txn.put(key, task)
             txn.mark_run(self._run)
         if _INTERRUPT_INDEX in slots and not self._at.namespace:
-            _note_interrupts(txn, owner, checkpoint_id, task)
+            _note_interrupts(txn, owner, to_bytes(self._at.checkpoint_id), task)
 
 
 def _note_interrupts(txn: Transaction, owner: bytes, checkpoint_id: bytes, task: Task) -> None:

@@ -100,7 +100,7 @@ class Store(ForkAware):
             snapshot = Snapshot(key, None, State(), empty)
         else:
             snapshot = read_snapshot(key, record.bins, expiry_time(record.ttl), self.parts_of)
-        self._remember(snapshot)
+        self.remember(snapshot)
         return snapshot
 
     def forget(self, key: bytes) -> None:
@@ -133,16 +133,12 @@ class Store(ForkAware):
         turn = self.turn(thread_id)
         try:
             with turn:
-                return self.change_in_turn(
-                    turn, build, self.cache.get(turn.key) if optimistic else None
-                )
+                return self._change(turn, build, self.cache.get(turn.key) if optimistic else None)
         except UnreadableError as error:
             locate(error, f"Cannot change thread {thread_id!r}")
             raise
 
-    def change_in_turn(
-        self, turn: Turn, build: Callable[[Transaction], T], guess: Snapshot | None
-    ) -> T:
+    def _change(self, turn: Turn, build: Callable[[Transaction], T], guess: Snapshot | None) -> T:
         committer = Committer(self.engine, self.layout.threads, self.parts_of)
         contest = None
         missed: set[bytes] = set()
@@ -157,7 +153,7 @@ class Store(ForkAware):
                 if not txn.changes_anything:
                     return result
                 if after := committer.commit(txn):
-                    self._remember(after)
+                    self.remember(after)
                     return result
             except MissingPartError as error:
                 _allow_once(error, missed)
@@ -171,7 +167,7 @@ class Store(ForkAware):
                 contest.lose()
             guess = None
 
-    def _remember(self, snapshot: Snapshot) -> None:
+    def remember(self, snapshot: Snapshot) -> None:
         state = snapshot.state
         ids = len(state.thread_id) + 8 * len(state.latest) + 40 * len(snapshot.tags)
         log = snapshot.log_size + 150 * len(snapshot.tree.log) + 6 * len(snapshot.newest[0])

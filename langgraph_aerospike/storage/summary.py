@@ -11,6 +11,7 @@ from langgraph_aerospike.storage.chunks import LARGEST_REPEATED_INLINE
 from langgraph_aerospike.storage.codec import Codec
 from langgraph_aerospike.storage.format import Task
 from langgraph_aerospike.storage.layout import to_bytes
+from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
 
 PER_STEP_KEYS = frozenset({"source", "step", "parents", "counters_since_delta_snapshot", "writes"})
@@ -42,12 +43,24 @@ def merge_metadata(
     txn: Transaction, codec: Codec, metadata: Mapping[str, Any], *, newest: bool
 ) -> None:
     """Keys stay once given: an update that omits `user_id` must not hide the thread."""
-    if PER_STEP_KEYS.issuperset(metadata):
-        return
-    new = {key: value for key, value in metadata.items() if key not in PER_STEP_KEYS}
-    old = codec.load(txn.view.parts, txn.state.metadata) if txn.state.metadata else {}
-    if not all(isinstance(v, (str, int, float)) and old.get(k) == v for k, v in new.items()):
+    if changes_metadata(txn.view, codec, metadata):
+        new = {key: value for key, value in metadata.items() if key not in PER_STEP_KEYS}
+        old = _metadata_of(txn.view, codec)
         set_metadata(txn, codec, {**old, **new} if newest else {**new, **old})
+
+
+def changes_metadata(thread: Snapshot, codec: Codec, metadata: Mapping[str, Any]) -> bool:
+    if PER_STEP_KEYS.issuperset(metadata):
+        return False
+    old = _metadata_of(thread, codec)
+    return not all(
+        key in PER_STEP_KEYS or (isinstance(value, (str, int, float)) and old.get(key) == value)
+        for key, value in metadata.items()
+    )
+
+
+def _metadata_of(thread: Snapshot, codec: Codec) -> Any:
+    return codec.load(thread.parts, thread.state.metadata) if thread.state.metadata else {}
 
 
 def set_metadata(txn: Transaction, codec: Codec, metadata: Mapping[str, Any]) -> None:

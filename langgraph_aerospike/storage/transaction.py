@@ -32,7 +32,7 @@ from langgraph_aerospike.storage.snapshot import Snapshot, encode_log, read_stat
 from langgraph_aerospike.storage.tree import Fold, Tree
 
 # The server rewrites the whole thread record at each commit, and a full log costs a request.
-_LOG_SIZE = 16 * 1024
+LOG_SIZE = 16 * 1024
 _LARGEST_ITEM = 16 * 1024
 _QUICKER_THAN_A_RESTART = 0.25
 
@@ -227,11 +227,11 @@ def _lay_out(txn: Transaction) -> tuple[Fold | None, dict[str, Any], dict[str, b
     tail = encode_log(txn.items)
     if txn.replaces_all:
         tree.root, tree.log = (), txn.items
-        if len(tail) <= _LOG_SIZE:
+        if len(tail) <= LOG_SIZE:
             state.log_entries, state.checksum = len(txn.items), crc32(tail)
             txn.view.log_size = len(tail)
             return None, {"root": None, "log": tail or None}, {}
-    elif (size := txn.base.log_size + len(tail)) <= _LOG_SIZE:
+    elif (size := txn.base.log_size + len(tail)) <= LOG_SIZE:
         state.log_entries += len(txn.items)
         state.checksum = crc32(tail, state.checksum)
         txn.view.log_size = size
