@@ -9,6 +9,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from langgraph_aerospike.storage import store
 from tests.support.backend import count_calls, intercept, size_of
 from tests.support.graphs import chat, counter, noise, on, prose, put, put_chain, say
 
@@ -30,6 +31,56 @@ def test_each_small_operation_is_one_request(saver):
         calls.clear()
         operation()
         assert calls == {expected: 1}
+
+
+@pytest.fixture
+def reads(saver, monkeypatch):
+    """Return a function that loads the latest `n`, and says which reads that took."""
+    # So that a stalled machine does not end the quiet spell.
+    monkeypatch.setattr(store, "_QUIET_SECONDS", 3600)
+    seen = []
+
+    def note(name, call, arguments):
+        result = call()
+        if name == "read":
+            seen.append("tip" if result and result.bins.keys() == {"tip"} else "whole")
+        return result
+
+    def load():
+        seen.clear()
+        found = saver.get_tuple(on())
+        return found and found.checkpoint["channel_values"]["n"], *seen
+
+    intercept(saver, note)
+    return load
+
+
+def test_a_quiet_thread_is_confirmed_by_its_tip_alone(saver, reads):
+    put(saver, put(saver, on(), {"n": 0}), {"n": 1})
+    assert [reads(), reads()] == [(1, "tip"), (1, "tip")]
+
+
+def test_a_thread_that_others_write_costs_one_more_request_once(backend, saver, reads):
+    other, config = backend.open(), put(saver, on(), {"n": 0})
+    config = put(other, config, {"n": 1})
+    assert reads() == (1, "tip", "whole")
+    put(other, config, {"n": 2})
+    assert [reads(), reads(), reads()] == [(2, "whole"), (2, "whole"), (2, "tip")]
+    other.delete_thread("t")
+    assert reads()[0] is None
+
+
+def test_after_a_pause_a_read_brings_the_whole_thread(backend, saver, reads, monkeypatch):
+    monkeypatch.setattr(store, "_QUIET_SECONDS", 0)
+    put(backend.open(), put(saver, on(), {"n": 0}), {"n": 1})
+    assert reads() == (1, "whole")
+
+
+def test_a_writer_that_lost_a_race_reads_once(backend, saver, reads):
+    config = put(backend.open(), put(saver, on(), {"n": 0}), {"n": 1})
+    calls = count_calls(saver)
+    put(saver, config, {"n": 2})
+    assert calls == {"swap": 2, "read": 1}
 
 
 def test_a_run_makes_no_query_and_rewrites_no_page(saver):

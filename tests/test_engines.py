@@ -41,6 +41,14 @@ def test_swap_creates_once_and_then_needs_its_guard(engine, name):
     assert (record.bins, record.ttl) == ({"tip": 2, "log": b"a\0b"}, FOREVER)
 
 
+def test_a_read_of_one_bin(engine, name):
+    key, absent = new_keys(2)
+    engine.swap(name, key, None, {"tip": 1, "log": b"long"}, {}, FOREVER)
+    assert engine.read(name, key, "tip").bins == {"tip": 1}
+    assert engine.read(name, key, "other").bins.get("other") is None
+    assert engine.read(name, absent, "tip") is None
+
+
 @pytest.mark.parametrize("count", [1, 2, 1200])
 def test_many_records_under_guards(engine, name, count):
     keys, absent = new_keys(count), new_keys(count)

@@ -52,9 +52,12 @@ class EmbeddedEngine(ForkAware):
                 db.execute(statement)
         self.watch_forks()
 
-    def read(self, set_name: str, key: bytes) -> Record | None:
+    def read(self, set_name: str, key: bytes, only: str = "") -> Record | None:
         with self._using() as db:
-            return _get(db, set_name, key)
+            record = _get(db, set_name, key)
+        if record and only:
+            record.bins = {name: value for name, value in record.bins.items() if name == only}
+        return record
 
     def read_many(self, set_name: str, keys: Sequence[bytes]) -> list[Bins | None]:
         with self._using() as db:

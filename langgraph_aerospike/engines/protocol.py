@@ -68,7 +68,8 @@ class Engine(Protocol):
     def disruptions(self) -> int:
         """Rises when a connection fails. The server may then have lost its last writes."""
 
-    def read(self, set_name: str, key: bytes) -> Record | None: ...
+    def read(self, set_name: str, key: bytes, only: str = "") -> Record | None:
+        """Return a record with all its bins, or with `only` that one."""
 
     def read_many(self, set_name: str, keys: Sequence[bytes]) -> list[Bins | None]: ...
 

@@ -66,10 +66,13 @@ class AerospikeEngine:
     def disruptions(self) -> int:
         return self._connection.disruptions
 
-    def read(self, set_name: str, key: bytes) -> Record | None:
+    def read(self, set_name: str, key: bytes, only: str = "") -> Record | None:
         def request(client: aerospike.Client, limits: Policy) -> Record | None:
+            at, policy = self._key(set_name, key), limits | _READ
             try:
-                _, meta, bins = client.get(self._key(set_name, key), limits | _READ)
+                _, meta, bins = (
+                    client.select(at, [only], policy) if only else client.get(at, policy)
+                )
             except exception.RecordNotFound:
                 return None
             return Record(key, bins, _ttl(meta))

@@ -1,4 +1,4 @@
-"""The ordinary step, committed without a transaction, which would make it 2 percent slower.
+"""The ordinary step, committed without a transaction. That saves it 2 percent.
 
 A save is *plain* if all it does is add one small, new item. Plain saves to a thread that this
 process saw last become one guarded append to the log. This must leave exactly what a transaction

@@ -59,6 +59,8 @@ class Snapshot(Struct):
     """Milliseconds for which a writer that keeps losing asks the others to wait."""
     newest: tuple[bytes, Item | None] = (b"", None)
     """The checkpoint that was put last, encoded and decoded. The next one mostly builds on it."""
+    quiet_until: float = 0
+    """Until then, on the monotonic clock, others have probably not changed the thread."""
 
     @property
     def alive(self) -> bool:

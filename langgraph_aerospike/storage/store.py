@@ -27,6 +27,8 @@ from langgraph_aerospike.storage.tree import Tree
 
 T = TypeVar("T")
 
+# Reads come in bursts. After a pause, another worker may well have taken the thread's turn.
+_QUIET_SECONDS = 1.0
 _LOSSES_BEFORE_HOLD = 3
 _COSTLY_ATTEMPT = 0.05
 
@@ -94,14 +96,28 @@ class Store(ForkAware):
         record = self.engine.read(self.layout.threads, key)
         known: Snapshot | None = self.cache.get(key)
         if known and record and known.tip == record.bins.get("tip"):
+            known.quiet_until = time.monotonic() + _QUIET_SECONDS
             return known
         if record is None:
             empty = Tree(self.parts_of(key, 0), (), {})
             snapshot = Snapshot(key, None, State(), empty)
         else:
             snapshot = read_snapshot(key, record.bins, expiry_time(record.ttl), self.parts_of)
-        self.remember(snapshot)
+        self.remember(snapshot, others_write=known is not None)
         return snapshot
+
+    def _confirm(self, key: bytes) -> Snapshot | None:
+        """Return the cached snapshot if it is likely to be current, and the server's tip agrees.
+
+        That spares sending the log, and costs one more request where it does not agree.
+        """
+        known: Snapshot | None = self.cache.get(key)
+        if known and known.tip and (now := time.monotonic()) < known.quiet_until:
+            record = self.engine.read(self.layout.threads, key, "tip")
+            if record and record.bins.get("tip") == known.tip:
+                known.quiet_until = now + _QUIET_SECONDS
+                return known
+        return None
 
     def forget(self, key: bytes) -> None:
         self.cache.drop(key)
@@ -111,7 +127,7 @@ class Store(ForkAware):
         missed: set[bytes] = set()
         while True:
             try:
-                return look(self.fetch(key))
+                return look(self._confirm(key) or self.fetch(key))
             except MissingPartError as error:
                 _allow_once(error, missed)
 
@@ -167,7 +183,9 @@ class Store(ForkAware):
                 contest.lose()
             guess = None
 
-    def remember(self, snapshot: Snapshot) -> None:
+    def remember(self, snapshot: Snapshot, *, others_write: bool = False) -> None:
+        if not others_write:
+            snapshot.quiet_until = time.monotonic() + _QUIET_SECONDS
         state = snapshot.state
         ids = len(state.thread_id) + 8 * len(state.latest) + 40 * len(snapshot.tags)
         log = snapshot.log_size + 150 * len(snapshot.tree.log) + 6 * len(snapshot.newest[0])
