@@ -54,12 +54,14 @@ def step_beside_document(contender: Contender) -> Operation:
     return _steps(contender, {"document": english(0, 400_000)})
 
 
-@cache
-def _long_thread(contender: Contender) -> dict[str, Any]:
+def _new_long_thread(contender: Contender) -> dict[str, Any]:
     config = new_thread()
     counter(contender.saver).invoke({"n": 0, "until": 1998}, config, durability="sync")
     config["configurable"]["checkpoint_ns"] = ""
     return config
+
+
+_long_thread = cache(_new_long_thread)
 
 
 def _counts(tuples: list[Any]) -> list[int | None]:
@@ -89,7 +91,7 @@ def whole_history(contender: Contender) -> Operation:
 
 def update_past(contender: Contender) -> Operation:
     graph = counter(contender.saver)
-    past = iter(list(contender.saver.list(_long_thread(contender)))[100::9])
+    past = iter(list(contender.saver.list(_new_long_thread(contender)))[100::9])
     return (
         lambda: graph.update_state(next(past).config, {"n": -1}),
         lambda fork: graph.get_state(fork).values["n"] == -1,
@@ -138,7 +140,7 @@ ALL = (
     Workload("Load the latest checkpoint", latest, 501, (0.9, 0.67)),
     Workload("Newest 10 of 2,000", newest_ten, 101, (0.1, 0.8)),
     Workload("All 2,000", whole_history, 9, (0.33, 0.8)),
-    Workload("`update_state` at a past step", update_past, 201, (1.0, 0.67)),
+    Workload("`update_state` at a past step", update_past, 201, (1.0, 0.67), passes=4),
     Workload("Chat turn at 200 turns", chat_turn, CHAT_ROUNDS, (0.85, 0.5), passes=4),
     Workload("One step beside 400 KB", step_beside_document, 21, (0.75, 0.6), STEPS),
     Workload("`get_state`, DeltaChannel, 49 turns", delta_state, 51, (0.33, 0.8)),
