@@ -1,4 +1,4 @@
-"""The application's objects to stored values and back, always through its serde."""
+"""The application's objects to stored values and back, exactly as its serde has them."""
 
 from collections.abc import Callable, Collection
 from typing import Any

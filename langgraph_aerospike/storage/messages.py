@@ -25,6 +25,7 @@ _STOCK_MESSAGES: dict[type[BaseMessage], tuple[str, str]] = {
     for kind in (AIMessage, HumanMessage, SystemMessage, ToolMessage)
 }
 _BY_NAME = {kind.__name__: kind for kind in _STOCK_MESSAGES}
+_new, _assign = object.__new__, object.__setattr__
 _IDS_IN_KEY = 8
 _OVERHEAD_OF_ONE = 150
 # With these, anything but plain data fails to pack, so no two contents pack alike.
@@ -150,13 +151,9 @@ def _spelled(message: BaseMessage) -> bytes | None:
 def _built(body: bytes) -> BaseMessage:
     """Make a message of its stored fields without validating them again, as unpickling does."""
     _, name, fields, _ = ormsgpack.unpackb(body)
-    message = object.__new__(_BY_NAME[name])
-    message.__setstate__(
-        {
-            "__dict__": fields,
-            "__pydantic_fields_set__": {*fields},
-            "__pydantic_extra__": {},
-            "__pydantic_private__": None,
-        }
-    )
+    message = _new(_BY_NAME[name])
+    _assign(message, "__dict__", fields)
+    _assign(message, "__pydantic_fields_set__", {*fields})
+    _assign(message, "__pydantic_extra__", {})
+    _assign(message, "__pydantic_private__", None)
     return message
