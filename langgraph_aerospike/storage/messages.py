@@ -105,8 +105,8 @@ def loads(serde: SerializerProtocol, cache: Cache, kind: str, data: bytes) -> An
     ]
     messages: list[Any] = [_built(one.body) if one.can_be_built else None for one in known]
     if others := [at for at, message in enumerate(messages) if message is None]:
-        loaded = serde.loads_typed((kind, encode([items[at] for at in others])))
-        for at, message in zip(others, loaded, strict=True):
+        rest = data if len(others) == len(items) else encode([items[at] for at in others])
+        for at, message in zip(others, serde.loads_typed((kind, rest)), strict=True):
             messages[at] = message
             _note_load(known[at], message)
         # With the end of a longer version, or reading the past would displace the present.
