@@ -16,6 +16,8 @@ _OLDEST_SERVER = (7, 1)
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one check of the server."""
+
     check: str
     status: Literal["ok", "warning", "failed"]
     detail: str

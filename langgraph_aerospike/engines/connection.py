@@ -11,60 +11,13 @@ import aerospike
 from aerospike.exception import AerospikeError
 
 from langgraph_aerospike.concurrency import Backoff, ForkAware
+from langgraph_aerospike.engines import codes
 from langgraph_aerospike.errors import RefusedError, SaverError, UnavailableError, UsageError
 
 logger = logging.getLogger("langgraph_aerospike")
 
 T = TypeVar("T")
 Policy = dict[str, Any]
-
-# Result codes after which the request was certainly not applied.
-QUERY_QUEUE_FULL = 211
-_BUSY = {
-    -7: "no free connection",
-    14: "hot key",
-    18: "device overload",
-    151: "too many batches",
-    152: "batch queue full",
-    201: "index not there yet",
-    203: "index still building",
-    QUERY_QUEUE_FULL: "too many queries",
-}
-# Result codes of a lost connection or a changing cluster. A write may have been applied.
-NO_RESPONSE = -15
-_BROKEN = {-16, NO_RESPONSE, -14, -12, -10, -9, -8, -1, 1, 7, 9, 11, 15, 20, 210, 212, 213}
-_REFUSALS = {
-    code: text
-    for codes, text in [
-        ((8, 202), "the server is full. Add storage or memory, or delete or prune threads"),
-        ((13,), "a record is over max-record-size. Set that to its default, 1M, or more"),
-        (
-            (22,),
-            "writes are forbidden. Check the set's stop-writes limits, that the nodes' clocks "
-            "agree and, for a TTL, that nsup-period is above 0",
-        ),
-        (
-            (25,),
-            "the feature needs Enterprise Edition. Remove durable_delete from the settings",
-        ),
-        ((51, 52), "this server has no users. Remove the user and password from the settings"),
-        ((60, 62, 63, 65, 80, 82), "the login was refused. Check the user and password"),
-        (
-            (81,),
-            "the user lacks a privilege. It needs read-write, and missing indexes need "
-            "one run of setup() by a user with sindex-admin",
-        ),
-        ((83,), "the user's quota is spent. Raise it"),
-        ((206,), "the namespace has its 256 indexes. Drop those of unused prefixes"),
-    ]
-    for code in codes
-}
-_BAD_PARAMETER = -2
-
-
-def failure(code: int) -> AerospikeError:
-    """Make the error that the client would raise, for a code that it only returned."""
-    return AerospikeError(code, _BUSY.get(code, "request failed"))
 
 
 class Connection(ForkAware):
@@ -109,12 +62,12 @@ class Connection(ForkAware):
                 result = request(self._client or self._reopen(), limits)
             except AerospikeError as error:
                 code = error.args[0]
-                if code in _BROKEN:
+                if code in codes.BROKEN:
                     self.disruptions += 1
                     request = if_in_doubt or request
-                elif code not in _BUSY:
+                elif code not in codes.BUSY:
                     raise self._refusal(error) from error
-                level = logging.WARNING if code in _BROKEN and not backoff else logging.DEBUG
+                level = logging.WARNING if code in codes.BROKEN and not backoff else logging.DEBUG
                 logger.log(level, "Retrying a request to %s: %s", self.hosts, _reason(error))
                 backoff = backoff or Backoff(started + self.timeout, first=0.005, longest=0.25)
                 if not backoff.pause():
@@ -165,9 +118,9 @@ class Connection(ForkAware):
         }
 
     def _opening_error(self, error: AerospikeError) -> SaverError:
-        if error.args[0] == _BAD_PARAMETER:
+        if error.args[0] == codes.BAD_CLIENT_SETTING:
             return UsageError(f"The client rejected its settings: {_reason(error)}. Correct them.")
-        if error.args[0] in _REFUSALS:
+        if error.args[0] in codes.REFUSALS:
             return self._refusal(error)
         return UnavailableError(
             f"Cannot reach Aerospike at {self.hosts}: {_reason(error)}. Check the address and "
@@ -176,7 +129,7 @@ class Connection(ForkAware):
         )
 
     def _refusal(self, error: AerospikeError) -> RefusedError:
-        text = _REFUSALS.get(error.args[0], "see the server's log")
+        text = codes.REFUSALS.get(error.args[0], "see the server's log")
         return RefusedError(f"Aerospike at {self.hosts} refused: {text} ({_reason(error)}).")
 
 

@@ -38,6 +38,8 @@ _SELECT = "SELECT key, bins, expires FROM records WHERE expires >= ? AND set_nam
 
 
 class EmbeddedEngine(ForkAware):
+    """An `Engine` whose records are rows of one SQLite database, in a file or in memory."""
+
     disruptions = 0
 
     def __init__(self, path: str | None, timeout: float) -> None:

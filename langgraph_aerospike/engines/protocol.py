@@ -21,12 +21,16 @@ KEEP = -2
 
 
 class Record(Struct):
+    """A record as it was read: the bins that were asked for, and the seconds it has left."""
+
     key: bytes
     bins: Bins
     ttl: int
 
 
 class Index(NamedTuple):
+    """A secondary index on one bin of a set. With "ints", each item of a list is a value."""
+
     set_name: str
     bin: str
     kind: Literal["bytes", "int", "ints"]
@@ -61,6 +65,8 @@ class Facts(NamedTuple):
 
 
 class Engine(Protocol):
+    """A place that holds records. Threads and forked processes may share one."""
+
     timeout: float
     """Seconds after which a call that gets no answer raises `UnavailableError`."""
 

@@ -11,20 +11,14 @@ from aerospike_helpers import expressions
 from aerospike_helpers.batch import records as batch
 from msgspec import Struct
 
-from langgraph_aerospike.engines.connection import (
-    NO_RESPONSE,
-    QUERY_QUEUE_FULL,
-    Connection,
-    Policy,
-    failure,
-)
+from langgraph_aerospike.engines import codes
+from langgraph_aerospike.engines.connection import Connection, Policy
 from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Bins, Facts, Guard, Index, Record
 from langgraph_aerospike.errors import UsageError
 
 T = TypeVar("T")
 _Key = tuple[str, str, None, bytearray]
 
-_OK, _NOT_FOUND, _FILTERED_OUT, _SOME_ROWS_FAILED = 0, 2, 27, -16
 _NO_EXPIRY = 0xFFFFFFFF
 _PARTITIONS = 4096
 _BATCH_ROWS = 500
@@ -49,6 +43,8 @@ _INDEX_KINDS = {
 
 
 class AerospikeEngine:
+    """An `Engine` whose records are those of one namespace of a cluster."""
+
     def __init__(self, connection: Connection, namespace: str) -> None:
         self.timeout = connection.timeout
         self._connection = connection
@@ -84,10 +80,10 @@ class AerospikeEngine:
             record = self.read(set_name, keys[0])
             return [record.bins if record else None]
         rows = self._read_rows(set_name, keys, {})
-        return [row.record[2] if row.result == _OK else None for row in rows]
+        return [row.record[2] if row.result == codes.OK else None for row in rows]
 
     def exists_many(self, set_name: str, keys: Sequence[bytes]) -> list[bool]:
-        return [row.result == _OK for row in self._read_rows(set_name, keys, {"bins": []})]
+        return [row.result == codes.OK for row in self._read_rows(set_name, keys, {"bins": []})]
 
     def swap(
         self, set_name: str, key: bytes, equal: Guard | None, bins: Bins, append: Bins, ttl: int
@@ -139,7 +135,7 @@ class AerospikeEngine:
         def request(some: list[bytes], client: aerospike.Client, limits: Policy) -> int:
             rows = [self._key(set_name, key) for key in some]
             answer = client.batch_remove(rows, limits, _at_most(at_most))
-            return sum(row.result == _OK for row in _checked_rows(answer, len(rows)))
+            return sum(row.result == codes.OK for row in _checked_rows(answer, len(rows)))
 
         return sum(self._run(partial(request, some)) for some in _batches(keys))
 
@@ -221,7 +217,7 @@ class AerospikeEngine:
             try:
                 return query.results(limits | policy | long)
             except exception.ForbiddenError as error:
-                raise failure(QUERY_QUEUE_FULL) from error
+                raise codes.failure(codes.QUERY_QUEUE_FULL) from error
 
         return [Record(bytes(key[3]), bins, _ttl(meta)) for key, meta, bins in self._run(request)]
 
@@ -233,6 +229,8 @@ class AerospikeEngine:
 
 
 class _SingleWrite(Struct):
+    """A change to one record, and what to do when its answer is lost."""
+
     key: _Key
     steps: list[Any]
     policy: Policy
@@ -254,14 +252,14 @@ class _SingleWrite(Struct):
 def _checked_rows(answer: Any, expected: int) -> list[Any]:
     """Batch calls do not raise, and a row that got no answer must not pass for absent."""
     rows: list[Any] = answer.batch_records
-    codes = {row.result for row in rows} - {_OK, _NOT_FOUND, _FILTERED_OUT}
-    if codes:
+    failed = {row.result for row in rows} - {codes.OK, codes.NOT_FOUND, codes.FILTERED_OUT}
+    if failed:
         # The server's codes are positive, and say more than the client's.
-        raise failure(max(codes))
-    if answer.result not in (_OK, _SOME_ROWS_FAILED):
-        raise failure(answer.result)
+        raise codes.failure(max(failed))
+    if answer.result not in (codes.OK, codes.SOME_ROWS_FAILED):
+        raise codes.failure(answer.result)
     if len(rows) != expected:
-        raise failure(NO_RESPONSE)
+        raise codes.failure(codes.NO_RESPONSE)
     return rows
 
 

@@ -33,6 +33,8 @@ _OPTIONS = (
 
 @dataclass(frozen=True)
 class ServerAddress:
+    """What an aerospike:// URL says."""
+
     namespace: str
     client_config: dict[str, Any] = field(repr=False)
     timeout: float | None
@@ -40,6 +42,8 @@ class ServerAddress:
 
 @dataclass(frozen=True)
 class EmbeddedAddress:
+    """What an embedded:// URL says. No path means in memory."""
+
     path: str | None
 
 
