@@ -5,13 +5,13 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
+from langgraph_aerospike.engines.fitness import is_recent_enough
 from langgraph_aerospike.engines.opening import open_url
 from langgraph_aerospike.engines.protocol import Facts
 from langgraph_aerospike.errors import RefusedError, UnavailableError
 from langgraph_aerospike.storage.layout import Layout
 
 _RECORD_SIZE = 1024 * 1024
-_OLDEST_SERVER = (7, 1)
 
 
 @dataclass(frozen=True)
@@ -49,21 +49,20 @@ def _findings(facts: Facts, layout: Layout) -> Iterator[Finding]:
             return Finding(check, "ok", detail)
         return Finding(check, "failed" if vital else "warning", detail, cure)
 
-    is_server = facts.copies is not None
-    version = tuple(int(part) for part in facts.version.split(".")[:2])
     ready = sum(facts.indexes.get(index.name, False) for index in layout.indexes)
     yield judge(
         "connection",
         facts.accepts_writes,
         f"{facts.nodes} node(s), {'accepting' if facts.accepts_writes else 'refusing'} writes",
-        "The namespace is in stop-writes. Add storage or memory, or delete threads.",
+        "The namespace is in stop-writes. Add storage or memory, or delete threads. "
+        "If it has room, check that the nodes' clocks agree.",
         vital=True,
     )
     yield judge(
         "version",
-        not is_server or version >= _OLDEST_SERVER,
+        is_recent_enough(facts),
         f"{facts.product} {facts.version}",
-        "Upgrade the server to 8.1 or later.",
+        "Upgrade the server to 7.1 or later.",
         vital=True,
     )
     yield judge(
@@ -95,14 +94,27 @@ def _findings(facts: Facts, layout: Layout) -> Iterator[Finding]:
         "persistence",
         facts.persistent,
         "on disk" if facts.persistent else "in memory only",
-        "Give the namespace a file or a device, or a restart loses every thread.",
+        "Give the namespace a file or a device, without cold-start-empty, "
+        "or a restart loses every thread.",
     )
-    if is_server:
+    if facts.is_server:
         yield judge(
             "conflicts",
             facts.newest_write_wins or facts.nodes == 1,
             "the newest write wins" if facts.newest_write_wins else "the most-written copy wins",
             "Set conflict-resolution-policy last-update-time, so a stale node cannot win.",
+        )
+        yield judge(
+            "overrides",
+            not facts.shortcuts,
+            ", ".join(facts.shortcuts) or "none",
+            "Remove them, or a node's failure can lose or hide checkpoints.",
+        )
+        yield judge(
+            "ttl reductions",
+            facts.shortens_ttls,
+            "applied" if facts.shortens_ttls else "ignored",
+            "To use ttl, set apply-ttl-reductions true, or a thread can expire in part.",
         )
         yield judge(
             "eviction",

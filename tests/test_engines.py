@@ -8,8 +8,9 @@ import pytest
 from aerospike.exception import AerospikeError
 
 from langgraph_aerospike import RefusedError
-from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Guard
+from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Guard, is_full
 from langgraph_aerospike.engines.server import _checked_rows
+from tests.support.admin import Admin
 
 
 @pytest.fixture
@@ -82,6 +83,87 @@ def test_indexes_follow_updates(engine, backend, name):
     assert find(backend.layout.threads_by_tag, 3) == {first}
 
 
+LEAST, GREATEST = -(2**63), 2**63 - 1
+
+
+@pytest.mark.parametrize(
+    "match",
+    [
+        range(LEAST, GREATEST + 1),
+        range(LEAST, LEAST + 1),
+        range(GREATEST, GREATEST + 1),
+        range(LEAST, -1),
+        range(-300, 300),
+        range(-1, 0),
+        range(5, 5),
+        range(9, 2),
+    ],
+    ids=str,
+)
+def test_a_range_on_a_list_finds_each_record_once(engine, backend, name, match):
+    lists = [[LEAST], [GREATEST], [-1], [-2, 0, 2], [LEAST, 7, GREATEST], [*range(-300, 300)]]
+    tags = dict(zip(new_keys(len(lists)), lists, strict=True))
+    engine.write_many(name, {key: {"tags": tags[key], "tip": 1} for key in tags}, FOREVER)
+    expected = sorted(key for key in tags if any(tag in match for tag in tags[key]))
+    found = engine.find(backend.layout.threads_by_tag, match, ["tip"])
+    sampled, is_all = engine.sample(backend.layout.threads_by_tag, match, ["tip"], len(expected))
+    assert sorted(record.key for record in found) == expected
+    assert (sorted(record.key for record in sampled), is_all) == (expected, True)
+    assert all(record.bins == {"tip": 1} for record in found + sampled)
+
+
+@pytest.mark.parametrize("bins", [["tip"], ["absent"]], ids=str)
+def test_a_sample_says_whether_it_is_all(engine, backend, name, bins):
+    keys = new_keys(40)
+    engine.write_many(name, {key: {"minute": n, "tip": n} for n, key in enumerate(keys)}, FOREVER)
+    for most in (0, 1, 29, 30, 31, 1000):
+        records, is_all = engine.sample(backend.layout.threads_by_minute, range(10, 99), bins, most)
+        assert (
+            len({record.key for record in records} & {*keys[10:]}) == len(records) == min(most, 30)
+        )
+        assert is_all == (most >= 30)
+
+
+def test_a_removal_needs_its_guard(engine, name):
+    (key,) = new_keys(1)
+    engine.swap(name, key, None, {"tip": 5}, {}, FOREVER)
+    for guard in (Guard("tip", 4), Guard("tip", 6), Guard("absent", 5)):
+        assert not engine.remove(name, key, guard)
+    assert engine.remove(name, key, Guard("tip", 5))
+    assert engine.read(name, key) is None
+    assert not engine.remove(name, key, Guard("tip", 5))
+
+
+def test_a_healthy_engine_is_settled_and_tells_the_time(engine):
+    assert engine.is_settled()
+    assert engine.most_nodes == engine.describe().nodes
+    assert engine.now() == pytest.approx(time.time(), abs=2)
+
+
+@pytest.mark.parametrize("limit", ["stop-writes-count", "stop-writes-size"])
+def test_a_set_at_its_limit_is_full_and_takes_removals(server, limit):
+    engine, admin, name = server.engine, Admin(server.url), f"{server.prefix}_{limit[-4:]}"
+    held, more = new_keys(20), new_keys(2)
+    engine.write_many(name, {key: {"tip": 1} for key in held}, FOREVER)
+    admin.info(f"set-config:context=namespace;id={admin.namespace};set={name};{limit}=1")
+    for write in (
+        lambda: engine.swap(name, more[0], None, {"tip": 1}, {}, FOREVER),
+        lambda: engine.write_many(name, {more[0]: {"tip": 1}}, FOREVER),
+        lambda: engine.write_many(name, {key: {"tip": 1} for key in more}, FOREVER),
+    ):
+        with pytest.raises(RefusedError, match=r"is full.*delete threads") as caught:
+            write()
+        assert (caught.type, is_full(caught.value)) == (RefusedError, True)
+    assert all(engine.remove(name, key, Guard("tip", 1)) for key in held)
+
+
+def test_a_full_disk_is_full(embedded):
+    embedded.engine._db.execute("PRAGMA max_page_count = 20")
+    with pytest.raises(RefusedError, match="Make room") as caught:
+        embedded.engine.write_many("set", {new_keys(1)[0]: {"log": bytes(500_000)}}, FOREVER)
+    assert is_full(caught.value)
+
+
 def test_records_expire_unless_made_permanent(engine, name):
     brief, rescued = keys = new_keys(2)
     engine.write_many(name, {key: {"tip": 1} for key in keys}, 1)
@@ -97,8 +179,9 @@ def test_records_expire_unless_made_permanent(engine, name):
 
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_record_over_the_limit_is_refused(engine, name, count):
-    with pytest.raises(RefusedError, match="max-record-size"):
+    with pytest.raises(RefusedError, match="max-record-size") as caught:
         engine.write_many(name, {key: {"log": bytes(9 << 20)} for key in new_keys(count)}, FOREVER)
+    assert not is_full(caught.value)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,10 @@ OK = 0
 NOT_FOUND, FILTERED_OUT = _codes(exception.RecordNotFound, exception.FilteredOut)
 SOME_ROWS_FAILED, NO_RESPONSE = _codes(exception.BatchFailed, exception.NoResponse)
 BAD_CLIENT_SETTING, QUERY_QUEUE_FULL = _codes(exception.ParamError, exception.QueryQueueFull)
-# The client has no exception class for this one.
+FORBIDDEN, BATCH_TOO_LARGE = _codes(exception.ForbiddenError, exception.BatchMaxRequestError)
+FULL = frozenset(_codes(exception.ServerFull, exception.IndexOOM))
+# The client has no exception classes for these.
+_SESSION_EXPIRED = 66
 _ENTERPRISE_ONLY = 25
 
 BUSY = {
@@ -26,13 +29,14 @@ BUSY = {
         (exception.NoMoreConnectionsError, "no free connection"),
         (exception.RecordBusy, "hot key"),
         (exception.DeviceOverload, "device overload"),
-        (exception.BatchMaxRequestError, "too many batches"),
         (exception.BatchQueueFullError, "batch queue full"),
         (exception.IndexNotFound, "index not there yet"),
         (exception.IndexNotReadable, "index still building"),
         (exception.QueryQueueFull, "too many queries"),
+        (exception.QuotaExceeded, "this second's quota is spent"),
+        (exception.NotAuthenticated, "not logged in"),
     ]
-}
+} | {_SESSION_EXPIRED: "the login has expired"}
 """The request was certainly not applied, and may be served soon."""
 
 BROKEN = frozenset(
@@ -61,22 +65,20 @@ BROKEN = frozenset(
 REFUSALS = {
     code: advice
     for codes, advice in [
-        (
-            _codes(exception.ServerFull, exception.IndexOOM),
-            "the server is full. Add storage or memory, or delete or prune threads",
-        ),
+        (FULL, "the server is full. Add storage or memory, or delete threads"),
         (
             _codes(exception.RecordTooBig),
             "a record is over max-record-size. Set that to its default, 1M, or more",
         ),
         (
-            _codes(exception.ForbiddenError),
-            "writes are forbidden. Check the set's stop-writes limits, that the nodes' clocks "
-            "agree and, for a TTL, that nsup-period is above 0",
+            [FORBIDDEN],
+            "writes are forbidden. Check that the nodes' clocks agree and, for a TTL, that "
+            "nsup-period is above 0",
         ),
         (
             [_ENTERPRISE_ONLY],
-            "the feature needs Enterprise Edition. Remove durable_delete from the settings",
+            "the feature needs Enterprise Edition. Remove durable_delete or compress from "
+            "the client's settings",
         ),
         (
             _codes(exception.SecurityNotSupported, exception.SecurityNotEnabled),
@@ -98,6 +100,8 @@ REFUSALS = {
             "the user lacks a privilege. It needs read-write, and missing indexes need "
             "one run of setup() by a user with sindex-admin",
         ),
+        ([_SESSION_EXPIRED], "the login has expired. Check the user and password"),
+        (_codes(exception.BatchDisabledError), "batches are off. Raise batch-index-threads"),
         (_codes(exception.QuotaExceeded), "the user's quota is spent. Raise it"),
         (
             _codes(exception.IndexNameMaxCount),
@@ -106,7 +110,7 @@ REFUSALS = {
     ]
     for code in codes
 }
-"""The server would say the same again, so the request is not retried."""
+"""The server would say the same again. Those that are also `BUSY` are retried first."""
 
 
 def failure(code: int) -> AerospikeError:

@@ -12,6 +12,7 @@ from aerospike.exception import AerospikeError
 
 from langgraph_aerospike.concurrency import Backoff, ForkAware
 from langgraph_aerospike.engines import codes
+from langgraph_aerospike.engines.protocol import refusal_for_room
 from langgraph_aerospike.errors import RefusedError, SaverError, UnavailableError, UsageError
 
 logger = logging.getLogger("langgraph_aerospike")
@@ -71,6 +72,8 @@ class Connection(ForkAware):
                 logger.log(level, "Retrying a request to %s: %s", self.hosts, _reason(error))
                 backoff = backoff or Backoff(started + self.timeout, first=0.005, longest=0.25)
                 if not backoff.pause():
+                    if code in codes.REFUSALS:
+                        raise self._refusal(error) from error
                     raise UnavailableError(
                         f"Aerospike at {self.hosts} did not serve a request within "
                         f"{self.timeout:g} s: {_reason(error)}. Check the server and the "
@@ -81,6 +84,10 @@ class Connection(ForkAware):
                 if backoff:
                     logger.info("Aerospike at %s answers again", self.hosts)
                 return result
+
+    def client(self) -> aerospike.Client:
+        """Return this process's client, for a request that is not worth retrying."""
+        return self._client or self._reopen()
 
     def close(self) -> None:
         # The client closes with its last reference. Closing it here would free memory
@@ -130,7 +137,13 @@ class Connection(ForkAware):
 
     def _refusal(self, error: AerospikeError) -> RefusedError:
         text = codes.REFUSALS.get(error.args[0], "see the server's log")
-        return RefusedError(f"Aerospike at {self.hosts} refused: {text} ({_reason(error)}).")
+        message = f"Aerospike at {self.hosts} refused: {text} ({_reason(error)})."
+        return refusal_for_room(message) if error.args[0] in codes.FULL else RefusedError(message)
+
+
+def code_of(refusal: RefusedError) -> int | None:
+    """Return the result code for which `Connection.run` raised."""
+    return refusal.__cause__.args[0] if refusal.__cause__ else None
 
 
 def _reason(error: AerospikeError) -> str:

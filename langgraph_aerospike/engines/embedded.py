@@ -14,7 +14,16 @@ from typing import Any
 import msgspec
 
 from langgraph_aerospike.concurrency import Backoff, ForkAware, Outage
-from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Bins, Facts, Guard, Index, Record
+from langgraph_aerospike.engines.protocol import (
+    FOREVER,
+    KEEP,
+    Bins,
+    Facts,
+    Guard,
+    Index,
+    Record,
+    refusal_for_room,
+)
 from langgraph_aerospike.errors import (
     RefusedError,
     SaverError,
@@ -25,6 +34,7 @@ from langgraph_aerospike.errors import (
 
 _RECORD_LIMIT = 1024 * 1024
 _NO_EXPIRY = 2**62
+_NO_LIMIT = -1
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS records (key BLOB PRIMARY KEY, set_name, expires, bins)",
     "CREATE INDEX IF NOT EXISTS records_by_expiry ON records (expires)",
@@ -41,6 +51,7 @@ class EmbeddedEngine(ForkAware):
     """An `Engine` whose records are rows of one SQLite database, in a file or in memory."""
 
     disruptions = 0
+    most_nodes = 1
 
     def __init__(self, path: str | None, timeout: float) -> None:
         self.timeout = timeout
@@ -53,6 +64,12 @@ class EmbeddedEngine(ForkAware):
             for statement in _SCHEMA:
                 db.execute(statement)
         self.watch_forks()
+
+    def now(self) -> float:
+        return time.time()
+
+    def is_settled(self) -> bool:
+        return True
 
     def read(self, set_name: str, key: bytes, only: str = "") -> Record | None:
         with self._using() as db:
@@ -104,6 +121,14 @@ class EmbeddedEngine(ForkAware):
                 if _passes(old, at_most) if old else create:
                     _set(db, set_name, key, {**(old.bins if old else {}), **bins}, ttl)
 
+    def remove(self, set_name: str, key: bytes, equal: Guard) -> bool:
+        with self._using(write=True) as db:
+            old = _get(db, set_name, key)
+            if old is None or old.bins.get(equal.bin) != equal.value:
+                return False
+            db.execute("DELETE FROM records WHERE key = ?", (key,))
+            return True
+
     def remove_many(
         self, set_name: str, keys: Sequence[bytes], at_most: Guard | None = None
     ) -> int:
@@ -115,10 +140,15 @@ class EmbeddedEngine(ForkAware):
             return len(doomed)
 
     def find(self, index: Index, match: bytes | int | range, bins: Sequence[str]) -> list[Record]:
-        bounds = (match.start, match.stop - 1) if isinstance(match, range) else (match, match)
-        where = "key IN (SELECT key FROM entries WHERE name = ? AND value BETWEEN ? AND ?)"
         with self._using() as db:
-            return _select(db, index.set_name, where, (index.name, *bounds), bins)
+            return _matching(db, index, match, bins, _NO_LIMIT)
+
+    def sample(
+        self, index: Index, match: range, bins: Sequence[str], most: int
+    ) -> tuple[list[Record], bool]:
+        with self._using() as db:
+            records = _matching(db, index, match, bins, most + 1)
+        return records[:most], len(records) <= most
 
     def scan(self, set_name: str, bins: Sequence[str]) -> Iterator[Record]:
         after = b""
@@ -212,6 +242,8 @@ class EmbeddedEngine(ForkAware):
         problem = f"The embedded database {self._path or 'in memory'}: {error}."
         if _is_busy(error):
             return UnavailableError(f"{problem} End what holds its lock, or raise `timeout`.")
+        if getattr(error, "sqlite_errorname", "") == "SQLITE_FULL":
+            return refusal_for_room(f"{problem} Make room on its disk, or delete threads.")
         if isinstance(error, sqlite3.OperationalError):
             return RefusedError(f"{problem} Its folder must exist, be writable and have room.")
         return UnreadableError(f"{problem} Name another file, or restore this one.")
@@ -230,6 +262,20 @@ def _passes(record: Record, at_most: Guard | None) -> bool:
 
 def _get(db: sqlite3.Connection, set_name: str, key: bytes) -> Record | None:
     return next(iter(_select(db, set_name, "key = ?", (key,), None)), None)
+
+
+def _matching(
+    db: sqlite3.Connection,
+    index: Index,
+    match: bytes | int | range,
+    bins: Sequence[str],
+    limit: int,
+) -> list[Record]:
+    if match == range(0):
+        return []
+    bounds = (match.start, match.stop - 1) if isinstance(match, range) else (match, match)
+    where = "key IN (SELECT key FROM entries WHERE name = ? AND value BETWEEN ? AND ?) LIMIT ?"
+    return _select(db, index.set_name, where, (index.name, *bounds, limit), bins)
 
 
 def _select(

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import aerospike
+from aerospike.exception import ClientError
+from aerospike_helpers import expressions
 
 from langgraph_aerospike.engines.connection import Connection
 from langgraph_aerospike.engines.embedded import EmbeddedEngine
@@ -14,6 +16,11 @@ from langgraph_aerospike.errors import UsageError
 
 _DEFAULT_TIMEOUT = 10.0
 _LONGEST_TIMEOUT = 86_400
+# The client hands every stored blob to a deserializer as text, and crashes on one that is not.
+_CONVERTS_BYTES = (
+    "The client has a `serialization` setting, which the saver cannot work with. Open the saver "
+    "with from_conn_string() and without that setting; its own serializer is `serde`."
+)
 
 
 def open_url(
@@ -24,6 +31,8 @@ def open_url(
         return EmbeddedEngine(address.path, _check_timeout(timeout))
     if not isinstance(client_config, Mapping | None):
         raise UsageError("client_config takes a dict of settings for aerospike.client().")
+    if client_config and "serialization" in client_config:
+        raise UsageError(_CONVERTS_BYTES)
     config = _merged(address.client_config, client_config or {})
     connection = Connection(config, _check_timeout(address.timeout if timeout is None else timeout))
     return AerospikeEngine(connection, address.namespace)
@@ -35,9 +44,20 @@ def open_client(client: aerospike.Client, namespace: str, timeout: float | None)
             "AerospikeSaver() takes a connected aerospike.Client. "
             "For a URL, call AerospikeSaver.from_conn_string()."
         )
+    if _has_serialization(client):
+        raise UsageError(_CONVERTS_BYTES)
     # A client does not give up its settings, so a forked child can reuse only its addresses.
     connection = Connection({"hosts": client.get_nodes()}, _check_timeout(timeout), client)
     return AerospikeEngine(connection, check_namespace(namespace))
+
+
+def _has_serialization(client: aerospike.Client) -> bool:
+    """A client does not tell, but only with a serializer does it try to encode a tuple."""
+    try:
+        client.get_expression_base64(expressions.Eq(expressions.ListBin("any"), [()]).compile())
+    except ClientError as error:
+        return any(sign in error.args[1] for sign in ("serializer callback", "as_bytes"))
+    return True
 
 
 def _check_timeout(timeout: float | None) -> float:

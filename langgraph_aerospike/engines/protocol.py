@@ -6,10 +6,13 @@ spans records. A time to live is in whole seconds, and a record outlives it by l
 one second.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
+
+from langgraph_aerospike.errors import RefusedError
 
 Bins = Mapping[str, Any]
 
@@ -62,6 +65,29 @@ class Facts(NamedTuple):
     newest_write_wins: bool | None = None
     evicts: bool | None = None
     accepts_writes: bool = True
+    shortens_ttls: bool = True
+    shortcuts: Sequence[str] = ()
+    """Settings that skip a copy which a request asked to have read or written."""
+
+    @property
+    def is_server(self) -> bool:
+        return self.copies is not None
+
+
+def version_numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
+
+
+def refusal_for_room(message: str) -> RefusedError:
+    """Make an error that `is_full` knows. Its type is that of any other refusal."""
+    error = RefusedError(message)
+    vars(error)["_full"] = True
+    return error
+
+
+def is_full(error: BaseException) -> bool:
+    """Return whether a write was refused for lack of room. Removals still work then."""
+    return "_full" in vars(error)
 
 
 class Engine(Protocol):
@@ -73,6 +99,19 @@ class Engine(Protocol):
     @property
     def disruptions(self) -> int:
         """Rises when a connection fails. The server may then have lost its last writes."""
+
+    @property
+    def most_nodes(self) -> int:
+        """The most nodes that this engine has seen at once. Reading it costs no request."""
+
+    def now(self) -> float:
+        """Return the server's clock in Unix seconds, to within a second.
+
+        It costs a request at most once a minute.
+        """
+
+    def is_settled(self) -> bool:
+        """Return whether `most_nodes` nodes answer at once, as one cluster with no data moving."""
 
     def read(self, set_name: str, key: bytes, only: str = "") -> Record | None:
         """Return a record with all its bins, or with `only` that one."""
@@ -104,6 +143,13 @@ class Engine(Protocol):
     ) -> None:
         """Set bins on each record, skipping those whose bin is above the guard."""
 
+    def remove(self, set_name: str, key: bytes, equal: Guard) -> bool:
+        """Remove a record whose bin equals the guard, also from a full server.
+
+        False means that there is no such record. If `disruptions` rose, an attempt whose
+        answer was lost may have removed it.
+        """
+
     def remove_many(
         self, set_name: str, keys: Sequence[bytes], at_most: Guard | None = None
     ) -> int:
@@ -113,7 +159,12 @@ class Engine(Protocol):
         """
 
     def find(self, index: Index, match: bytes | int | range, bins: Sequence[str]) -> list[Record]:
-        """Return the records with a value in the index, in no order."""
+        """Return the records with a value in the index, each once, in no order."""
+
+    def sample(
+        self, index: Index, match: range, bins: Sequence[str], most: int
+    ) -> tuple[list[Record], bool]:
+        """Return what `find` would and true or, if that is over `most`, any `most` and false."""
 
     def scan(self, set_name: str, bins: Sequence[str]) -> Iterator[Record]:
         """Stream the records of a set that have any of the bins, in no order."""

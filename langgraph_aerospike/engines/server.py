@@ -1,8 +1,7 @@
 """The record protocol on an Aerospike cluster."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from itertools import islice
 from typing import Any, TypeVar
 
 import aerospike
@@ -12,9 +11,20 @@ from aerospike_helpers.batch import records as batch
 from msgspec import Struct
 
 from langgraph_aerospike.engines import codes
-from langgraph_aerospike.engines.connection import Connection, Policy
-from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Bins, Facts, Guard, Index, Record
-from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.engines.cluster import Cluster
+from langgraph_aerospike.engines.connection import Connection, Policy, code_of
+from langgraph_aerospike.engines.protocol import (
+    FOREVER,
+    KEEP,
+    Bins,
+    Facts,
+    Guard,
+    Index,
+    Record,
+    refusal_for_room,
+)
+from langgraph_aerospike.engines.query_ids import reseed_if_forked
+from langgraph_aerospike.errors import RefusedError, UsageError
 
 T = TypeVar("T")
 _Key = tuple[str, str, None, bytearray]
@@ -25,21 +35,26 @@ _BATCH_ROWS = 500
 _SCAN_ROWS = 10_000
 _SET, _APPEND = aerospike.OPERATOR_WRITE, aerospike.OPERATOR_APPEND
 _NULL = aerospike.null()
+# These policies are spelled out, so that the defaults of a caller's client change nothing.
+_FROM_MASTER = {"replica": aerospike.POLICY_REPLICA_SEQUENCE, "deserialize": True}
+# A short query can miss records while partitions move.
+_QUERY = {**_FROM_MASTER, "expected_duration": aerospike.QUERY_DURATION_LONG}
 _READ = {
+    **_FROM_MASTER,
+    "read_mode_sc": aerospike.POLICY_READ_MODE_SC_SESSION,
     # Otherwise a node that is catching up answers with its stale copy.
     "read_mode_ap": aerospike.POLICY_READ_MODE_AP_ALL,
     # A namespace can be set to extend TTLs on read, which would outrun a thread's other records.
     "read_touch_ttl_percent": -1,
 }
+# Under strong consistency, the default can hide what another process has just written.
+# Community Edition refuses this mode.
+_LINEAR = {"read_mode_sc": aerospike.POLICY_READ_MODE_SC_LINEARIZE}
 _WRITE = {"commit_level": aerospike.POLICY_COMMIT_LEVEL_ALL, "gen": aerospike.POLICY_GEN_IGNORE}
 _CREATE = {**_WRITE, "exists": aerospike.POLICY_EXISTS_CREATE}
+_UPSERT = {**_WRITE, "exists": aerospike.POLICY_EXISTS_IGNORE}
 # A guard needs this, because the server skips the filter of a write that creates the record.
 _UPDATE = {**_WRITE, "exists": aerospike.POLICY_EXISTS_UPDATE}
-_INDEX_KINDS = {
-    "bytes": "indextype=default;type=blob",
-    "int": "indextype=default;type=numeric",
-    "ints": "indextype=list;type=numeric",
-}
 
 
 class AerospikeEngine:
@@ -50,21 +65,35 @@ class AerospikeEngine:
         self._connection = connection
         self._run = connection.run
         self._namespace = namespace
-        known = self._info("namespaces").split(";")
-        if namespace not in known:
+        self._batch_rows = _BATCH_ROWS
+        try:
+            defaults = connection.client().get_policies()
+            _refuse_sent_keys(defaults)
+            self._cluster = Cluster(connection, namespace)
+        except BaseException:
             connection.close()
-            raise UsageError(
-                f"Aerospike at {connection.hosts} has no namespace {namespace!r}. "
-                f"Use one of {', '.join(known)}, or add it to the server's configuration."
-            )
+            raise
+        durable = self._cluster.needs_durable_deletes or defaults["batch_remove"]["durable_delete"]
+        self._reading = _READ | _LINEAR if self._cluster.is_strongly_consistent else _READ
+        self._removal = {**_WRITE, "durable_delete": durable}
 
     @property
     def disruptions(self) -> int:
         return self._connection.disruptions
 
+    @property
+    def most_nodes(self) -> int:
+        return self._cluster.most_nodes
+
+    def now(self) -> float:
+        return self._cluster.now()
+
+    def is_settled(self) -> bool:
+        return self._cluster.is_settled()
+
     def read(self, set_name: str, key: bytes, only: str = "") -> Record | None:
         def request(client: aerospike.Client, limits: Policy) -> Record | None:
-            at, policy = self._key(set_name, key), limits | _READ
+            at, policy = self._key(set_name, key), limits | self._reading
             try:
                 _, meta, bins = (
                     client.select(at, [only], policy) if only else client.get(at, policy)
@@ -96,11 +125,11 @@ class AerospikeEngine:
         else:
             policy = {**_UPDATE, "ttl": ttl, "expressions": _filter(expressions.Eq, equal)}
         write = _SingleWrite(self._key(set_name, key), steps, policy)
-        return self._run(write.send, write.wait_for_server)
+        return self._write(set_name, write.send, write.wait_for_server)
 
     def overwrite(self, set_name: str, key: bytes, bins: Bins) -> bool:
         write = _SingleWrite(self._key(set_name, key), _writes(bins), {**_UPDATE, "ttl": KEEP})
-        return self._run(write.send, write.wait_for_server)
+        return self._write(set_name, write.send, write.wait_for_server)
 
     def write_many(
         self,
@@ -111,10 +140,9 @@ class AerospikeEngine:
         *,
         create: bool = True,
     ) -> None:
-        exists = aerospike.POLICY_EXISTS_IGNORE if create else aerospike.POLICY_EXISTS_UPDATE
-        policy = {**_WRITE, "ttl": ttl, "exists": exists, **_at_most(at_most)}
+        policy = {**(_UPSERT if create else _UPDATE), "ttl": ttl, **_at_most(at_most)}
 
-        def request(some: list[bytes], client: aerospike.Client, limits: Policy) -> None:
+        def request(some: Sequence[bytes], client: aerospike.Client, limits: Policy) -> None:
             rows = [
                 batch.Write(self._key(set_name, key), _writes(records[key]), policy=policy)
                 for key in some
@@ -124,29 +152,63 @@ class AerospikeEngine:
         if len(records) == 1:
             # A batch costs twice what a single write does.
             ((key, bins),) = records.items()
-            self._run(_SingleWrite(self._key(set_name, key), _writes(bins), policy).send)
-            return
-        for some in _batches(records):
-            self._run(partial(request, some))
+            self._write(
+                set_name, _SingleWrite(self._key(set_name, key), _writes(bins), policy).send
+            )
+        else:
+            self._in_batches(
+                list(records), lambda some: self._write(set_name, partial(request, some))
+            )
+
+    def remove(self, set_name: str, key: bytes, equal: Guard) -> bool:
+        policy = {**self._removal, "expressions": _filter(expressions.Eq, equal)}
+
+        def request(client: aerospike.Client, limits: Policy) -> bool:
+            try:
+                client.remove(self._key(set_name, key), policy=policy | limits)
+            except (exception.FilteredOut, exception.RecordNotFound):
+                return False
+            return True
+
+        return self._run(request)
 
     def remove_many(
         self, set_name: str, keys: Sequence[bytes], at_most: Guard | None = None
     ) -> int:
-        def request(some: list[bytes], client: aerospike.Client, limits: Policy) -> int:
+        def request(some: Sequence[bytes], client: aerospike.Client, limits: Policy) -> int:
             rows = [self._key(set_name, key) for key in some]
-            answer = client.batch_remove(rows, limits, _at_most(at_most))
+            answer = client.batch_remove(rows, limits, self._removal | _at_most(at_most))
             return sum(row.result == codes.OK for row in _checked_rows(answer, len(rows)))
 
-        return sum(self._run(partial(request, some)) for some in _batches(keys))
+        return sum(self._in_batches(keys, lambda some: self._run(partial(request, some))))
 
     def find(self, index: Index, match: bytes | int | range, bins: Sequence[str]) -> list[Record]:
-        if isinstance(match, range):
-            predicate = predicates.between(index.bin, match.start, match.stop - 1)
-        elif index.kind == "ints":
-            predicate = predicates.contains(index.bin, aerospike.INDEX_TYPE_LIST, match)
-        else:
-            predicate = predicates.equals(index.bin, match)  # type: ignore[arg-type]
-        return self._query(index.set_name, bins, predicate, {})
+        if match == range(0):
+            return []
+        return self._query(index.set_name, bins, _predicate(index, match), {})
+
+    def sample(
+        self, index: Index, match: range, bins: Sequence[str], most: int
+    ) -> tuple[list[Record], bool]:
+        def request(client: aerospike.Client, limits: Policy) -> dict[bytes, Record]:
+            query = client.query(self._namespace, index.set_name)
+            # A record with none of the bins would count towards a node's share without being
+            # sent, and the client would take the short page for the last.
+            query.select(*{*bins, index.bin})
+            query.where(_predicate(index, match))
+            query.max_records = most + 1
+            query.paginate()
+            found: dict[bytes, Record] = {}
+            # Each node gets an equal share of a page, so a short page need not be the last.
+            while len(found) <= most and not query.is_done():
+                found |= _results(query, limits)
+            return found
+
+        records = list(self._run(request).values()) if match else []
+        if index.bin not in bins:
+            for record in records:
+                record.bins = {name: record.bins[name] for name in bins if name in record.bins}
+        return records[:most], len(records) <= most
 
     def scan(self, set_name: str, bins: Sequence[str]) -> Iterator[Record]:
         # A slice of partitions is read whole, so it is safe to retry and holds no cursor.
@@ -160,33 +222,10 @@ class AerospikeEngine:
             count = max(1, count * _SCAN_ROWS // max(len(records), _SCAN_ROWS // 16))
 
     def create_index(self, index: Index) -> None:
-        # The client's own call blocks for two seconds.
-        self._info(
-            f"sindex-create:namespace={self._namespace};set={index.set_name};"
-            f"indexname={index.name};bin={index.bin};{_INDEX_KINDS[index.kind]}"
-        )
+        self._cluster.create_index(index)
 
     def describe(self) -> Facts:
-        settings = _fields(self._info(f"namespace/{self._namespace}"), ";")
-        listing = self._info(f"sindex-list:namespace={self._namespace}")
-        indexes = [_fields(line, ":") for line in listing.split(";") if line]
-        return Facts(
-            product=self._info("edition"),
-            version=self._info("build"),
-            nodes=int(settings["ns_cluster_size"]),
-            expires_records=settings["nsup-period"] != "0",
-            record_limit=int(settings["max-record-size"]),
-            persistent=any(".file[" in name or ".device[" in name for name in settings),
-            indexes={index["indexname"]: index["state"] == "RW" for index in indexes},
-            copies=int(settings["effective_replication_factor"]),
-            newest_write_wins=settings["strong-consistency"] == "true"
-            or settings.get("conflict-resolution-policy") == "last-update-time",
-            evicts=any(
-                "evict" in name and name.endswith(("used-pct", "memory-pct")) and value != "0"
-                for name, value in settings.items()
-            ),
-            accepts_writes=settings["stop_writes"] == "false",
-        )
+        return self._cluster.describe()
 
     def close(self) -> None:
         self._connection.close()
@@ -195,37 +234,53 @@ class AerospikeEngine:
         # Keys are digests already, so queries return them as they were given.
         return (self._namespace, set_name, None, bytearray(key))
 
+    def _write(self, set_name: str, *requests: Callable[[aerospike.Client, Policy], T]) -> T:
+        try:
+            return self._run(*requests)
+        except RefusedError as error:
+            # A set's limit shares its result code with unrelated refusals.
+            if code_of(error) == codes.FORBIDDEN and self._cluster.is_set_full(set_name):
+                raise refusal_for_room(
+                    f"Aerospike at {self._connection.hosts} refused: the set {set_name} is full. "
+                    "Raise its stop-writes-count or stop-writes-size, or delete threads."
+                ) from error
+            raise
+
+    def _in_batches(self, keys: Sequence[bytes], send: Callable[[Sequence[bytes]], T]) -> list[T]:
+        """Send the keys in batches, which shrink until they are under batch-max-requests."""
+        answers, start = [], 0
+        while some := keys[start : start + self._batch_rows]:
+            try:
+                answers.append(send(some))
+            except RefusedError as error:
+                if code_of(error) != codes.BATCH_TOO_LARGE or len(some) == 1:
+                    raise
+                self._batch_rows = len(some) // 2
+            else:
+                start += len(some)
+        return answers
+
     def _read_rows(self, set_name: str, keys: Sequence[bytes], options: Policy) -> Iterator[Any]:
-        def request(some: list[bytes], client: aerospike.Client, limits: Policy) -> list[Any]:
+        def request(some: Sequence[bytes], client: aerospike.Client, limits: Policy) -> list[Any]:
             rows = [self._key(set_name, key) for key in some]
             return _checked_rows(
-                client.batch_read(rows, policy=limits | _READ, **options), len(rows)
+                client.batch_read(rows, policy=limits | self._reading, **options), len(rows)
             )
 
-        return (row for some in _batches(keys) for row in self._run(partial(request, some)))
+        batches = self._in_batches(keys, lambda some: self._run(partial(request, some)))
+        return (row for rows in batches for row in rows)
 
     def _query(
         self, set_name: str, bins: Sequence[str], predicate: Any, policy: Policy
     ) -> list[Record]:
-        def request(client: aerospike.Client, limits: Policy) -> list[Any]:
+        def request(client: aerospike.Client, limits: Policy) -> dict[bytes, Record]:
             query = client.query(self._namespace, set_name)
             query.select(*bins)
             if predicate is not None:
                 query.where(predicate)
-            # A short query can miss records while partitions move.
-            long = {"expected_duration": aerospike.QUERY_DURATION_LONG}
-            try:
-                return query.results(limits | policy | long)
-            except exception.ForbiddenError as error:
-                raise codes.failure(codes.QUERY_QUEUE_FULL) from error
+            return _results(query, limits | policy)
 
-        return [Record(bytes(key[3]), bins, _ttl(meta)) for key, meta, bins in self._run(request)]
-
-    def _info(self, command: str) -> str:
-        def request(client: aerospike.Client, limits: Policy) -> str:
-            return client.info_random_node(command, {"timeout": limits["socket_timeout"]})
-
-        return self._run(request).partition("\t")[2].strip()
+        return list(self._run(request).values())
 
 
 class _SingleWrite(Struct):
@@ -249,24 +304,48 @@ class _SingleWrite(Struct):
         return False
 
 
+def _refuse_sent_keys(defaults: Mapping[str, Policy]) -> None:
+    # Our keys are bare digests. The client crashes when it looks for more, whatever a call says.
+    for name in ("batch_write", "batch_remove"):
+        if defaults[name]["key"] == aerospike.POLICY_KEY_SEND:
+            raise UsageError(
+                f"The client's {name} policy has POLICY_KEY_SEND, which the saver cannot work "
+                "with. Remove that, or give the saver a client of its own with from_conn_string()."
+            )
+
+
+def _predicate(index: Index, match: bytes | int | range) -> Any:
+    if isinstance(match, range):
+        shape = aerospike.INDEX_TYPE_LIST if index.kind == "ints" else aerospike.INDEX_TYPE_DEFAULT
+        return predicates.range(index.bin, shape, match.start, match.stop - 1)
+    if index.kind == "ints":
+        return predicates.contains(index.bin, aerospike.INDEX_TYPE_LIST, match)
+    return predicates.equals(index.bin, match)  # type: ignore[arg-type]
+
+
+def _results(query: aerospike.Query, policy: Policy) -> dict[bytes, Record]:
+    """Run a query. A list with several values in a range can match more than once."""
+    reseed_if_forked()
+    try:
+        rows = query.results(policy | _QUERY)
+    except exception.ForbiddenError as error:
+        # For a query, this means that the server's query threads are all in use.
+        raise codes.failure(codes.QUERY_QUEUE_FULL) from error
+    records = (Record(bytes(key[3]), bins, _ttl(meta)) for key, meta, bins in rows)
+    return {record.key: record for record in records}
+
+
 def _checked_rows(answer: Any, expected: int) -> list[Any]:
     """Batch calls do not raise, and a row that got no answer must not pass for absent."""
     rows: list[Any] = answer.batch_records
     failed = {row.result for row in rows} - {codes.OK, codes.NOT_FOUND, codes.FILTERED_OUT}
+    failed |= {answer.result} - {codes.OK, codes.SOME_ROWS_FAILED}
     if failed:
         # The server's codes are positive, and say more than the client's.
         raise codes.failure(max(failed))
-    if answer.result not in (codes.OK, codes.SOME_ROWS_FAILED):
-        raise codes.failure(answer.result)
     if len(rows) != expected:
         raise codes.failure(codes.NO_RESPONSE)
     return rows
-
-
-def _batches(items: Collection[T]) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while some := list(islice(remaining, _BATCH_ROWS)):
-        yield some
 
 
 def _writes(bins: Bins) -> list[dict[str, Any]]:
@@ -293,7 +372,3 @@ def _at_most(guard: Guard | None) -> Policy:
 
 def _ttl(meta: Mapping[str, int]) -> int:
     return FOREVER if meta["ttl"] in (_NO_EXPIRY, FOREVER) else meta["ttl"]
-
-
-def _fields(text: str, separator: str) -> dict[str, str]:
-    return dict(field.split("=", 1) for field in text.split(separator) if "=" in field)

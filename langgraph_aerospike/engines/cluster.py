@@ -1,0 +1,185 @@
+"""What a cluster says of itself, in the words of each server version from 7.1 on."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import aerospike
+from aerospike.exception import AerospikeError, ParamError
+
+from langgraph_aerospike.concurrency import randomness
+from langgraph_aerospike.engines import codes
+from langgraph_aerospike.engines.connection import Connection, Policy
+from langgraph_aerospike.engines.protocol import Facts, Index, version_numbers
+from langgraph_aerospike.errors import UsageError
+
+T = TypeVar("T")
+_Ask = Callable[[str], str]
+
+_AEROSPIKE_EPOCH = 1_262_304_000
+_CLOCK_SECONDS = 60
+_PROMPT_ANSWER = {"timeout": 500}
+_INDEX_KINDS = {
+    "bytes": ("default", "blob"),
+    "int": ("default", "numeric"),
+    "ints": ("list", "numeric"),
+}
+# Each overrides what a request asks for, so that a failing node can lose or hide a write.
+_SHORTCUTS = {
+    "write-commit-level-override": "master",
+    "read-consistency-level-override": "one",
+    "disable-write-dup-res": "true",
+}
+
+
+class Cluster:
+    """The settings, indexes, clock and health of one namespace, from info commands."""
+
+    def __init__(self, connection: Connection, namespace: str) -> None:
+        self.most_nodes = 1
+        self._connection = connection
+        self._namespace = namespace
+        self._clock_offset = time.time() - time.monotonic()
+        known = self._on_one_node(lambda ask: ask("namespaces")).split(";")
+        if namespace not in known:
+            raise UsageError(
+                f"Aerospike at {connection.hosts} has no namespace {namespace!r}. "
+                f"Use one of {', '.join(known)}, or add it to the server's configuration."
+            )
+        settings = self._on_one_node(self._settings)
+        self.is_strongly_consistent = settings.get("strong-consistency") == "true"
+        self.needs_durable_deletes = (
+            self.is_strongly_consistent or settings.get("disallow-expunge") == "true"
+        )
+
+    def describe(self) -> Facts:
+        return self._on_one_node(self._facts)
+
+    def create_index(self, index: Index) -> None:
+        # The client's own call blocks for two seconds.
+        def create(ask: _Ask) -> str:
+            shape, kind = _INDEX_KINDS[index.kind]
+            if version_numbers(ask("build")) >= (8, 1):
+                source = f"namespace={self._namespace};bin={index.bin};type={kind}"
+            else:
+                source = f"ns={self._namespace};indexdata={index.bin},{kind}"
+            return ask(
+                f"sindex-create:{source};set={index.set_name};indexname={index.name};"
+                f"indextype={shape}"
+            )
+
+        self._on_one_node(create)
+
+    def now(self) -> float:
+        if time.monotonic() - self._clock_read_at > _CLOCK_SECONDS:
+            self._on_one_node(self._settings)
+        return time.monotonic() + self._clock_offset
+
+    def is_settled(self) -> bool:
+        try:
+            client = self._connection.client()
+            size = len(client.get_nodes())
+            command = f"cluster-stable:size={size};namespace={self._namespace}"
+            answers = list(client.info_all(command, _PROMPT_ANSWER).values())
+        except AerospikeError:
+            # This is also how a node says that the size is wrong, or that data is on the move.
+            return False
+        keys = {None if error else key for error, key in answers}
+        if len(answers) != size or len(keys) != 1 or None in keys:
+            return False
+        self.most_nodes = max(self.most_nodes, size)
+        return size == self.most_nodes
+
+    def is_set_full(self, set_name: str) -> bool:
+        """Return whether the set has reached a stop-writes limit on any node."""
+
+        def request(client: aerospike.Client, limits: Policy) -> list[dict[str, str]]:
+            answers = client.info_all(f"sets/{self._namespace}/{set_name}", _info_policy(limits))
+            return [_fields((text or "").strip(";\n"), ":") for _, text in answers.values()]
+
+        return any(
+            0 < int(usage.get(limit, 0)) <= int(usage[used])
+            for usage in self._connection.run(request)
+            for limit, used in (
+                ("stop-writes-count", "objects"),
+                ("stop-writes-size", "data_used_bytes"),
+            )
+        )
+
+    def _facts(self, ask: _Ask) -> Facts:
+        settings, build = self._settings(ask), ask("build")
+        version = version_numbers(build)
+        keyword = "namespace" if version >= (8, 1) else "ns"
+        rows = [
+            _fields(row, ":") for row in ask(f"sindex-list:{keyword}={self._namespace}").split(";")
+        ]
+        return Facts(
+            product=(
+                _fields(ask("release"), ";")["edition"] if version >= (8, 1, 1) else ask("edition")
+            ),
+            version=build,
+            nodes=int(settings["ns_cluster_size"]),
+            expires_records=settings["nsup-period"] != "0",
+            shortens_ttls=settings.get("apply-ttl-reductions") != "false",
+            record_limit=int(settings.get("max-record-size", 0)),
+            persistent=any(".file[" in name or ".device[" in name for name in settings)
+            and settings.get("storage-engine.cold-start-empty") != "true",
+            # Set indexes are listed too, and have no state.
+            indexes={row["indexname"]: row["state"] == "RW" for row in rows if "state" in row},
+            copies=int(settings["effective_replication_factor"]),
+            newest_write_wins=settings["strong-consistency"] == "true"
+            or settings.get("conflict-resolution-policy") == "last-update-time",
+            evicts=any(
+                "evict" in name and name.endswith(("used-pct", "memory-pct")) and value != "0"
+                for name, value in settings.items()
+            ),
+            accepts_writes="true"
+            not in (settings["stop_writes"], settings["clock_skew_stop_writes"]),
+            shortcuts=tuple(
+                f"{name} {value}"
+                for name, value in _SHORTCUTS.items()
+                if settings.get(name) == value
+            ),
+        )
+
+    def _settings(self, ask: _Ask) -> dict[str, str]:
+        """Read the namespace's settings and statistics, and note its size and clock."""
+        asked_at = time.monotonic()
+        settings = _fields(ask(f"namespace/{self._namespace}"), ";")
+        answered_at = time.monotonic()
+        self.most_nodes = max(self.most_nodes, int(settings["ns_cluster_size"]))
+        # The server tells whole seconds, so the estimate moves only as far as it is proved wrong.
+        second = _AEROSPIKE_EPOCH + int(settings["current_time"])
+        least, most = second - answered_at, second + 1 - asked_at
+        self._clock_offset = min(max(self._clock_offset, least), most)
+        self._clock_read_at = answered_at
+        return settings
+
+    def _on_one_node(self, dialogue: Callable[[_Ask], T]) -> T:
+        """All questions go to the same node, because versions differ during an upgrade."""
+
+        def request(client: aerospike.Client, limits: Policy) -> T:
+            names = [node["node_name"] for node in client.get_node_names()]
+            if not names:
+                raise codes.failure(codes.NO_RESPONSE)
+            name = randomness.choice(names)
+
+            def ask(command: str) -> str:
+                try:
+                    answer = client.info_single_node(command, name, _info_policy(limits))
+                except ParamError as error:
+                    # The node has left since it was chosen.
+                    raise codes.failure(codes.NO_RESPONSE) from error
+                return answer.partition("\t")[2].strip()
+
+            return dialogue(ask)
+
+        return self._connection.run(request)
+
+
+def _info_policy(limits: Policy) -> Policy:
+    return {"timeout": limits["socket_timeout"]}
+
+
+def _fields(text: str, separator: str) -> dict[str, str]:
+    return dict(field.split("=", 1) for field in text.split(separator) if "=" in field)

@@ -1,0 +1,43 @@
+"""The server settings that would break a promise, as checked at opening."""
+
+import logging
+
+from langgraph_aerospike.engines.protocol import Facts, version_numbers
+from langgraph_aerospike.errors import RefusedError, UsageError
+
+logger = logging.getLogger("langgraph_aerospike")
+
+_OLDEST_SERVER = (7, 1)
+
+
+def is_recent_enough(facts: Facts) -> bool:
+    return not facts.is_server or version_numbers(facts.version) >= _OLDEST_SERVER
+
+
+def require_fit(facts: Facts, *, needs_expiry: bool) -> None:
+    """Refuse what goes wrong in ordinary use, and warn of what goes wrong in a fault."""
+    if not is_recent_enough(facts):
+        raise RefusedError(
+            f"{facts.product} {facts.version} is too old. Upgrade the server to 7.1 or later."
+        )
+    if needs_expiry and not facts.expires_records:
+        raise UsageError(
+            "The namespace cannot expire records, because its nsup-period is 0. Set that, for "
+            "example to 120, in the server's configuration, or open the saver without ttl."
+        )
+    if needs_expiry and not facts.shortens_ttls:
+        raise UsageError(
+            "The namespace has apply-ttl-reductions false, so a thread could expire in part. "
+            "Set that to true in the server's configuration, or open the saver without ttl."
+        )
+    if needs_expiry and facts.evicts:
+        logger.warning(
+            "The namespace evicts records when it fills, so a thread with a ttl can lose parts "
+            "early. Set its evict-* thresholds to 0."
+        )
+    for setting in facts.shortcuts:
+        logger.warning(
+            "The namespace has %s, so a node's failure can lose or hide checkpoints. "
+            "Remove that from the server's configuration.",
+            setting,
+        )
