@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CHECK_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit("This needs Python 3.11 or \
+	later, and $(PYTHON) is %d.%d. Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.12" \
+	% sys.version_info[:2])
 
 .PHONY: demo test test-faults lint bench
 
@@ -21,7 +24,8 @@ bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 .venv/with-%: pyproject.toml
+	@test -x $(BIN)/pip && $(BIN)/python -c '$(CHECK_PYTHON)' 2>/dev/null \
+		|| { $(PYTHON) -c '$(CHECK_PYTHON)' && $(PYTHON) -m venv --clear .venv; }
 	@echo "Installing into .venv; this happens once." >&2
-	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.$(if $(filter base,$*),,[$*])' >&2
 	@touch $@

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -93,6 +94,12 @@ class Node:
         self._process.terminate()
         self._process.wait()
 
+    def freeze(self):
+        self._process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self._process.send_signal(signal.SIGCONT)
+
     def kill(self):
         if self._process:
             self._process.kill()
@@ -134,8 +141,12 @@ def docker_answers():
 
 @contextmanager
 def container():
+    from testcontainers.core.config import testcontainers_config
     from testcontainers.core.container import DockerContainer
 
+    # The clean-up container mounts the Docker socket by the host's path, which Docker Desktop
+    # refuses. The `with` below removes the server without it.
+    testcontainers_config.ryuk_disabled = True
     (port,) = free_ports(1)
     server = (
         DockerContainer(IMAGE)
