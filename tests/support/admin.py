@@ -34,7 +34,7 @@ class Admin:
         entries = sum(
             int(_fields(answer, ";")["entries"])
             for name in self._indexes(prefix)
-            for answer in self.info(f"sindex-stat:namespace={self.namespace};indexname={name}")
+            for answer in self.info(f"sindex-stat:ns={self.namespace};indexname={name}")
         )
         return data + PRIMARY_ENTRY * self.records(prefix) + SECONDARY_ENTRY * entries
 
@@ -42,11 +42,11 @@ class Admin:
         for name in {row["set"] for row in self._rows("sets/", prefix)}:
             self.client.truncate(self.namespace, name, 0)
         for name in self._indexes(prefix):
-            command = f"sindex-delete:namespace={self.namespace};indexname={name}"
+            command = f"sindex-delete:ns={self.namespace};indexname={name}"
             self.client.info_random_node(command)
 
     def _indexes(self, prefix):
-        return {row["indexname"] for row in self._rows("sindex-list:namespace=", prefix)}
+        return {row["indexname"] for row in self._rows("sindex-list:ns=", prefix)}
 
     def _rows(self, command, prefix):
         lines = [
