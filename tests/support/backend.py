@@ -77,13 +77,12 @@ class Backend:
 
     def plain_bytes(self):
         """Return all that is stored, with the parts decompressed."""
-        blobs = [
-            zstandard.decompress(value) if name == "data" else value
-            for bins in self.all_records()
-            for name, value in bins.items()
-            if isinstance(value, bytes)
-        ]
-        return b"\n".join(blobs)
+        values = (value for bins in self.all_records() for value in plain_bins(bins).values())
+        return b"\n".join(value for value in values if isinstance(value, bytes))
+
+
+def plain_bins(bins):
+    return {name: zstandard.decompress(v) if name == "data" else v for name, v in bins.items()}
 
 
 def size_of(bins):
