@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks.contenders import Contender, Ours, Theirs, Uncached
 from benchmarks.graphs import TURN, Chat, counter, new_thread
-from benchmarks.tables import against, figure, size, table
+from benchmarks.tables import figure, ratio, size, table
 from benchmarks.text import english
 from benchmarks.workloads import talk
 from langgraph_aerospike import AerospikeSaver
@@ -66,7 +66,7 @@ def cold(contenders: Sequence[Contender], urls: Mapping[str, str], name: str) ->
         for c in remote
         if isinstance(c, Ours)
     }
-    share = against(medians[Ours.label] / medians[Theirs.label], 1.1)
+    share = ratio(medians[Ours.label] / medians[Theirs.label])
     rows = [
         ["First turn of the 200-turn chat", *map(figure, medians.values()), share],
         ["Opening the saver", *(figure(opening[x]) if x in opening else "" for x in medians), ""],

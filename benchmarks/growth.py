@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.contenders import Contender, Ours, Postgres, Theirs, Uncached
 from benchmarks.graphs import TURN, Chat, DeltaChat, FilesChat, WindowChat
-from benchmarks.tables import against, figure, size, table
+from benchmarks.tables import figure, ratio, size, table
 from benchmarks.text import english
 from benchmarks.workloads import talk
 from tests.support.admin import PRIMARY_ENTRY, SECONDARY_ENTRY
@@ -43,8 +43,8 @@ def chat_curves(contenders: Sequence[Contender], plot: Path | None) -> str:
     if plot:
         _draw(stored, times, plot)
     shares = [
-        against(stored[Ours.label][-1] / stored[peer][-1], target) if peer in stored else ""
-        for peer, target in ((Theirs.label, 1 / 30), (Postgres.label, 1 / 10))
+        ratio(stored[Ours.label][-1] / stored[peer][-1]) if peer in stored else ""
+        for peer in (Theirs.label, Postgres.label)
     ]
     row = ["The chat at 200 turns", *(size(sizes[-1]) for sizes in stored.values()), *shares]
     return table(["Stored", *stored, "Share of Aerospike's own", "Share of Postgres"], [row])
@@ -72,7 +72,7 @@ def tenfold(ours: Contender) -> str:
         for length in (20, 100, 200, 1000):
             talk(chat, length)
             stored[length] = _stored(ours) - before
-        ratios = [against(stored[10 * short] / stored[short], 13) for short in (20, 100)]
+        ratios = [ratio(stored[10 * short] / stored[short]) for short in (20, 100)]
         rows.append([title, *map(size, stored.values()), *ratios])
     return table(["Stored", "20 turns", "100", "200", "1,000", "200 / 20", "1,000 / 100"], rows)
 
@@ -88,7 +88,7 @@ def fork(ours: Contender) -> str:
         added.append(_stored(ours) - before)
     return (
         f"Of {len(added)} forks of the 200-turn chat, the median added {size(median(added))}, "
-        f"and the largest {figure(max(added) / 1e3)} KB (target: under 20 KB)."
+        f"and the largest {figure(max(added) / 1e3)} KB."
     )
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from benchmarks import workloads
 from benchmarks.contenders import Contender, Ours, Postgres, Theirs
 from benchmarks.network import Meter
-from benchmarks.tables import against, figure, size, table
+from benchmarks.tables import figure, ratio, size, table
 
 
 class Sample(NamedTuple):
@@ -70,10 +70,8 @@ def run(contenders: Sequence[Contender], meters: Mapping[str | None, Meter], onl
     for workload, result in results.items():
         ours = result[Ours.label].milliseconds
         shares = [
-            against(ours / result[peer].milliseconds, None if meters else target)
-            if peer in result
-            else ""
-            for peer, target in zip((Theirs.label, Postgres.label), workload.targets, strict=True)
+            ratio(ours / result[peer].milliseconds) if peer in result else ""
+            for peer in (Theirs.label, Postgres.label)
         ]
         rows.append([workload.title, *(figure(result[x].milliseconds) for x in labels), *shares])
     times = table(["Milliseconds", *labels, "Share of Aerospike's own", "Share of Postgres"], rows)

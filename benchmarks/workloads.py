@@ -24,11 +24,9 @@ class Workload(NamedTuple):
     title: str
     prepare: Callable[[Contender], Operation]
     rounds: int
-    targets: tuple[float, float | None]
-    """The most that this saver may take, as a share of Aerospike's own and of Postgres."""
     per: int = 1
     passes: int = 1
-    """How often the rounds are run, on new threads. A share near its target needs more samples."""
+    """How often the rounds are run, on new threads. Close results need more samples."""
 
 
 def talk(chat: Chat, until: int) -> Chat:
@@ -136,14 +134,14 @@ def concurrent_runs(contender: Contender) -> Operation:
 
 
 ALL = (
-    Workload("One step, small state", small_step, 101, (1.05, 0.6), STEPS, passes=4),
-    Workload("Load the latest checkpoint", latest, 501, (0.9, 0.67)),
-    Workload("Newest 10 of 2,000", newest_ten, 101, (0.1, 0.8)),
-    Workload("All 2,000", whole_history, 9, (0.33, 0.8)),
-    Workload("`update_state` at a past step", update_past, 201, (1.0, 0.67), passes=4),
-    Workload("Chat turn at 200 turns", chat_turn, CHAT_ROUNDS, (0.85, 0.5), passes=4),
-    Workload("One step beside 400 KB", step_beside_document, 21, (0.75, 0.6), STEPS),
-    Workload("`get_state`, DeltaChannel, 49 turns", delta_state, 51, (0.33, 0.8)),
-    Workload("Its whole `get_state_history`", delta_history, 5, (0.33, 0.8)),
-    Workload("32 async runs of 10 steps", concurrent_runs, 31, (1.0, None)),
+    Workload("One step, small state", small_step, 101, STEPS, passes=4),
+    Workload("Load the latest checkpoint", latest, 501),
+    Workload("Newest 10 of 2,000", newest_ten, 101),
+    Workload("All 2,000", whole_history, 9),
+    Workload("`update_state` at a past step", update_past, 201, passes=4),
+    Workload("Chat turn at 200 turns", chat_turn, CHAT_ROUNDS, passes=4),
+    Workload("One step beside 400 KB", step_beside_document, 21, STEPS),
+    Workload("`get_state`, DeltaChannel, 49 turns", delta_state, 51),
+    Workload("Its whole `get_state_history`", delta_history, 5),
+    Workload("32 async runs of 10 steps", concurrent_runs, 31),
 )

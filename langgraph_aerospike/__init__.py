@@ -11,13 +11,19 @@ from langgraph_aerospike.errors import (
 )
 from langgraph_aerospike.reports import CleanupReport, ImportReport, ThreadInfo
 from langgraph_aerospike.saver import AerospikeSaver
+from langgraph_aerospike.timetravel.changes import Change
+from langgraph_aerospike.timetravel.history import Branch, Diff, LogEntry
 from langgraph_aerospike.timetravel.traveller import TimeTravel
 
 __all__ = [
     "AerospikeSaver",
+    "Branch",
+    "Change",
     "CleanupReport",
     "ConflictError",
+    "Diff",
     "ImportReport",
+    "LogEntry",
     "NotFoundError",
     "RefusedError",
     "SaverError",

@@ -1,32 +1,35 @@
-"""Checks on what callers pass in. Each turns it into what storage takes, or says why not."""
+"""Checks on what callers pass in. Each turns it into what the repository takes, or says why not."""
 
 import math
+import re
 import time
-from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
-    EXCLUDED_METADATA_KEYS,
+    ChannelVersions,
+    Checkpoint,
     CheckpointMetadata,
     get_checkpoint_metadata,
 )
 
+from langgraph_aerospike.checkpoints.model import (
+    LARGEST_VALUE,
+    NEVER,
+    PER_STEP_KEYS,
+    Address,
+    CheckpointQuery,
+    NewCheckpoint,
+    NewWrites,
+    Options,
+    ThreadSearch,
+)
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.storage.catalog import Search
-from langgraph_aerospike.storage.format import NEVER
-from langgraph_aerospike.storage.layout import to_bytes
-from langgraph_aerospike.storage.listing import Query
-from langgraph_aerospike.storage.saving import Address
-from langgraph_aerospike.storage.summary import PER_STEP_KEYS
 
 LONGEST_ID = 64 * 1024
-_SHORT_ID = LONGEST_ID // 4
-"""So many characters fit, however they are encoded."""
-_NEVER_METADATA = frozenset({*EXCLUDED_METADATA_KEYS, "__pregel_durability", "__pregel_runtime"})
 # Parts get up to twice the TTL, and the server's limit is ten years.
 _LONGEST_TTL = 5 * 365 * 86_400
 
@@ -35,14 +38,28 @@ Moment = datetime | timedelta
 TtlOption = Mapping[str, Any] | timedelta | None
 
 
-class Ttl(NamedTuple):
-    seconds: int | None = None
-    refresh_on_read: bool = False
+def options(prefix: str, ttl: TtlOption, max_value_size: int, cache_size: int) -> Options:
+    return Options(
+        checked_prefix(prefix),
+        *_ttl(ttl),
+        whole_number("max_value_size", max_value_size, 1, LARGEST_VALUE),
+        whole_number("cache_size", cache_size, 0),
+    )
 
 
-def ttl_of(option: TtlOption) -> Ttl:
+def checked_prefix(prefix: str) -> str:
+    if not (isinstance(prefix, str) and re.fullmatch(r"[A-Za-z0-9_-]{1,40}", prefix)):
+        raise UsageError(
+            f"The prefix {prefix!r} cannot name sets and indexes. "
+            "Use 1 to 40 ASCII letters, digits, '_' or '-'."
+        )
+    return prefix
+
+
+def _ttl(option: TtlOption) -> tuple[int | None, bool]:
+    """Return the seconds that a thread lives, and whether reading it extends that."""
     if option is None:
-        return Ttl()
+        return None, False
     settings = {"default_ttl": option} if isinstance(option, timedelta) else option
     if not isinstance(settings, Mapping) or settings.keys() - {"default_ttl", "refresh_on_read"}:
         raise UsageError(
@@ -53,7 +70,7 @@ def ttl_of(option: TtlOption) -> Ttl:
     if not isinstance(refresh, bool) or (refresh and given is None):
         raise UsageError("refresh_on_read takes True or False, and needs a default_ttl.")
     if given is None:
-        return Ttl()
+        return None, False
     seconds = given.total_seconds() if isinstance(given, timedelta) else math.nan
     if isinstance(given, int | float) and not isinstance(given, bool):
         seconds = round(given * 60, 6)
@@ -62,7 +79,7 @@ def ttl_of(option: TtlOption) -> Ttl:
             f"default_ttl={given!r} must be minutes or a timedelta, from one second to five "
             "years. Leave ttl out to keep threads for good."
         )
-    return Ttl(math.ceil(seconds), refresh)
+    return math.ceil(seconds), refresh
 
 
 def whole_number(name: str, value: object, least: int, most: int = NEVER) -> int:
@@ -80,7 +97,7 @@ def optional_id(name: str, value: object) -> str:
         if isinstance(value, bool) or not isinstance(value, Id):
             raise UsageError(f"{name} must be a string, int or UUID, not a {type(value).__name__}.")
         value = str(value)
-    if len(value) > _SHORT_ID and len(to_bytes(value)) > LONGEST_ID:
+    if len(value.encode(errors="surrogatepass")) > LONGEST_ID:
         raise UsageError(f"{name} is over the limit of 64 KiB. Use a hash of it.")
     return value
 
@@ -112,57 +129,48 @@ def _settings(config: Any) -> Callable[[str], Any]:
 
 def address(config: RunnableConfig) -> Address:
     get = _settings(config)
-    thread_id, checkpoint_id = get("thread_id"), get("checkpoint_id")
-    namespace = get("checkpoint_ns")
-    if _are_plain(thread_id, namespace, checkpoint_id):
-        return Address(thread_id, namespace, checkpoint_id)
     return Address(
-        required_id("thread_id", thread_id),
-        optional_id("checkpoint_ns", namespace),
-        optional_id("checkpoint_id", checkpoint_id),
+        required_id("thread_id", get("thread_id")),
+        optional_id("checkpoint_ns", get("checkpoint_ns")),
+        optional_id("checkpoint_id", get("checkpoint_id")),
     )
 
 
-def task(at: Address, task_id: str, task_path: str) -> tuple[str, str]:
-    """Return the id and path of a task that writes at this address."""
-    if _are_plain(at.checkpoint_id, task_id, task_path):
-        return task_id, task_path
+def new_checkpoint(
+    config: RunnableConfig,
+    checkpoint: Checkpoint,
+    metadata: CheckpointMetadata,
+    new_versions: ChannelVersions,
+) -> NewCheckpoint:
+    parent, checkpoint_id = (
+        address(config),
+        required_id("The checkpoint's id", checkpoint.get("id")),
+    )
+    metadata = get_checkpoint_metadata(config, metadata)
+    return NewCheckpoint(parent, checkpoint_id, checkpoint, metadata, new_versions)
+
+
+def new_writes(
+    config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+) -> NewWrites:
+    at = address(config)
     required_id("checkpoint_id", at.checkpoint_id)
-    return optional_id("task_id", task_id), optional_id("task_path", task_path)
+    return NewWrites(
+        at,
+        # Copied, because LangGraph may pass a deque that it goes on adding to.
+        tuple(writes),
+        optional_id("task_id", task_id),
+        optional_id("task_path", task_path),
+        _run_id(config),
+    )
 
 
-def _are_plain(required: Any, second: Any, third: Any) -> bool:
-    """Pass an ordinary step's ids in one check, which costs less than one each."""
-    return type(required) is type(second) is type(third) is str and 0 < len(
-        required
-    ) <= _SHORT_ID - len(second) - len(third)
-
-
-def metadata(config: RunnableConfig, given: CheckpointMetadata) -> CheckpointMetadata:
-    """Return a checkpoint's metadata, with the keys that LangGraph adds from its config."""
-    return get_checkpoint_metadata(_metadata_sources(config), given)
-
-
-def run_id(config: RunnableConfig) -> object:
-    """Return the run id that `metadata` would give a checkpoint."""
-    for source in _metadata_sources(config).values():
-        if isinstance(found := source.get("run_id"), (str, int)):
+def _run_id(config: RunnableConfig) -> object:
+    """Return the run id that a checkpoint with this config gets in its metadata."""
+    for source in (config.get("metadata") or {}, config["configurable"]):
+        if isinstance(found := source.get("run_id"), str | int):
             return found
     return None
-
-
-def _metadata_sources(config: RunnableConfig) -> Any:
-    """Return the parts of a config that can add metadata, as plain dicts."""
-    given: Any = config.get("metadata")
-    if type(given) is ChainMap:
-        # Reading one through its own methods costs a twentieth of a save.
-        layers, given = given.maps, {}
-        for layer in layers:
-            given = {**layer, **given}
-    given, settings = given or {}, config["configurable"]
-    if _NEVER_METADATA.issuperset(given) and _NEVER_METADATA.issuperset(settings):
-        return {}
-    return {"metadata": given, "configurable": settings}
 
 
 def query(
@@ -170,15 +178,15 @@ def query(
     metadata: Mapping[str, Any] | None,
     before: RunnableConfig | None,
     limit: int | None,
-) -> Query:
+) -> CheckpointQuery:
     bound = optional_id("before", _settings(before)("checkpoint_id")) if before else ""
     if limit is not None and type(limit) is not int:
         whole_number("limit", limit, 0)
     if config is None or config == {}:
-        return Query(None, None, "", bound, _filter(metadata), limit)
+        return CheckpointQuery(None, None, "", bound, _filter(metadata), limit)
     at = address(config)
     named = config["configurable"].get("checkpoint_ns") is not None
-    return Query(
+    return CheckpointQuery(
         at.thread_id,
         at.namespace if named else None,
         at.checkpoint_id,
@@ -193,7 +201,7 @@ def search(
     until: Moment | None,
     metadata: Mapping[str, Any] | None,
     interrupted: bool | None = None,
-) -> Search:
+) -> ThreadSearch:
     if per_step := PER_STEP_KEYS & _filter(metadata).keys():
         raise UsageError(
             f"{', '.join(sorted(per_step))} describes a checkpoint, not a thread. "
@@ -201,7 +209,7 @@ def search(
         )
     if not isinstance(interrupted, bool | None):
         raise UsageError(f"interrupted takes True, False or None, not {interrupted!r}.")
-    return Search(_seconds(since, 0), _seconds(until, NEVER), _filter(metadata), interrupted)
+    return ThreadSearch(_seconds(since, 0), _seconds(until, NEVER), _filter(metadata), interrupted)
 
 
 def _filter(metadata: object) -> dict[str, Any]:

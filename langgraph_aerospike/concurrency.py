@@ -5,11 +5,20 @@ import random
 import threading
 import time
 import weakref
+from collections.abc import Callable
+from typing import TypeVar
 
 from langgraph_aerospike.errors import UnavailableError
 
+T = TypeVar("T")
+
 randomness = random.Random()
 """Our own, because applications seed the global one, and `os.urandom` gives up the GIL."""
+
+
+def random_id() -> int:
+    """Return a number that fits an integer bin, and is never zero."""
+    return randomness.getrandbits(63) | 1
 
 
 class Backoff:
@@ -30,6 +39,10 @@ class Backoff:
         return True
 
 
+class ContentionError(UnavailableError):
+    """A change kept losing to other writers. That says nothing about the server."""
+
+
 class Outage:
     """Passes a call's timeout on to the calls that queued behind it.
 
@@ -39,15 +52,24 @@ class Outage:
     _last: tuple[float, str] | None = None
 
     def record(self, error: UnavailableError) -> None:
-        self._last = (time.monotonic(), str(error))
-
-    def clear(self) -> None:
-        self._last = None
+        if not isinstance(error, ContentionError):
+            self._last = (time.monotonic(), str(error))
 
     def check(self, queued_at: float) -> None:
         last = self._last
         if last is not None and last[0] > queued_at:
             raise UnavailableError(last[1])
+
+    def run(self, call: Callable[[], T], queued_at: float) -> T:
+        """Make a call, unless another timed out while this one waited and none succeeded since."""
+        self.check(queued_at)
+        try:
+            result = call()
+        except UnavailableError as error:
+            self.record(error)
+            raise
+        self._last = None
+        return result
 
 
 class ForkAware:

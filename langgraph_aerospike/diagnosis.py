@@ -5,11 +5,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
+from langgraph_aerospike.arguments import checked_prefix
 from langgraph_aerospike.engines.fitness import is_recent_enough
 from langgraph_aerospike.engines.opening import open_url
 from langgraph_aerospike.engines.protocol import Facts
 from langgraph_aerospike.errors import RefusedError, UnavailableError
-from langgraph_aerospike.storage.layout import Layout
+from langgraph_aerospike.storage.keys import Layout
 
 _RECORD_SIZE = 1024 * 1024
 
@@ -34,7 +35,7 @@ def prefixes_in_use(url: str) -> list[str]:
 
 
 def diagnose(url: str, prefix: str) -> list[Finding]:
-    layout = Layout(prefix)
+    layout = Layout(checked_prefix(prefix))
     try:
         with closing(open_url(url)) as engine:
             facts = engine.describe()

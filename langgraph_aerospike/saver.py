@@ -8,7 +8,6 @@ from __future__ import annotations
 import asyncio
 import builtins
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import chain
 from typing import Any, Self
 
@@ -26,36 +25,20 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_aerospike import arguments
 from langgraph_aerospike.arguments import Id, Moment, TtlOption
+from langgraph_aerospike.checkpoints.model import config_of
+from langgraph_aerospike.checkpoints.repository import Repository
+from langgraph_aerospike.compat import LoadedTranscript, TranscriptRef
 from langgraph_aerospike.concurrency import randomness
-from langgraph_aerospike.engines.opening import open_client, open_url
-from langgraph_aerospike.engines.protocol import Engine
+from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.importing import sources, transfer
-from langgraph_aerospike.pacing import Pacer
-from langgraph_aerospike.pool import Pool
 from langgraph_aerospike.reports import CleanupReport, ImportReport, Progress, ThreadInfo
-from langgraph_aerospike.storage import (
-    catalog,
-    copying,
-    deletion,
-    expiry,
-    indexes,
-    listing,
-    loading,
-    pruning,
-    transcripts,
-)
-from langgraph_aerospike.storage.batching import Save, join
-from langgraph_aerospike.storage.codec import Codec
-from langgraph_aerospike.storage.format import LARGEST_VALUE
-from langgraph_aerospike.storage.layout import Layout
-from langgraph_aerospike.storage.saving import NewCheckpoint, NewWrites
-from langgraph_aerospike.storage.snapshot import Snapshot
-from langgraph_aerospike.storage.store import Store
+from langgraph_aerospike.workers import Workers
 
 DEFAULT_PREFIX = "langgraph"
 _MAX_VALUE_SIZE = 256 * 1024 * 1024
 _CACHE_SIZE = 64 * 1024 * 1024
+_ASYNC_WORKERS = 32
 
 
 class AerospikeSaver(BaseCheckpointSaver[Any]):
@@ -86,24 +69,11 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         cache_size: int = _CACHE_SIZE,
     ) -> None:
         super().__init__(serde=serde)
-        layout = Layout(prefix)
-        self._ttl = arguments.ttl_of(ttl)
-        self._max_value_size = arguments.whole_number(
-            "max_value_size", max_value_size, 1, LARGEST_VALUE
-        )
-        cache_size = arguments.whole_number("cache_size", cache_size, 0)
-        engine = (
-            client() if isinstance(client, _Opener) else open_client(client, namespace, timeout)
-        )
-        # LangGraph copies the saver to change its serde. The copies share these three.
-        self._store = Store(engine, layout, cache_size)
-        self._pool = Pool()
-        self._pacer = Pacer()
-        try:
-            indexes.prepare(self._store, needs_expiry=self._ttl.seconds is not None)
-        except BaseException:
-            self.close()
-            raise
+        options = arguments.options(prefix, ttl, max_value_size, cache_size)
+        engine = client if is_engine(client) else open_client(client, namespace, timeout)
+        # LangGraph copies the saver to change its serde. The copies share these two.
+        self._opened = Repository.open(engine, options, self.serde)
+        self._workers = Workers(_ASYNC_WORKERS)
 
     @classmethod
     def from_conn_string(
@@ -125,9 +95,11 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
                 or `embedded:///file.db` for a machine with no server.
             client_config: More settings for `aerospike.client()`. They override the URL's.
         """
-        opener: Any = _Opener(url, timeout, client_config)
+        # A bad option is reported before anything connects, or creates a file.
+        arguments.options(prefix, ttl, max_value_size, cache_size)
+        engine: Any = open_url(url, timeout, client_config)
         return cls(
-            opener,
+            engine,
             "",
             prefix=prefix,
             ttl=ttl,
@@ -138,13 +110,12 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
 
     def setup(self) -> None:
         """Create the missing indexes, as opening does, and wait until they are built."""
-        indexes.prepare(self._store, needs_expiry=False)
-        indexes.wait_until_built(self._store)
+        self._repository.build_indexes()
 
     def close(self) -> None:
-        """Finish the async calls under way, and close the connection if it is the saver's."""
-        self._pool.close()
-        self._store.engine.close()
+        """Finish the calls under way, and close the connection if it is the saver's."""
+        self._workers.close()
+        self._repository.close()
 
     def __enter__(self) -> Self:
         return self
@@ -154,13 +125,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """Load a checkpoint, by default the latest. `None` only ever means that there is none."""
-        at = arguments.address(config)
-
-        def look(snapshot: Snapshot) -> CheckpointTuple | None:
-            self._on_read(at.thread_id, snapshot)
-            return loading.read_one(snapshot, self._codec, at)
-
-        return self._store.read_thread(at.thread_id, look)
+        return self._repository.load(arguments.address(config))
 
     def list(
         self,
@@ -172,7 +137,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
     ) -> Iterator[CheckpointTuple]:
         """Stream checkpoints: thread by thread, the root namespace first, each newest first."""
         query = arguments.query(config, filter, before, limit)
-        return chain.from_iterable(listing.batches(self._store, self._codec, query, self._on_read))
+        return chain.from_iterable(self._repository.batches(query))
 
     def put(
         self,
@@ -182,9 +147,9 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         """Save a checkpoint, whole or not at all."""
-        save = self._join_put(config, checkpoint, metadata, new_versions)
-        self._pacer.finish_checkpoint(save, config, checkpoint)
-        return self._config_after(config, checkpoint)
+        new = arguments.new_checkpoint(config, checkpoint, metadata, new_versions)
+        self._repository.submit(new).wait()
+        return config_of(new.parent.thread_id, new.parent.namespace, new.id)
 
     def put_writes(
         self,
@@ -194,9 +159,9 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         task_path: str = "",
     ) -> None:
         """Save a task's writes, all or none. Their checkpoint need not be stored yet."""
-        writes = tuple(writes)
-        if save := self._join_writes(config, writes, task_id, task_path):
-            self._pacer.finish_writes(save, config, kind=f"{task_path} {writes[0][0]}")
+        new = arguments.new_writes(config, writes, task_id, task_path)
+        if new.writes:
+            self._repository.submit(new).wait()
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
@@ -204,19 +169,11 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         """Gather the ancestors' writes to each channel, back to its last stored value."""
         if not channels:
             return {}
-        at = arguments.address(config)
-        return self._store.read_thread(
-            at.thread_id,
-            lambda snapshot: loading.delta_history(snapshot, self._codec, at, channels),
-        )
+        return self._repository.delta_history(arguments.address(config), channels)
 
-    def get_transcript(self, *, config: RunnableConfig, ref: transcripts.Ref) -> transcripts.Loaded:
+    def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> LoadedTranscript:
         """Read a transcript up to `ref.head`."""
-        at = arguments.address(config)
-        return self._store.read_thread(
-            at.thread_id,
-            lambda snapshot: transcripts.read(snapshot, self._codec, at.namespace, ref),
-        )
+        return self._repository.transcript(arguments.address(config), ref)
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         """Count up. A thread that came from another saver goes on in its own kind of version."""
@@ -228,15 +185,18 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
 
     def delete_thread(self, thread_id: Id) -> None:
         """Delete a thread for good, pinned or not."""
-        deletion.delete(self._store, arguments.required_id("thread_id", thread_id))
+        self._repository.delete(arguments.required_id("thread_id", thread_id))
 
     def delete_for_runs(self, run_ids: Sequence[Id]) -> None:
         """Delete the runs' checkpoints and writes. The other checkpoints keep their whole state."""
-        pruning.delete_runs(self._store, self._codec, arguments.ids("run_ids", run_ids))
+        self._repository.delete_runs(arguments.ids("run_ids", run_ids))
 
     def copy_thread(self, source_thread_id: Id, target_thread_id: Id) -> None:
         """Copy a whole thread to an id that has no history. The copy appears at once."""
-        self._copy(source_thread_id, target_thread_id, None)
+        self._repository.copy(
+            arguments.required_id("source_thread_id", source_thread_id),
+            arguments.required_id("target_thread_id", target_thread_id),
+        )
 
     def prune(  # type: ignore[override]
         self,
@@ -263,9 +223,9 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         report = CleanupReport(dry_run)
         for thread_id in arguments.ids("thread_ids", thread_ids):
             if strategy == "delete":
-                deletion.delete_reporting(self._store, thread_id, report)
+                self._repository.delete(thread_id, report)
             else:
-                pruning.prune(self._store, thread_id, count, report)
+                self._repository.prune(thread_id, count, report)
         return report
 
     def threads(
@@ -287,7 +247,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         """
         search = arguments.search(since, until, filter, interrupted)
         limit = None if limit is None else arguments.whole_number("limit", limit, 0)
-        return catalog.find(self._store, self._codec, search, limit)
+        return self._repository.threads(search, limit)
 
     def delete_threads(
         self,
@@ -302,24 +262,22 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         if older_than is None and not filter:
             raise UsageError("delete_threads needs older_than, filter, or both.")
         report = CleanupReport(dry_run)
-        deletion.delete_matching(self._store, self._codec, search, report, on_progress)
+        self._repository.delete_matching(search, report, on_progress)
         return report
 
     def sweep(self, *, dry_run: bool = False, on_progress: Progress | None = None) -> CleanupReport:
         """Free the records that crashes and server restarts left behind. Safe at any time."""
         report = CleanupReport(dry_run)
-        deletion.sweep(self._store, report, on_progress)
+        self._repository.sweep(report, on_progress)
         return report
 
     def pin(self, thread_id: Id) -> None:
         """Exempt a thread from expiry and from `delete_threads`."""
-        thread_id = arguments.required_id("thread_id", thread_id)
-        expiry.set_pinned(self._store, thread_id, self._ttl.seconds, pinned=True)
+        self._repository.set_pinned(arguments.required_id("thread_id", thread_id), pinned=True)
 
     def unpin(self, thread_id: Id) -> None:
         """Let a thread expire again, after this saver's TTL or else its last writer's."""
-        thread_id = arguments.required_id("thread_id", thread_id)
-        expiry.set_pinned(self._store, thread_id, self._ttl.seconds, pinned=False)
+        self._repository.set_pinned(arguments.required_id("thread_id", thread_id), pinned=False)
 
     def import_threads(
         self,
@@ -330,65 +288,16 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
     ) -> ImportReport:
         """Bring threads, by default all, from another saver. A second call brings what is new."""
         chosen = None if thread_ids is None else arguments.ids("thread_ids", thread_ids)
-        return transfer.import_threads(self, sources.of_saver(source_saver), chosen, on_progress)
+        source = sources.of_saver(source_saver)
+        return transfer.import_threads(self._repository, source, chosen, on_progress)
 
     @property
-    def _codec(self) -> Codec:
-        # Built for each call, because users and LangGraph assign `serde` after opening.
-        return Codec(self.serde, self._max_value_size, self._store.cache)
-
-    def _join_put(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> Save:
-        parent = arguments.address(config)
-        checkpoint_id = arguments.required_id("The checkpoint's id", checkpoint.get("id"))
-        metadata = arguments.metadata(config, metadata)
-        new = partial(
-            NewCheckpoint, self._codec, parent, checkpoint_id, checkpoint, metadata, new_versions
-        )
-        return join(self._store, parent, self._ttl.seconds, new)
-
-    def _join_writes(
-        self,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str,
-    ) -> Save | None:
-        at = arguments.address(config)
-        task_id, task_path = arguments.task(at, task_id, task_path)
-        # Copied now, because LangGraph may pass a deque that it goes on adding to.
-        if not (writes := tuple(writes)):
-            return None
-        new = partial(
-            NewWrites, self._codec, at, writes, task_id, task_path, arguments.run_id(config)
-        )
-        return join(self._store, at, self._ttl.seconds, new)
-
-    @staticmethod
-    def _config_after(config: RunnableConfig, checkpoint: Checkpoint) -> RunnableConfig:
-        given = config["configurable"]
-        namespace = str(given.get("checkpoint_ns") or "")
-        return loading.config_of(str(given["thread_id"]), namespace, str(checkpoint["id"]))
-
-    def _on_read(self, thread_id: str, snapshot: Snapshot) -> None:
-        if self._ttl.refresh_on_read and self._ttl.seconds:
-            expiry.slide(self._store, thread_id, snapshot, self._ttl.seconds)
-
-    def _outline(self, thread_id: str) -> builtins.list[loading.Outline]:
-        return self._store.read_thread(thread_id, partial(loading.outline, codec=self._codec))
-
-    def _copy(self, source: Id, target: Id, only: copying.Selection | None) -> None:
-        source = arguments.required_id("source_thread_id", source)
-        target = arguments.required_id("target_thread_id", target)
-        copying.copy(self._store, source, target, self._ttl.seconds, only)
+    def _repository(self) -> Repository:
+        # Users and LangGraph assign `serde` after opening.
+        return self._opened.with_serde(self.serde)
 
     async def asetup(self) -> None:
-        await self._pool.run(self.setup)
+        await self._workers.run(self.setup)
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self.close)
@@ -400,7 +309,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         await self.aclose()
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._pool.run(self.get_tuple, config)
+        return await self._workers.run(self.get_tuple, config)
 
     async def alist(
         self,
@@ -411,8 +320,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         query = arguments.query(config, filter, before, limit)
-        batches = listing.batches(self._store, self._codec, query, self._on_read)
-        while batch := await self._pool.run(lambda: next(batches, None)):
+        batches = self._repository.batches(query)
+        while batch := await self._workers.run(lambda: next(batches, None)):
             for found in batch:
                 yield found
 
@@ -424,9 +333,10 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         if _overridden(self.put):
-            return await self._pool.run(self.put, config, checkpoint, metadata, new_versions)
-        await self._pool.finish(self._join_put(config, checkpoint, metadata, new_versions))
-        return self._config_after(config, checkpoint)
+            return await self._workers.run(self.put, config, checkpoint, metadata, new_versions)
+        new = arguments.new_checkpoint(config, checkpoint, metadata, new_versions)
+        await asyncio.wrap_future(self._repository.submit(new))
+        return config_of(new.parent.thread_id, new.parent.namespace, new.id)
 
     async def aput_writes(
         self,
@@ -436,30 +346,30 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         task_path: str = "",
     ) -> None:
         if _overridden(self.put_writes):
-            await self._pool.run(self.put_writes, config, tuple(writes), task_id, task_path)
-        elif save := self._join_writes(config, writes, task_id, task_path):
-            await self._pool.finish(save)
+            await self._workers.run(self.put_writes, config, tuple(writes), task_id, task_path)
+        elif (new := arguments.new_writes(config, writes, task_id, task_path)).writes:
+            await asyncio.wrap_future(self._repository.submit(new))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return await self._pool.run(
+        return await self._workers.run(
             self.get_delta_channel_history, config=config, channels=channels
         )
 
     async def aget_transcript(
-        self, *, config: RunnableConfig, ref: transcripts.Ref
-    ) -> transcripts.Loaded:
-        return await self._pool.run(self.get_transcript, config=config, ref=ref)
+        self, *, config: RunnableConfig, ref: TranscriptRef
+    ) -> LoadedTranscript:
+        return await self._workers.run(self.get_transcript, config=config, ref=ref)
 
     async def adelete_thread(self, thread_id: Id) -> None:
-        await self._pool.run(self.delete_thread, thread_id)
+        await self._workers.run(self.delete_thread, thread_id)
 
     async def adelete_for_runs(self, run_ids: Sequence[Id]) -> None:
-        await self._pool.run(self.delete_for_runs, run_ids)
+        await self._workers.run(self.delete_for_runs, run_ids)
 
     async def acopy_thread(self, source_thread_id: Id, target_thread_id: Id) -> None:
-        await self._pool.run(self.copy_thread, source_thread_id, target_thread_id)
+        await self._workers.run(self.copy_thread, source_thread_id, target_thread_id)
 
     async def aprune(  # type: ignore[override]
         self,
@@ -469,7 +379,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         keep_last: int | None = None,
         dry_run: bool = False,
     ) -> CleanupReport:
-        return await self._pool.run(
+        return await self._workers.run(
             self.prune, thread_ids, strategy=strategy, keep_last=keep_last, dry_run=dry_run
         )
 
@@ -482,7 +392,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         interrupted: bool | None = None,
         limit: int | None = None,
     ) -> builtins.list[ThreadInfo]:
-        return await self._pool.run(
+        return await self._workers.run(
             self.threads,
             since=since,
             until=until,
@@ -499,7 +409,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         dry_run: bool = False,
         on_progress: Progress | None = None,
     ) -> CleanupReport:
-        return await self._pool.run(
+        return await self._workers.run(
             self.delete_threads,
             older_than=older_than,
             filter=filter,
@@ -510,13 +420,13 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
     async def asweep(
         self, *, dry_run: bool = False, on_progress: Progress | None = None
     ) -> CleanupReport:
-        return await self._pool.run(self.sweep, dry_run=dry_run, on_progress=on_progress)
+        return await self._workers.run(self.sweep, dry_run=dry_run, on_progress=on_progress)
 
     async def apin(self, thread_id: Id) -> None:
-        await self._pool.run(self.pin, thread_id)
+        await self._workers.run(self.pin, thread_id)
 
     async def aunpin(self, thread_id: Id) -> None:
-        await self._pool.run(self.unpin, thread_id)
+        await self._workers.run(self.unpin, thread_id)
 
     async def aimport_threads(
         self,
@@ -525,23 +435,16 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         *,
         on_progress: Progress | None = None,
     ) -> ImportReport:
-        return await self._pool.run(
+        return await self._workers.run(
             self.import_threads, source_saver, thread_ids, on_progress=on_progress
         )
+
+
+def repository_of(saver: AerospikeSaver) -> Repository:
+    """Give the rooms above what they need beyond LangGraph's contract. This is not exported."""
+    return saver._repository  # noqa: SLF001
 
 
 def _overridden(method: Any) -> bool:
     """Async saves join their queue directly, which must not bypass a subclass's sync method."""
     return getattr(method, "__module__", None) != __name__ or hasattr(method, "__wrapped__")
-
-
-class _Opener:
-    """Stands in for a client, so that a URL is connected to only once the options are checked."""
-
-    def __init__(
-        self, url: str, timeout: float | None, client_config: Mapping[str, Any] | None
-    ) -> None:
-        self._settings = (url, timeout, client_config)
-
-    def __call__(self) -> Engine:
-        return open_url(*self._settings)

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.admin import Admin
 from tests.support.backend import Backend
+from tests.support.invariants import check_invariants
 from tests.support.servers import any_server
 
 settings.register_profile(
@@ -49,7 +50,7 @@ def pytest_terminal_summary(terminalreporter, config):
 def short_log(request, monkeypatch):
     """Let the tests' small threads reach beyond the log, into pages."""
     if not request.node.get_closest_marker("full_log"):
-        monkeypatch.setattr("langgraph_aerospike.storage.transaction.LOG_SIZE", 8 * 1024)
+        monkeypatch.setattr("langgraph_aerospike.storage.commit.LOG_SIZE", 8 * 1024)
 
 
 @pytest.fixture(scope="session")
@@ -69,16 +70,22 @@ def server_url(request, prefix):
         Admin(url).drop(prefix)
 
 
-@pytest.fixture
-def server(server_url, prefix):
-    with Backend(server_url, prefix) as backend:
+def checked_backend(request, url, prefix):
+    with Backend(url, prefix) as backend:
         yield backend
+        backend.close_savers()
+        if not request.node.get_closest_marker("leaves_damage"):
+            check_invariants(backend)
 
 
 @pytest.fixture
-def embedded(tmp_path, prefix):
-    with Backend(f"embedded:///{tmp_path}/checkpoints.db", prefix) as backend:
-        yield backend
+def server(request, server_url, prefix):
+    yield from checked_backend(request, server_url, prefix)
+
+
+@pytest.fixture
+def embedded(request, tmp_path, prefix):
+    yield from checked_backend(request, f"embedded:///{tmp_path}/checkpoints.db", prefix)
 
 
 @pytest.fixture(params=["embedded", "server"])

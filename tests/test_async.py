@@ -1,7 +1,6 @@
 """One saver for sync code and for any number of event loops."""
 
 import asyncio
-import contextvars
 import inspect
 import threading
 from datetime import timedelta
@@ -10,9 +9,9 @@ import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from langgraph_aerospike import AerospikeSaver, UsageError
+from langgraph_aerospike import AerospikeSaver
 from tests.support.backend import before_next, intercept
-from tests.support.graphs import chat, counter, noise, on, put, values_of
+from tests.support.graphs import chat, counter, noise, on, values_of
 
 
 def test_two_event_loops_and_sync_calls_inside_them(saver):
@@ -79,54 +78,6 @@ async def test_a_cancelled_save_is_whole_or_absent_and_expires(backend, moment):
     assert all(values["cargo"] == state["cargo"] for values in found)
     for set_name in (backend.layout.threads, backend.layout.parts):
         assert {0 < r.ttl <= 121 for r in backend.engine.scan(set_name, ["format"])} == {True}
-
-
-async def test_saves_that_share_a_request_keep_their_own_fate_and_context(backend):
-    tenant = contextvars.ContextVar("tenant", default="")
-
-    class PerTenant(JsonPlusSerializer):
-        def dumps_typed(self, value):
-            return super().dumps_typed(tenant.get() if value == "who" else value)
-
-    saver = backend.open(serde=PerTenant(), max_value_size=1000)
-    config = put(saver, on())
-
-    async def write(name, value):
-        tenant.set(name)
-        await saver.aput_writes(config, [("by", value)], name)
-
-    orphaned = {**empty_checkpoint(), "channel_versions": {"d": 1}}
-    counters = {"counters_since_delta_snapshot": {"d": (1, 1)}}
-    with saver._store.turn("t"):
-        saves = [write("a", "who"), write("b", noise(2000)), write("c", "who"), write("d", "who")]
-        saves = [*map(asyncio.create_task, saves)]
-        saves.append(
-            asyncio.create_task(saver.aput(on(checkpoint_id="gone"), orphaned, counters, {}))
-        )
-        await asyncio.sleep(0)
-        saves[2].cancel()
-        await asyncio.sleep(0)
-    outcomes = [
-        type(result).__name__ for result in await asyncio.gather(*saves, return_exceptions=True)
-    ]
-    assert outcomes == [
-        "NoneType",
-        UsageError.__name__,
-        "CancelledError",
-        "NoneType",
-        "ConflictError",
-    ]
-    assert saver.get_tuple(on()).pending_writes == [("a", "by", "a"), ("d", "by", "d")]
-
-
-async def test_closing_finishes_the_saves_under_way(backend):
-    saver = backend.open()
-    config = put(saver, on())
-    with saver._store.turn("t"):
-        saves = asyncio.gather(*(saver.aput_writes(config, [("n", n)], str(n)) for n in range(200)))
-        await asyncio.sleep(0)
-    await asyncio.gather(saver.aclose(), saves)
-    assert len(backend.open().get_tuple(config).pending_writes) == 200
 
 
 async def test_async_saves_go_through_a_subclasss_sync_methods(backend):

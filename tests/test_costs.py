@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import time
 import tracemalloc
 
 import pytest
@@ -9,9 +10,10 @@ from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from langgraph_aerospike.storage import store
-from tests.support.backend import count_calls, intercept, size_of
-from tests.support.graphs import chat, counter, noise, on, prose, put, put_chain, say
+from langgraph_aerospike.checkpoints import commit_queue
+from langgraph_aerospike.storage import database
+from tests.support.backend import busy_queue, count_calls, intercept, size_of
+from tests.support.graphs import chat, counter, exchange, noise, on, prose, put, put_chain, say
 
 pytestmark = pytest.mark.full_log
 
@@ -37,7 +39,7 @@ def test_each_small_operation_is_one_request(saver):
 def reads(saver, monkeypatch):
     """Return a function that loads the latest `n`, and says which reads that took."""
     # So that a stalled machine does not end the quiet spell.
-    monkeypatch.setattr(store, "_QUIET_SECONDS", 3600)
+    monkeypatch.setattr(database, "_QUIET_SECONDS", 3600)
     seen = []
 
     def note(name, call, arguments):
@@ -55,7 +57,7 @@ def reads(saver, monkeypatch):
     return load
 
 
-def test_a_quiet_thread_is_confirmed_by_its_tip_alone(saver, reads):
+def test_a_quiet_thread_is_confirmed_by_its_revision_alone(saver, reads):
     put(saver, put(saver, on(), {"n": 0}), {"n": 1})
     assert [reads(), reads()] == [(1, "tip"), (1, "tip")]
 
@@ -71,7 +73,7 @@ def test_a_thread_that_others_write_costs_one_more_request_once(backend, saver, 
 
 
 def test_after_a_pause_a_read_brings_the_whole_thread(backend, saver, reads, monkeypatch):
-    monkeypatch.setattr(store, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(database, "_QUIET_SECONDS", 0)
     put(backend.open(), put(saver, on(), {"n": 0}), {"n": 1})
     assert reads() == (1, "whole")
 
@@ -94,14 +96,42 @@ def test_a_run_makes_no_query_and_rewrites_no_page(saver):
 
 async def test_saves_that_are_under_way_together_share_a_request(saver):
     config = put(saver, on())
-    calls = count_calls(saver)
-    with saver._store.turn("t"):
+    with busy_queue(saver):
+        calls = count_calls(saver)
         saves = [saver.aput_writes(config, [("n", n)], str(n)) for n in range(20)]
         saves = asyncio.gather(*saves, saver.aput(config, empty_checkpoint(), {}, {}))
         await asyncio.sleep(0)
     await saves
     assert calls == {"swap": 1}
     assert len(saver.get_tuple(config).pending_writes) == 20
+
+
+@pytest.fixture
+def distant(saver, monkeypatch):
+    """A saver whose requests take a while, and whose waits a stalled machine does not cut short."""
+    intercept(saver, lambda name, call, _: time.sleep(0.005) or call())
+    monkeypatch.setattr(commit_queue, "_LONGEST_WAIT", 0.1)
+    return saver
+
+
+@pytest.mark.parametrize("durability", ["sync", "async"])
+@pytest.mark.parametrize("caller", ["invoke", "two threads", "ainvoke"])
+def test_a_step_is_one_request(distant, caller, durability):
+    graph, calls = counter(distant), count_calls(distant)
+    config = {**on(), "max_concurrency": 2 if caller == "two threads" else None}
+    run = graph.ainvoke if caller == "ainvoke" else graph.invoke
+    state = run({"n": 0, "until": 100}, config, durability=durability)
+    assert (asyncio.run(state) if caller == "ainvoke" else state)["n"] == 100
+    # With two threads and no waiting for saves, a checkpoint can take the thread of its writes.
+    assert calls["swap"] <= (204 if (caller, durability) == ("two threads", "async") else 120)
+    assert all(found.pending_writes for found in list(distant.list(on()))[1:])
+
+
+@pytest.mark.parametrize("obstacle", ["delta", "one thread"])
+def test_a_run_ends_although_no_checkpoint_can_join_its_writes(distant, obstacle):
+    config = {**on(), "max_concurrency": 1 if obstacle == "one thread" else None}
+    graph = chat(distant, "delta" if obstacle == "delta" else "plain")
+    assert say(graph, config, *"abcde") == exchange(*"abcde")
 
 
 def test_a_long_listing_is_lazy_and_batched(backend):

@@ -13,6 +13,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 
 from langgraph_aerospike import UnreadableError
+from langgraph_aerospike.checkpoints import items
 from langgraph_aerospike.storage import chunks, format
 from langgraph_aerospike.storage.parts import open_part
 from tests.support.graphs import (
@@ -40,6 +41,7 @@ def encrypted(key=b"k" * 16):
 
 
 @pytest.mark.parametrize("harm", ["remove", "garble", "replace"])
+@pytest.mark.leaves_damage
 def test_a_lost_or_damaged_chunk_names_the_thread_and_checkpoint(backend, harm):
     config = put(backend.open(), on("order-7"), {"v": noise(50_000)})
     key = min(backend.parts())
@@ -69,6 +71,7 @@ def test_a_damaged_thread_can_be_deleted_and_does_not_stop_a_sweep(backend):
     assert saver.get_tuple(on()) is None
 
 
+@pytest.mark.leaves_damage
 def test_a_newer_format_is_refused_and_left_alone(backend):
     put(backend.open(), on())
     backend.overwrite(backend.layout.threads, backend.layout.thread_key("t"), format=2)
@@ -171,13 +174,13 @@ HUGE_HEADERS = [kind + b"\xff\xff\xff\xff" for kind in (b"\xdd", b"\xdf", b"\xc6
 SAMPLES = [
     format.encode(sample)
     for sample in (
-        format.State(b"t", 1),
+        format.Header(b"t", 1),
         format.Page(b"", (b"k",), (b"v",), (format.Child(b"n", b"a", b"z", 0, 1),)),
-        format.Task(
+        items.TaskItem(
             b"id",
-            [format.Write(0, b"", "c", format.Value("t", b"", format.Chunks(9, 1, b"")), b"")],
+            [items.StoredWrite(0, b"", "c", format.Value("t", b"", format.Chunks(9, 1, b"")), b"")],
         ),
-        format.Checkpoint(
+        items.CheckpointItem(
             b"", b"id", b"", None, {"c": 1}, {"c": format.Value("t", b"")}, {}, ["c"]
         ),
     )
@@ -202,7 +205,14 @@ def peak_of(call):
 @example(SAMPLES[0], 0, b"\xdc\x00\x20" + b"\x91" * 100_000)
 def test_the_decoders_refuse_garbage_without_a_large_allocation(sample, at, garbage):
     data = sample[:at] + garbage + sample[at + 1 :]
-    for decoder in (format.ITEM, format.PAGE, format.ROOT, format.STATE, format.LOG):
+    for decoder in (
+        items.ITEM,
+        format.SPILLED,
+        format.PAGE,
+        format.ROOT,
+        format.HEADER,
+        format.LOG,
+    ):
         assert peak_of(lambda decoder=decoder: format.decode(decoder, data)) < 100_000
 
 

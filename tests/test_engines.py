@@ -12,6 +12,9 @@ from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Guard, is_full
 from langgraph_aerospike.engines.server import _checked_rows
 from tests.support.admin import Admin
 
+# These records are no threads.
+pytestmark = pytest.mark.leaves_damage
+
 
 @pytest.fixture
 def engine(backend):

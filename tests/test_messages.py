@@ -9,7 +9,7 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from langgraph_aerospike.storage import messages
+from langgraph_aerospike.checkpoints import messages
 from langgraph_aerospike.storage.cache import Cache
 from tests.support.graphs import chat, on, put, say, transcript_of, values_of
 

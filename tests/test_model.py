@@ -21,8 +21,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 
 from langgraph_aerospike import ConflictError, NotFoundError
-from langgraph_aerospike.storage import transaction, tree
+from langgraph_aerospike.storage import commit, tree
 from tests.support.graphs import id_of, noise, on, values_of
+from tests.support.invariants import check_invariants
 
 THREADS = st.sampled_from(["a", "a", "a", "b"])
 NAMESPACES = st.sampled_from(["", "", "sub:1"])
@@ -189,6 +190,9 @@ class Machine(RuleBasedStateMachine):
         found = list(self.saver(pick).list(config, limit=limit, **options))
         assert found == self.expected(config, **options)[:limit]
 
+    def teardown(self):
+        check_invariants(self.backend)
+
     @invariant()
     def reads_agree(self):
         def key(found):
@@ -222,7 +226,7 @@ class Machine(RuleBasedStateMachine):
 
 def test_no_difference_from_in_memory_saver(backend, monkeypatch):
     # Small pages, so that short histories build deep trees.
-    monkeypatch.setattr(transaction, "LOG_SIZE", 1500)
+    monkeypatch.setattr(commit, "LOG_SIZE", 1500)
     for name, size in [
         ("_LEAF_SIZE", 1500),
         ("_FULL_ENOUGH", 700),

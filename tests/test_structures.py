@@ -62,7 +62,7 @@ def test_a_new_version_is_whole_and_keeps_the_chunks_around_its_edit(edits):
     for seed, (place, added, removed) in enumerate([(1, 0, 0), (1, 5000, 0), *edits]):
         at = int(place * len(data))
         data = data[:at] + noise(added, seed + 1) + data[at + removed :]
-        earlier = chunks.at_hand(parts, value)
+        earlier = chunks.reusable(parts, value)
         value, cut = chunks.pack(Value("bytes", data), earlier)
         parts.update((name, bytes(chunk)) for name, chunk in cut.items())
         assert chunks.load(parts, [value]) == {value: data}
@@ -73,7 +73,7 @@ def test_a_value_that_grows_at_its_end_is_cut_alike_with_and_without_a_cache():
     parts, value = ChunksInMemory(), Value("bytes", b"")
     for size in range(5000, 200_000, 1700):
         whole = Value("bytes", noise(200_000)[:size])
-        value, cut = chunks.pack(whole, chunks.at_hand(parts, value))
+        value, cut = chunks.pack(whole, chunks.reusable(parts, value))
         parts.update((name, bytes(chunk)) for name, chunk in cut.items())
         assert value == chunks.pack(whole, {})[0]
 
@@ -82,6 +82,6 @@ def test_small_additions_at_the_front_do_not_leave_a_chunk_each():
     data, parts, value = noise(20_000), ChunksInMemory(), Value("bytes", b"")
     for seed in range(1, 500):
         data = noise(50, seed) + data
-        value, cut = chunks.pack(Value("bytes", data), chunks.at_hand(parts, value))
+        value, cut = chunks.pack(Value("bytes", data), chunks.reusable(parts, value))
         parts.update((name, bytes(chunk)) for name, chunk in cut.items())
     assert len(cut) < len(data) / 1500

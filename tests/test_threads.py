@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from langgraph.graph import START, StateGraph
@@ -29,9 +30,8 @@ def ids(threads):
 def put_ago(monkeypatch, saver, thread_id, age, **metadata):
     with monkeypatch.context() as patch:
         then = time.time() - age.total_seconds()
-        patch.setattr(
-            "langgraph_aerospike.storage.expiry.time", type("Clock", (), {"time": lambda: then})
-        )
+        clock = SimpleNamespace(time=lambda: then, monotonic=time.monotonic)
+        patch.setattr("langgraph_aerospike.storage.database.time", clock)
         put(saver, on(thread_id), {"cargo": noise(9000)}, **metadata)
 
 

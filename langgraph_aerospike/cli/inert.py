@@ -8,11 +8,13 @@ from uuid import UUID
 import ormsgpack
 from langgraph.checkpoint.serde import jsonplus
 
+from langgraph_aerospike.compat import DeltaSnapshot
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.storage.transcripts import DeltaSnapshot
 
 
 class InertSerializer:
+    """Reads what the stock serde wrote, and refuses to write."""
+
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
         raise UsageError("Writing state needs the application's serde. Pass --graph module:name.")
 

@@ -16,7 +16,7 @@ from langgraph_aerospike.cli.options import Graph, Json, Prefix, Url, required_u
 from langgraph_aerospike.engines.url import ServerAddress, parse_url
 from langgraph_aerospike.errors import UnavailableError, UsageError
 from langgraph_aerospike.importing import sources, transfer
-from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver
+from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver, repository_of
 
 commands = typer.Typer()
 _FORMS = (
@@ -46,7 +46,7 @@ def import_threads(
         AerospikeSaver.from_conn_string(required_url(url), prefix=prefix, serde=serde) as saver,
         output.progress("Importing") as progress,
     ):
-        report = transfer.import_threads(saver, reader, thread_ids or None, progress)
+        report = transfer.import_threads(repository_of(saver), reader, thread_ids or None, progress)
     if as_json:
         output.print_json(report)
     else:

@@ -1,7 +1,7 @@
 """From a connection string, or a caller's client, to an engine."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import aerospike
 from aerospike.exception import ClientError
@@ -36,6 +36,11 @@ def open_url(
     config = _merged(address.client_config, client_config or {})
     connection = Connection(config, _check_timeout(address.timeout if timeout is None else timeout))
     return AerospikeEngine(connection, address.namespace)
+
+
+def is_engine(client: object) -> TypeGuard[Engine]:
+    """`from_conn_string` passes its engine to the constructor, in place of a client."""
+    return isinstance(client, AerospikeEngine | EmbeddedEngine)
 
 
 def open_client(client: aerospike.Client, namespace: str, timeout: float | None) -> Engine:

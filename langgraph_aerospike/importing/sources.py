@@ -18,11 +18,14 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import EXT_TRANSCRIPT_REF, JsonPlusSerializer
 
+from langgraph_aerospike import compat
+from langgraph_aerospike.checkpoints.model import config_of
 from langgraph_aerospike.errors import NotFoundError, UsageError
-from langgraph_aerospike.storage.loading import config_of
 
 
 class Saved(NamedTuple):
+    """One checkpoint, as a source has it."""
+
     checkpoint: Any
     metadata: Any
     parent_id: str
@@ -31,6 +34,8 @@ class Saved(NamedTuple):
 
 
 class Source(Protocol):
+    """Another saver's history."""
+
     serde: SerializerProtocol
 
     def thread_ids(self) -> list[str]: ...
@@ -52,7 +57,7 @@ def of_saver(saver: Any) -> Source:
         )
     saver = copy.copy(saver)
     if "PostgresSaver" in kinds:
-        return _SqlSource(saver, saver._cursor, "checkpoint_writes", "%s")
+        return _SqlSource(saver, lambda: compat.postgres_cursor(saver), "checkpoint_writes", "%s")
     if "SqliteSaver" in kinds:
         return _SqlSource(saver, lambda: saver.cursor(transaction=False), "writes", "?")
     if hasattr(saver, "set_cp"):
@@ -73,7 +78,7 @@ def verbatim(serde: SerializerProtocol) -> SerializerProtocol:
     if isinstance(serde, EncryptedSerializer):
         return EncryptedSerializer(serde.cipher, verbatim(serde.serde))
     pickles = getattr(serde, "pickle_fallback", False)
-    return JsonPlusSerializer(pickle_fallback=pickles, __unpack_ext_hook__=_keep_packed)
+    return compat.serde_with_hook(_keep_packed, pickle_fallback=pickles)
 
 
 def _keep_packed(code: int, data: bytes) -> ormsgpack.Ext:
@@ -83,6 +88,8 @@ def _keep_packed(code: int, data: bytes) -> ormsgpack.Ext:
 
 
 class _AnySource:
+    """Any sync saver, read through LangGraph's interface."""
+
     def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
         self._saver = saver
         self.serde = saver.serde
@@ -116,6 +123,8 @@ class _AnySource:
 
 
 class _SqlSource(_AnySource):
+    """The Postgres or SQLite saver, whose tables also give ids and task paths."""
+
     def __init__(
         self, saver: Any, cursor: Callable[[], AbstractContextManager[Any]], writes: str, mark: str
     ) -> None:
@@ -134,7 +143,7 @@ class _SqlSource(_AnySource):
         return self._rows(query, thread_id)
 
     def _task_paths(self, place: tuple[str, str, str], writes: list[Any]) -> dict[Any, str]:
-        if not getattr(self._saver, "_has_task_path", True):
+        if not compat.stores_task_paths(self._saver):
             return super()._task_paths(place, writes)
         query = (
             f"SELECT task_id, channel, task_path FROM {self._writes_table} "

@@ -1,27 +1,27 @@
-"""Copying threads from a source through the saver's ordinary `put` and `put_writes`."""
+"""Copying threads from a source as ordinary saves."""
 
 from collections.abc import Sequence
+from concurrent import futures
 from itertools import groupby
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.types import RESUME
 
+from langgraph_aerospike import arguments
+from langgraph_aerospike.checkpoints.model import Address, config_of
+from langgraph_aerospike.checkpoints.repository import Repository
 from langgraph_aerospike.errors import ConflictError, RefusedError, UnavailableError
 from langgraph_aerospike.importing import sources
 from langgraph_aerospike.reports import ImportReport, Progress
-from langgraph_aerospike.storage.loading import config_of
-
-if TYPE_CHECKING:
-    from langgraph_aerospike.saver import AerospikeSaver
 
 # A new thread is built under this id, so that no run can resume from half of its history.
 _STAGING = "\0importing "
 
 
 def import_threads(
-    target: "AerospikeSaver",
+    target: Repository,
     source: sources.Source,
     thread_ids: Sequence[str] | None,
     progress: Progress | None,
@@ -39,12 +39,12 @@ def import_threads(
 
 
 def _import_thread(
-    target: "AerospikeSaver", source: sources.Source, thread_id: str, report: ImportReport
+    target: Repository, source: sources.Source, thread_id: str, report: ImportReport
 ) -> list[str]:
     there = sorted(source.checkpoint_ids(thread_id))
     if not there:
         return ["The source has no such thread."]
-    here = {(found.namespace, found.id) for found in target._outline(thread_id)}
+    here = {(found.namespace, found.id) for found in target.outline(thread_id)}
     newest_there, newest_here = dict(there), dict(sorted(here))
     # In each namespace the newest comes again, because it may have gained writes.
     wanted = [(ns, id_) for ns, id_ in there if id_ >= newest_here.get(ns, "")]
@@ -57,13 +57,13 @@ def _import_thread(
         wanted = []
     into = thread_id if here else _STAGING + thread_id
     if not here:
-        target.delete_thread(into)
+        target.delete(into)
     problems, brought = [], set()
     for namespace, checkpoint_id in wanted:
         try:
             saved = source.load(thread_id, namespace, checkpoint_id)
-            mine = (namespace, checkpoint_id) in here and target.get_tuple(
-                config_of(into, namespace, checkpoint_id)
+            mine = (namespace, checkpoint_id) in here and target.load(
+                Address(into, namespace, checkpoint_id)
             )
             if not mine or _progress(saved.writes) > _progress(mine.pending_writes or []):
                 _save(target, into, namespace, saved)
@@ -76,11 +76,11 @@ def _import_thread(
         try:
             if not brought.issuperset(newest_there.items()):
                 return [*problems, "Left behind, because it would resume from an older state."]
-            target.copy_thread(into, thread_id)
+            target.copy(into, thread_id)
         except ConflictError as error:
             return [str(error)]
         finally:
-            target.delete_thread(into)
+            target.delete(into)
     report.threads.append(thread_id)
     report.checkpoints += len(brought - here)
     return problems
@@ -91,13 +91,18 @@ def _progress(writes: Sequence[tuple[Any, ...]]) -> int:
     return sum(len(w[-1]) if w[-2] == RESUME and isinstance(w[-1], list) else 1 for w in writes)
 
 
-def _save(target: "AerospikeSaver", thread_id: str, namespace: str, saved: sources.Saved) -> None:
+def _save(target: Repository, thread_id: str, namespace: str, saved: sources.Saved) -> None:
     checkpoint = saved.checkpoint
-    # Writes first, so that a checkpoint that is here has them all.
+    at, saves = config_of(thread_id, namespace, checkpoint["id"]), []
     for (path, task_id), task in groupby(saved.writes, itemgetter(0, 1)):
         # A write's place in the list is its identity, and special writes have places of their own.
         writes = sorted((write[2:] for write in task), key=lambda write: write[0] in WRITES_IDX_MAP)
-        target.put_writes(config_of(thread_id, namespace, checkpoint["id"]), writes, task_id, path)
+        saves.append(target.submit(arguments.new_writes(at, writes, task_id, path)))
+    # Writes first, so that a checkpoint that is here has them all.
+    futures.wait(saves)
+    for save in saves:
+        save.result()
     versions = checkpoint["channel_versions"]
     stored = {c: versions[c] for c in checkpoint["channel_values"] if c in versions}
-    target.put(config_of(thread_id, namespace, saved.parent_id), checkpoint, saved.metadata, stored)
+    parent = config_of(thread_id, namespace, saved.parent_id)
+    target.submit(arguments.new_checkpoint(parent, checkpoint, saved.metadata, stored)).wait()

@@ -1,7 +1,7 @@
-"""Threads as records, on any engine. docs/layout.md has the picture.
+"""Named, ordered maps of bytes, on any engine. docs/architecture.md has the picture.
 
-A thread is an ordered map of items: checkpoints, pending writes and transcript entries.
-The newest items sit in a log inside the *thread record*, the only record that ever
-changes. Older items and large values sit in immutable *parts*. Every change uploads its
-parts and then swaps the thread record, so it is seen whole or not at all.
+Each map is called a *thread*, after its first use. Its newest items sit in a log inside the
+*thread record*, the only record that ever changes. Older items and large values sit in immutable
+*parts*. A change uploads its parts and then swaps the thread record, so it is seen whole or not
+at all. This room does not know what the items mean. Start reading at `database.py`.
 """

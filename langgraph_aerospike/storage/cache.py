@@ -7,7 +7,7 @@ _ENTRY_OVERHEAD = 250
 
 
 class Cache:
-    """Keeps what was used in this generation or the one before.
+    """Keeps two generations of entries, and drops the older when the younger is full.
 
     Unlike an exact LRU it needs no lock, so it costs a hot path little and survives a fork.
     It holds stored bytes and immutable views of them, never the application's objects.

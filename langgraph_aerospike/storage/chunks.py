@@ -23,7 +23,7 @@ _INLINE_NAMES = 8
 _SMALLEST_CHUNK = 2048
 _HUGE_VALUE = 8 * 1024 * 1024
 _MOST_SEARCHES = 8
-# Even sizes, because each version stores its last chunk anew, and long ones cost most.
+# Tuned for chunks of similar size: each version stores its last chunk again, so long ones cost.
 _CUTTER = FastCDC(
     4096, min_size=_SMALLEST_CHUNK, max_size=LARGEST_CACHED_CHUNK, normalized_chunking=3
 )
@@ -31,7 +31,7 @@ _HUGE_CUTTER = FastCDC(32768, min_size=LARGEST_CACHED_CHUNK + 1, max_size=98304)
 
 
 def pack(whole: Value, earlier: Mapping[bytes, bytes]) -> tuple[Value, dict[bytes, Content]]:
-    """Return a value in chunks, and the chunks by name. `earlier` is from `at_hand`."""
+    """Return a value in chunks, and the chunks by name. `earlier` is from `reusable`."""
     data = whole.data
     pieces = _cut(data, earlier)
     names, chunks = [name for name, _ in pieces], dict(pieces)
@@ -44,14 +44,14 @@ def pack(whole: Value, earlier: Mapping[bytes, bytes]) -> tuple[Value, dict[byte
     return Value(whole.type, data[:_HEAD_SIZE], Chunks(len(data), depth, b"".join(names))), chunks
 
 
-def at_hand(parts: Parts, value: Value) -> dict[bytes, bytes]:
+def reusable(parts: Parts, value: Value) -> dict[bytes, bytes]:
     """Return, in order, the cached chunks of a value that its next version may keep."""
     if value.chunks is None or value.chunks.size >= _HUGE_VALUE:
         return {}
     names = _split(value.chunks.names)
     for _ in range(1, value.chunks.depth):
         names = _split(b"".join(parts.chunks(names).values()))
-    # The end of the value cut the last one short, and short ones must get a chance to merge.
+    # The last chunk and any short ones are left out, so that they can merge with what is added.
     found = parts.cached_chunks(names[:-1])
     return {name: chunk for name, chunk in found.items() if len(chunk) >= _SMALLEST_CHUNK}
 
@@ -85,7 +85,7 @@ def _by_content(data: memoryview) -> list[tuple[bytes, Content]]:
 
 
 def _lists_of(names: list[bytes]) -> Iterator[bytes]:
-    """Cut names into lists of about 12, by content too, or growth would turn quadratic."""
+    """Group names into lists of about 12. Cutting by content lets versions share most lists."""
     start = 0
     for end, name in enumerate(names, 1):
         if (name[0] < 40 and end - start >= 6) or end - start == 64 or end == len(names):

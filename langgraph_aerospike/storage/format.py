@@ -1,11 +1,10 @@
-"""Format 1: the shape of everything that is stored, as MessagePack arrays.
+"""Format 1: the shape of what `storage` itself stores, as MessagePack arrays.
 
-Field order and tags are the format. Whatever belongs to the user is inside a `Value`,
-as the serde wrote it. Ids are bytes, because text may hold lone surrogates.
+Field order and tags are the format. Ids are bytes, because text may hold lone surrogates.
 """
 
-from collections.abc import Iterator
 from typing import Annotated, TypeVar
+from zlib import crc32
 
 import msgspec
 from msgspec import Meta, Struct
@@ -20,10 +19,15 @@ LARGEST_VALUE = 2**31
 NEVER = 2**62
 """As a time: the expiry of what does not expire."""
 
+HALF_DELETED = -3
+"""The tag of a thread that was deleted, until its parts are freed too."""
+
 Count = Annotated[int, Meta(ge=0)]
 
 
 class Chunks(Struct, array_like=True, frozen=True, gc=False):
+    """The top of the tree of chunks that holds a large value."""
+
     size: Annotated[int, Meta(ge=0, le=LARGEST_VALUE)]
     depth: Annotated[int, Meta(ge=1, le=32)]
     """1 if `names` are the value's own chunks, 2 if they are lists of those, and so on."""
@@ -31,71 +35,27 @@ class Chunks(Struct, array_like=True, frozen=True, gc=False):
 
 
 class Value(Struct, array_like=True, frozen=True, gc=False):
+    """Bytes of any length, with a label that says how to decode them."""
+
     type: str
     data: bytes
     """All of the value, or what comes before its chunks."""
     chunks: Chunks | None = None
 
 
-class Pointer(Struct, array_like=True, frozen=True, gc=False):
-    transcript_id: bytes
-    head: Count
-
-
-class Checkpoint(Struct, array_like=True, gc=False, tag=1):
-    namespace: bytes
-    id: bytes
-    parent: bytes
-    header: tuple[Value, Value] | None
-    """The checkpoint's other fields and its metadata. `None` in a *stub*: a removed
-    checkpoint that stays, unseen, because DeltaChannels are rebuilt through it."""
-    versions: dict[str, int | float | str]
-    values: dict[str, Value]
-    pointers: dict[str, Pointer]
-    deltas: list[str]
-    """The channels that are rebuilt from ancestors or, in a stub, through it."""
-    run: bytes = b""
-    anchor: bytes = b""
-    """In a subgraph, the root checkpoint that called it."""
-
-    def holds(self, channel: str) -> bool:
-        return channel in self.values or channel in self.pointers
-
-
-class Write(Struct, array_like=True, frozen=True, gc=False):
-    index: int
-    task_path: bytes
-    channel: str
-    value: Value
-    run: bytes
-
-
-class Task(Struct, array_like=True, gc=False, tag=2):
-    id: bytes
-    writes: list[Write]
-
-
-class Transcript(Struct, array_like=True, gc=False, tag=3):
-    parent: bytes | None
-    fork_seq: Count
-    last_seq: Count
-
-
-class Entry(Struct, array_like=True, gc=False, tag=4):
-    message_id: bytes
-    value: Value
-
-
 class Spilled(Struct, array_like=True, gc=False, tag=5):
-    """An item that is too large for a page, stored as a value."""
+    """Stands in for an item that is too large for a page, and is stored as a value."""
 
     value: Value
 
 
-Item = Checkpoint | Task | Transcript | Entry
+SPILLED_START = b"\x92\x05"
+"""How an encoded `Spilled` begins. No other item may begin so."""
 
 
 class Child(Struct, array_like=True, frozen=True, gc=False):
+    """A reference to a page, with the range of keys below it."""
+
     name: bytes
     first: bytes
     last: bytes
@@ -105,8 +65,10 @@ class Child(Struct, array_like=True, frozen=True, gc=False):
 
 
 class Page(Struct, array_like=True, frozen=True, gc=False):
+    """A node of a thread's tree: a leaf has keys and items, and a branch has children."""
+
     salt: bytes
-    """Makes the page its writer's alone, so it can be removed as soon as it is replaced."""
+    """Makes each page unique, so that nothing else can refer to one that is replaced."""
     keys: tuple[bytes, ...] = ()
     items: tuple[bytes, ...] = ()
     children: tuple[Child, ...] = ()
@@ -119,43 +81,47 @@ class Page(Struct, array_like=True, frozen=True, gc=False):
 Root = tuple[Child, ...]
 
 
-class State(Struct, array_like=True, gc=False):
+class Header(Struct, array_like=True, gc=False):
+    """A thread record's summary of its thread. That of a deleted or absent thread is empty.
+
+    The fields from `count` to `metadata` are stored for the room above, which gives them meaning.
+    """
+
     thread_id: bytes = b""
-    life: Count = 0
-    """Random, and new each time the thread is created. Parts of other lives are garbage."""
+    incarnation: Count = 0
+    """Random, and new each time the id is created. Parts of other incarnations are garbage."""
     epoch: Count = 0
-    """Rises before parts are freed or renewed. Each part is stamped with its writer's."""
+    """Rises before parts are freed or renewed. Each part carries its writer's epoch."""
     created: float = 0
     updated: float = 0
     count: Count = 0
     latest: bytes = b""
     asked: bytes = b""
-    """The newest root checkpoint with an interrupt that is still open."""
     run: bytes = b""
     metadata: Value | None = None
-    cut: bool = False
-    """Whether checkpoints were ever removed."""
+    truncated: bool = False
+    """Whether items were ever removed, also with an earlier incarnation."""
     pinned: bool = False
     ttl: int | None = None
     lease: int = NEVER
     """No part in use expires before this time."""
-    grant: int = NEVER
-    """When new parts expire. Beyond `lease` while a renewal runs."""
+    next_lease: int = NEVER
+    """When new parts will expire. It differs from `lease` while a renewal runs."""
     log_entries: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     checksum: int = 0
     """CRC-32 of the root and the log."""
 
-    @property
-    def waiting(self) -> bool:
-        return bool(self.asked) and self.asked == self.latest
-
 
 encode = msgspec.msgpack.Encoder().encode
-ITEM: msgspec.msgpack.Decoder[Item | Spilled] = msgspec.msgpack.Decoder(Item | Spilled)
+SPILLED = msgspec.msgpack.Decoder(Spilled)
 PAGE = msgspec.msgpack.Decoder(Page)
 ROOT: msgspec.msgpack.Decoder[Root] = msgspec.msgpack.Decoder(Root)
-STATE = msgspec.msgpack.Decoder(State)
+HEADER = msgspec.msgpack.Decoder(Header)
 LOG = msgspec.msgpack.Decoder(dict[bytes, bytes])
+
+
+class NewerFormatError(UnreadableError):
+    """A later release wrote the record. Unlike a damaged one, it must not even be deleted."""
 
 
 def decode(decoder: msgspec.msgpack.Decoder[T], data: bytes) -> T:
@@ -177,7 +143,7 @@ def locate(error: UnreadableError, place: str) -> None:
 def check_format(bins: Bins) -> None:
     version = bins.get("format")
     if isinstance(version, int) and version > FORMAT:
-        raise UnreadableError(
+        raise NewerFormatError(
             f"a record has format {version}, and this release reads up to {FORMAT}. "
             "Upgrade langgraph-aerospike."
         )
@@ -185,17 +151,25 @@ def check_format(bins: Bins) -> None:
         raise damaged("a record has no format version")
 
 
-def values_in(item: Item | Spilled) -> Iterator[Value]:
-    if isinstance(item, Checkpoint):
-        yield from item.header or ()
-        yield from item.values.values()
-    elif isinstance(item, Task):
-        yield from (write.value for write in item.writes)
-    elif not isinstance(item, Transcript):
-        yield item.value
+def encode_header(header: Header) -> bytes:
+    body = encode(header)
+    return crc32(body).to_bytes(4) + body
 
 
-def runs_in(item: Item) -> set[bytes]:
-    if isinstance(item, Task):
-        return {write.run for write in item.writes if write.run}
-    return {item.run} if isinstance(item, Checkpoint) and item.run else set()
+def decode_header(bins: Bins) -> Header:
+    check_format(bins)
+    stored = bins.get("state")
+    if stored is None and "root" not in bins and "log" not in bins:
+        return Header()
+    if not (isinstance(stored, bytes) and crc32(stored[4:]).to_bytes(4) == stored[:4]):
+        raise damaged("its record fails its checksum")
+    return decode(HEADER, stored[4:])
+
+
+def encode_log(items: dict[bytes, bytes]) -> bytes:
+    """Encode items as a map without its leading count, so that the server can append more."""
+    return encode(items)[1 if len(items) < 2**4 else 3 if len(items) < 2**16 else 5 :]
+
+
+def decode_log(log: bytes, entries: int) -> dict[bytes, bytes]:
+    return decode(LOG, b"\xdf" + entries.to_bytes(4) + log)

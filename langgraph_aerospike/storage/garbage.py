@@ -1,89 +1,134 @@
-"""Finding the parts that a thread uses, and freeing the rest.
+"""Deleting threads, and freeing the parts that no thread uses.
 
-An unused part may be an upload whose commit is on its way. So freeing raises the epoch
-first. That fails every commit in flight, and their retries upload again under the new
-epoch, which the removal's guard respects.
+Community Edition brings removed records back at a restart, but never undoes an overwrite. So
+deleting overwrites the thread record with a *tombstone*, which holds no user data. Parts that
+come back then belong to no incarnation, and are only garbage.
+
+An unused part of a living thread may be an upload whose commit is on its way. So freeing raises
+the epoch first. That fails every commit in flight, and their retries upload again under the new
+epoch, which the removal leaves alone.
 """
 
+from collections.abc import Callable
+
 from langgraph_aerospike.engines.protocol import Guard
-from langgraph_aerospike.storage import chunks
-from langgraph_aerospike.storage.format import ITEM, Value, decode, runs_in, values_in
-from langgraph_aerospike.storage.layout import to_text
+from langgraph_aerospike.errors import UnreadableError
+from langgraph_aerospike.reports import Progress
+from langgraph_aerospike.storage.database import Database, ThreadRef
+from langgraph_aerospike.storage.format import HALF_DELETED
 from langgraph_aerospike.storage.snapshot import Snapshot
-from langgraph_aerospike.storage.store import Store
 from langgraph_aerospike.storage.transaction import Transaction
+from langgraph_aerospike.storage.usage import PartsInUse
 
-_LEAVES_AT_ONCE = 64
+
+def delete(database: Database, thread_id: str) -> int:
+    """Delete a thread, even a damaged one. Return how many records that freed."""
+
+    def build(txn: Transaction) -> bool:
+        txn.delete()
+        return txn.base.revision is not None
+
+    if database.update(thread_id, build, even_if_damaged=True):
+        return finish_deleting(database, thread_id)
+    return collect(database, thread_id, even_without_record=True)
 
 
-class Marker:
-    """Gathers the names in use. A second call looks only at the pages that are new."""
+def delete_if(database: Database, thread_id: str, is_due: Callable[[Snapshot], bool]) -> int | None:
+    """Delete a thread if it is due at the moment of the commit. Return `None` if it is not."""
+    has_tried = False
 
-    def __init__(self) -> None:
-        self.names: set[bytes] = set()
+    def build(txn: Transaction) -> bool:
+        nonlocal has_tried
+        if not txn.base.alive:
+            # An attempt whose answer was lost may have landed.
+            return has_tried
+        if is_due(txn.base):
+            has_tried = True
+            txn.delete()
+        return txn.changes_anything
 
-    def mark(self, snapshot: Snapshot) -> Snapshot:
-        state, parts = snapshot.state, snapshot.parts
-        self.names |= chunks.names_in(parts, [state.metadata] if state.metadata else [])
-        self.names |= {state.run} - {b""}
-        self._mark_items(snapshot, list(snapshot.tree.log.values()))
-        leaves: list[bytes] = []
-        level = snapshot.tree.root
-        # Branches first: a busy writer replaces those, and leaves mostly stay.
-        while level:
-            leaves += [c.name for c in level if not c.height and c.name not in self.names]
-            branches = [child.name for child in level if child.height]
-            level = tuple(child for page in parts.pages(branches) for child in page.children)
-            self.names.update(branches)
-        while some := leaves[-_LEAVES_AT_ONCE:]:
-            self._mark_items(snapshot, [item for page in parts.pages(some) for item in page.items])
-            self.names.update(some)
-            del leaves[-_LEAVES_AT_ONCE:]
-        return snapshot
+    return finish_deleting(database, thread_id) if database.update(thread_id, build) else None
 
-    def _mark_items(self, snapshot: Snapshot, stored_items: list[bytes]) -> None:
-        values: list[Value] = []
-        for stored in stored_items:
-            outer = decode(ITEM, stored)
-            item = snapshot.unspill(outer)
-            values += values_in(item)
-            values += values_in(outer) if outer is not item else ()
-            self.names |= runs_in(item)
-        self.names |= chunks.names_in(snapshot.parts, values)
+
+def finish_deleting(database: Database, thread: ThreadRef) -> int:
+    """Free a thread's garbage, and then take off the tag that says it is half deleted."""
+    before = database.read(thread, lambda snapshot: snapshot)
+
+    def untag(txn: Transaction) -> None:
+        # Otherwise the thread may have been created and deleted again, and have new garbage.
+        if txn.base.revision == before.revision:
+            txn.tags = [tag for tag in txn.tags if tag != HALF_DELETED]
+
+    freed = collect(database, thread)
+    if HALF_DELETED in before.tags:
+        database.update(thread, untag, guess=before)
+    return freed
+
+
+def half_deleted(database: Database) -> list[bytes]:
+    """Return the keys of the threads whose deletion was interrupted."""
+    found = database.engine.find(database.layout.threads_by_tag, HALF_DELETED, ["tip"])
+    return [record.key for record in found]
+
+
+def sweep(database: Database, progress: Progress | None, *, dry_run: bool) -> int:
+    """Free the garbage of every thread. Return how many records that is."""
+    keys = {r.bins["thread"] for r in database.engine.scan(database.layout.parts, ["thread"])}
+    keys.update(half_deleted(database))
+    freed, problems = 0, []
+    for done, key in enumerate(keys, 1):
+        try:
+            freed += (
+                collect(database, key, dry_run=True) if dry_run else finish_deleting(database, key)
+            )
+        except UnreadableError as error:
+            problems.append(error)
+        if progress:
+            progress(done, len(keys))
+    if problems:
+        raise UnreadableError(
+            f"The sweep found {freed} records to free, and left {len(problems)} unreadable "
+            f"threads alone. The first: {problems[0]}"
+        )
+    return freed
 
 
 def collect(
-    store: Store, key: bytes, *, dry_run: bool = False, even_without_record: bool = False
+    database: Database,
+    thread: ThreadRef,
+    *,
+    dry_run: bool = False,
+    even_without_record: bool = False,
 ) -> int:
-    """Free a thread's parts that are unused or of a dead life. Return how many."""
-    engine, set_name = store.engine, store.layout.parts
-    # Before the thread is read, so that a life that it does not name is over for good.
-    records = engine.find(store.layout.parts_by_thread, key, ["life", "epoch"])
+    """Free a thread's parts that are unused or of another incarnation. Return how many."""
+    engine, layout = database.engine, database.layout
+    # Listed before the thread is read, so that an incarnation that it does not name is over.
+    records = engine.find(layout.parts_by_thread, database.key_of(thread), ["life", "epoch"])
     if not records:
         return 0
-    marker = Marker()
-    snapshot = store.read(key, marker.mark)
-    if snapshot.tip is None and not even_without_record:
-        # Deletion leaves a marker. So the thread has expired, as its parts will, or else the
-        # nodes with its record are away, and it will need them when they return.
+    in_use = PartsInUse(database.references)
+    snapshot = database.read(thread, in_use.add)
+    if snapshot.revision is None and not even_without_record:
+        # Deletion leaves a tombstone. So the thread has expired, as its parts will, or else the
+        # nodes with its record are away, and it will need the parts when they return.
         return 0
-    life = snapshot.state.life
-    dead = [record.key for record in records if record.bins.get("life") != life]
-    unused = {record.key for record in records if record.bins.get("life") == life}
-    unused -= set(map(snapshot.parts.key, marker.names))
+    incarnation = snapshot.header.incarnation
+    dead = [record.key for record in records if record.bins.get("life") != incarnation]
+    unused = {record.key for record in records if record.bins.get("life") == incarnation}
+    unused -= set(map(snapshot.parts.key, in_use.names))
     if dry_run:
         return len(dead) + len(unused)
-    freed = engine.remove_many(set_name, dead)
+
+    def raise_epoch(txn: Transaction) -> int:
+        if txn.header.incarnation != incarnation:
+            return 0
+        txn.header.epoch += 1
+        return txn.header.epoch
+
+    freed = engine.remove_many(layout.parts, dead)
     if unused:
-
-        def next_epoch(txn: Transaction) -> int:
-            if txn.base.state.life != life:
-                return 0
-            txn.state.epoch += 1
-            return txn.state.epoch
-
-        epoch = store.change(to_text(snapshot.state.thread_id), next_epoch)
-        store.read(key, marker.mark)
-        unused -= set(map(snapshot.parts.key, marker.names))
-        freed += engine.remove_many(set_name, list(unused), Guard("epoch", epoch - 1))
+        epoch = database.update(thread, raise_epoch)
+        database.read(thread, in_use.add)
+        unused -= set(map(snapshot.parts.key, in_use.names))
+        freed += engine.remove_many(layout.parts, list(unused), Guard("epoch", epoch - 1))
     return freed

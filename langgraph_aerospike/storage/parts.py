@@ -1,4 +1,4 @@
-"""Parts: the immutable records of one life of a thread.
+"""Parts: the immutable records of one incarnation of a thread.
 
 A chunk or a page is compressed, named by its SHA-256 and checked against that when read.
 A run marker has no content: it lets an index find the threads that a run wrote to.
@@ -15,18 +15,17 @@ from msgspec.structs import replace
 from langgraph_aerospike.engines.protocol import FOREVER, Bins, Engine, Guard
 from langgraph_aerospike.errors import UnreadableError
 from langgraph_aerospike.storage.cache import Cache
-from langgraph_aerospike.storage.compression import compress, decompress
 from langgraph_aerospike.storage.format import (
     FORMAT,
     NEVER,
     PAGE,
+    Header,
     Page,
-    State,
     check_format,
     damaged,
     decode,
 )
-from langgraph_aerospike.storage.layout import part_key
+from langgraph_aerospike.storage.keys import part_key
 
 Content = bytes | memoryview
 
@@ -35,10 +34,13 @@ LARGEST_CACHED_CHUNK = 16 * 1024
 
 _LARGEST_PART = 1024 * 1024
 _BATCH_PARTS = 128
+# A Zstandard context is slow to set up and serves one caller at a time, so idle ones are kept.
+_idle_compressors: list[zstandard.ZstdCompressor] = []
+_idle_decompressors: list[zstandard.ZstdDecompressor] = []
 
 
 class MissingPartError(UnreadableError):
-    """A part is gone: freed since the thread was read if a fresh read gets past it."""
+    """A part is not there. It may have been freed since the thread record was read."""
 
     def __init__(self, name: bytes) -> None:
         super().__init__(*damaged(f"its part {name.hex()[:12]} is missing").args)
@@ -50,11 +52,13 @@ def name_of(content: Content) -> bytes:
 
 
 class Parts(Struct, frozen=True):
+    """Names, writes, reads and caches the parts of one incarnation."""
+
     _engine: Engine
     _set_name: str
     _cache: Cache
     _thread_key: bytes
-    _life: int
+    _incarnation: int
     _staged: Mapping[bytes, Content] = {}
 
     def including(self, staged: Mapping[bytes, Content]) -> "Parts":
@@ -62,7 +66,7 @@ class Parts(Struct, frozen=True):
         return replace(self, _staged=staged)
 
     def key(self, name: bytes) -> bytes:
-        return part_key(self._thread_key, self._life, name)
+        return part_key(self._thread_key, self._incarnation, name)
 
     def chunks(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
         found = self._cache.get_many(names)
@@ -99,23 +103,23 @@ class Parts(Struct, frozen=True):
     def remember_page(self, name: bytes, page: Page, size: int) -> None:
         self._cache.put(name, page, size + 100 * len(page.keys) + 200 * len(page.children))
 
-    def write(self, state: State, contents: Mapping[bytes, Content | None]) -> None:
+    def write(self, header: Header, contents: Mapping[bytes, Content | None]) -> None:
         """Store chunks and pages, and a run marker for each name with no content."""
-        owner = {"format": FORMAT, "thread": self._thread_key, "life": self._life}
+        owner = {"format": FORMAT, "thread": self._thread_key, "life": self._incarnation}
         for names in batches(list(contents)):
             records: dict[bytes, Bins] = {}
             for name in names:
                 content = contents[name]
-                body = {"run": name} if content is None else {"data": compress(content)}
+                body = {"run": name} if content is None else {"data": _compress(content)}
                 records[self.key(name)] = {**owner, **body}
-            self._stamp(state, records, create=True)
+            self._stamp(header, records, create=True)
 
     def absent(self, names: Collection[bytes]) -> set[bytes]:
         stored = self._engine.exists_many(self._set_name, [self.key(name) for name in names])
         return {name for name, exists in zip(names, stored, strict=True) if not exists}
 
-    def renew(self, state: State, names: Collection[bytes]) -> None:
-        self._stamp(state, {self.key(name): {} for name in names}, create=False)
+    def renew(self, header: Header, names: Collection[bytes]) -> None:
+        self._stamp(header, {self.key(name): {} for name in names}, create=False)
 
     def remove(self, names: Collection[bytes]) -> None:
         if not names:
@@ -124,13 +128,13 @@ class Parts(Struct, frozen=True):
             self._cache.drop(name)
         self._engine.remove_many(self._set_name, [self.key(name) for name in names])
 
-    def _stamp(self, state: State, records: Mapping[bytes, Bins], *, create: bool) -> None:
+    def _stamp(self, header: Header, records: Mapping[bytes, Bins], *, create: bool) -> None:
         # The guard stops a writer that is behind from undoing a later epoch's stamp or expiry.
         self._engine.write_many(
             self._set_name,
-            {key: {**bins, "epoch": state.epoch} for key, bins in records.items()},
-            FOREVER if state.grant == NEVER else max(1, state.grant - int(time.time())),
-            Guard("epoch", state.epoch),
+            {key: {**bins, "epoch": header.epoch} for key, bins in records.items()},
+            FOREVER if header.next_lease == NEVER else max(1, header.next_lease - int(time.time())),
+            Guard("epoch", header.epoch),
             create=create,
         )
 
@@ -155,9 +159,29 @@ def open_part(name: bytes, bins: Bins) -> bytes:
     try:
         # The frame states its own size, and the decompressor would allocate whatever it says.
         if isinstance(data, bytes) and 0 <= zstandard.frame_content_size(data) <= _LARGEST_PART:
-            content = decompress(data)
+            content = _decompress(data)
             if name_of(content) == name:
                 return content
     except zstandard.ZstdError as error:
         raise damaged(f"its part {name.hex()[:12]} does not decompress") from error
     raise damaged(f"its part {name.hex()[:12]} does not match its hash")
+
+
+def _compress(content: Content) -> bytes:
+    try:
+        context = _idle_compressors.pop()
+    except IndexError:
+        context = zstandard.ZstdCompressor(level=1)
+    data = context.compress(content)
+    _idle_compressors.append(context)
+    return data
+
+
+def _decompress(data: bytes) -> bytes:
+    try:
+        context = _idle_decompressors.pop()
+    except IndexError:
+        context = zstandard.ZstdDecompressor()
+    content = context.decompress(data)
+    _idle_decompressors.append(context)
+    return content

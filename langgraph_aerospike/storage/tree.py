@@ -104,7 +104,7 @@ class Fold:
         self.root = tuple(self._bounded(children))
 
     def _bounded(self, children: list[Child]) -> list[Child]:
-        """Carry each level that has outgrown its share of the root into the level above."""
+        """Keep the root small: where it has too many children of one height, give them a parent."""
         height = 0
         while height <= children[0].height:
             level = [i for i, child in enumerate(children) if child.height == height]
@@ -114,7 +114,7 @@ class Fold:
                     span = slice(carried[0], carried[-1] + 1)
                     children[span] = self._new_branches(children[span], height + 1)
             height += 1
-        # Only huge checkpoint ids get here.
+        # Only huge keys get here.
         while len(children) > 1 and sum(_sizes(children)) > _ROOT_SIZE:
             children = self._new_branches(children, children[0].height + 1)
         return children
@@ -169,7 +169,7 @@ def _sizes(children: Iterable[Child]) -> list[int]:
 def _groups(
     members: Sequence[T], sizes: Sequence[int], limit: int, fewest: int
 ) -> Iterator[tuple[T, ...]]:
-    """Split evenly. Filling each to the limit would shed a sliver at every later insert."""
+    """Split evenly. A group that was filled to the limit would split again at each insert."""
     if sum(sizes) <= limit:
         yield tuple(members)
         return

@@ -12,6 +12,8 @@ _ABSENT: Any = object()
 
 @dataclasses.dataclass(frozen=True)
 class Change:
+    """One difference between two states."""
+
     path: str
     """Such as `intent`, `files['a.md']` or `messages[id].content`."""
     kind: Literal["added", "removed", "changed", "reordered", "written"]

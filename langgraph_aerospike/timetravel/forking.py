@@ -8,11 +8,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import InvalidUpdateError
 
 from langgraph_aerospike import arguments
+from langgraph_aerospike.checkpoints.model import Outline
 from langgraph_aerospike.errors import SaverError, UsageError
-from langgraph_aerospike.storage.loading import Outline
+from langgraph_aerospike.saver import repository_of
 from langgraph_aerospike.timetravel.frames import graph_at
 from langgraph_aerospike.timetravel.history import History
-from langgraph_aerospike.timetravel.references import Ref, Thread, resolve
+from langgraph_aerospike.timetravel.references import Ref, ThreadTree, resolve
 from langgraph_aerospike.timetravel.routing import plan_update
 
 logger = logging.getLogger("langgraph_aerospike")
@@ -56,7 +57,8 @@ class Fork:
             # A new id makes new tasks, and those ask their questions again.
             self.update = (None, "__copy__")
         if self._new_thread:
-            history.saver._copy(thread.id, self._new_thread, _lineage_of(thread, checkpoint))
+            lineage_only = _lineage_of(thread, checkpoint)
+            repository_of(history.saver).copy(thread.id, self._new_thread, lineage_only)
             self.config["configurable"]["thread_id"] = self._new_thread
         else:
             logger.info("A fork is about to become its thread's head. thread_id= avoids that.")
@@ -91,7 +93,7 @@ def _check_keys(graph: Any, values: Any) -> None:
         raise UsageError(f"The state has no {', '.join(strangers)}. It has {', '.join(keys)}.")
 
 
-def _lineage_of(thread: Thread, checkpoint: Outline) -> dict[tuple[str, str], bool]:
+def _lineage_of(thread: ThreadTree, checkpoint: Outline) -> dict[tuple[str, str], bool]:
     """Choose what led to a checkpoint. What happened from there on, answers too, stays behind."""
     callers = (checkpoint.metadata.get("parents") or {}).items()
     tips = [checkpoint, *filter(None, (thread.get(*caller) for caller in callers))]

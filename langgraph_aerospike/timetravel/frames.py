@@ -10,18 +10,23 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 from langgraph.constants import START
 from pydantic import ValidationError
 
+from langgraph_aerospike.compat import (
+    CONTROL_CHANNELS,
+    JOIN,
+    NO_TASK,
+    PLUMBING,
+    TRIGGER,
+    DeltaSnapshot,
+    TranscriptRef,
+)
 from langgraph_aerospike.errors import NotFoundError
 from langgraph_aerospike.saver import AerospikeSaver
-from langgraph_aerospike.storage.summary import CONTROL_CHANNELS
-from langgraph_aerospike.storage.transcripts import DeltaSnapshot, Ref
-
-_NO_TASK = "00000000-0000-0000-0000-000000000000"
-_TRIGGER = "branch:to:"
-_PLUMBING = ("__start__", "__pregel_", "__previous__", "branch:", "join:", "start:")
 
 
 @dataclass
 class Frame:
+    """A checkpoint with its state, and the nodes that are due."""
+
     saved: CheckpointTuple
     values: Any
     next: tuple[str, ...]
@@ -44,13 +49,13 @@ class Frame:
     def outputs(self) -> list[tuple[str, Any]]:
         """Return what the step's finished tasks wrote to the state."""
         writes = self.saved.pending_writes or []
-        return [(c, v) for _, c, v in writes if not c.startswith(("__", *_PLUMBING))]
+        return [(c, v) for _, c, v in writes if not c.startswith(("__", *PLUMBING))]
 
     def answers(self) -> tuple[Any, ...]:
         writes = [
             (task, v) for task, channel, v in self.saved.pending_writes or [] if channel == RESUME
         ]
-        taken = [answer for task, answers in writes if task != _NO_TASK for answer in answers]
+        taken = [answer for task, answers in writes if task != NO_TASK for answer in answers]
         return tuple(taken or [answer for _, answer in writes])
 
 
@@ -61,7 +66,7 @@ def load_frame(
     if saved is None:
         raise NotFoundError("The thread was pruned or deleted just now. Look at it again.")
     stored = saved.checkpoint["channel_values"]
-    own = [channel for channel in stored if not channel.startswith(_PLUMBING)]
+    own = [channel for channel in stored if not channel.startswith(PLUMBING)]
     unstored = delta_channels & saved.checkpoint["channel_versions"].keys() - stored.keys()
     if reached := graph_at(graph, config["configurable"]["checkpoint_ns"]):
         # A state that the schema rejects is shown as it is stored: it is why the run failed.
@@ -87,7 +92,7 @@ def field_of(value: Any, name: str, default: Any = None) -> Any:
 
 
 def _plain(saver: AerospikeSaver, config: RunnableConfig, value: Any) -> Any:
-    if type(value) is Ref:
+    if type(value) is TranscriptRef:
         return [entry.value for entry in saver.get_transcript(config=config, ref=value).entries]
     return value.value if type(value) is DeltaSnapshot else value
 
@@ -98,9 +103,9 @@ def _next_nodes(saved: CheckpointTuple) -> tuple[str, ...]:
     for channel, value in values.items():
         if channel == START:
             nodes.append(START)
-        elif channel.startswith(_TRIGGER):
-            nodes.append(channel.removeprefix(_TRIGGER))
-        elif channel.startswith("join:"):
+        elif channel.startswith(TRIGGER):
+            nodes.append(channel.removeprefix(TRIGGER))
+        elif channel.startswith(JOIN):
             _, sources, node = channel.split(":", 2)
             nodes += [node] if sorted(map(str, value)) == sorted(sources.split("+")) else []
     return tuple(nodes)

@@ -7,15 +7,18 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
+from langgraph_aerospike.checkpoints.model import Outline
+from langgraph_aerospike.compat import DELTA_COUNTERS
 from langgraph_aerospike.saver import AerospikeSaver
-from langgraph_aerospike.storage.loading import Outline
 from langgraph_aerospike.timetravel.changes import Change, changes
 from langgraph_aerospike.timetravel.frames import Frame, load_frame
-from langgraph_aerospike.timetravel.references import Ref, Thread, resolve
+from langgraph_aerospike.timetravel.references import Ref, ThreadTree, resolve
 
 
 @dataclass(frozen=True)
 class LogEntry:
+    """One checkpoint, and the step that led to it."""
+
     ref: str
     config: RunnableConfig = field(repr=False)
     parent: str | None
@@ -41,6 +44,8 @@ class LogEntry:
 
 @dataclass(frozen=True)
 class Branch:
+    """One line of a thread's history, named by its newest checkpoint."""
+
     ref: str
     """Its tip."""
     config: RunnableConfig = field(repr=False)
@@ -53,6 +58,8 @@ class Branch:
 
 @dataclass(frozen=True)
 class Diff:
+    """What differs between the states at two checkpoints."""
+
     before: str | None
     after: str
     diverged_at: str | None
@@ -63,6 +70,8 @@ class Diff:
 
 
 class History:
+    """Reads threads, through their graph if there is one."""
+
     def __init__(self, saver: AerospikeSaver, graph: Any = None) -> None:
         self.saver = saver
         self.graph = graph
@@ -121,14 +130,16 @@ class History:
             *_compare(old, new),
         )
 
-    def frames(self, thread: Thread) -> Callable[[Outline], Frame]:
-        counters = (c.metadata.get("counters_since_delta_snapshot", ()) for c in thread.checkpoints)
+    def frames(self, thread: ThreadTree) -> Callable[[Outline], Frame]:
+        counters = (c.metadata.get(DELTA_COUNTERS, ()) for c in thread.checkpoints)
         deltas = {channel for counter in counters for channel in counter}
         return lambda checkpoint: load_frame(
             self.saver, self.graph, thread.config(checkpoint), deltas
         )
 
-    def _entries(self, thread: Thread, chosen: list[Outline]) -> Iterator[tuple[LogEntry, Frame]]:
+    def _entries(
+        self, thread: ThreadTree, chosen: list[Outline]
+    ) -> Iterator[tuple[LogEntry, Frame]]:
         frame_of = self.frames(thread)
         called = _subgraph_tips(thread)
         moved_on = {
@@ -199,7 +210,7 @@ def _raw_writes(old: Frame | None, new: Frame, channels: tuple[str, ...]) -> Ite
             yield Change(channel, "changed")
 
 
-def _subgraph_tips(thread: Thread) -> dict[str, list[str]]:
+def _subgraph_tips(thread: ThreadTree) -> dict[str, list[str]]:
     """Map each checkpoint id to the last checkpoints of the subgraphs that it called."""
     tips: dict[tuple[str, str], str] = {}
     for checkpoint in thread.checkpoints:

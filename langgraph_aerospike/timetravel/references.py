@@ -7,9 +7,9 @@ from typing import Any, Protocol
 from langchain_core.runnables import RunnableConfig
 
 from langgraph_aerospike import arguments
+from langgraph_aerospike.checkpoints.model import Outline, config_of
 from langgraph_aerospike.errors import NotFoundError, UsageError
-from langgraph_aerospike.saver import AerospikeSaver
-from langgraph_aerospike.storage.loading import Outline, config_of
+from langgraph_aerospike.saver import AerospikeSaver, repository_of
 
 SHORT_ID = 12
 _SHORTEST_ID = 4
@@ -17,6 +17,8 @@ _CANDIDATES_SHOWN = 10
 
 
 class HasConfig(Protocol):
+    """A `StateSnapshot`, a log entry, a branch, or the like."""
+
     @property
     def config(self) -> RunnableConfig: ...
 
@@ -25,10 +27,12 @@ Ref = arguments.Id | RunnableConfig | HasConfig
 """`thread`, `thread@step`, `thread@short-id`, a config, or anything that has one."""
 
 
-class Thread:
+class ThreadTree:
+    """The checkpoints of one thread, without their states."""
+
     def __init__(self, saver: AerospikeSaver, thread_id: str) -> None:
         self.id = thread_id
-        self.checkpoints = saver._outline(thread_id) if thread_id else []
+        self.checkpoints = repository_of(saver).outline(thread_id) if thread_id else []
         self._by_id = {(c.namespace, c.id): c for c in self.checkpoints}
         self._children = Counter((c.namespace, c.parent) for c in self.checkpoints)
 
@@ -79,14 +83,14 @@ class Thread:
         ]
 
 
-Place = tuple[Thread, Outline]
+Place = tuple[ThreadTree, Outline]
 
 
 def resolve(saver: AerospikeSaver, ref: Ref) -> Place:
     given: Any = getattr(ref, "config", ref)
     if isinstance(given, Mapping):
         at = arguments.address(given)  # type: ignore[arg-type]
-        thread = Thread(saver, at.thread_id)
+        thread = ThreadTree(saver, at.thread_id)
         found = thread.within(at.namespace)
         if exact := thread.get(at.namespace, at.checkpoint_id):
             return thread, exact
@@ -98,15 +102,15 @@ def resolve(saver: AerospikeSaver, ref: Ref) -> Place:
         return _only(saver, name, [(thread, c) for c in found], thread)
     text = arguments.required_id("A reference", given)
     # A thread id may hold an @, so both readings are tried.
-    whole = Thread(saver, text)
+    whole = ThreadTree(saver, text)
     thread_id, _, selector = text.rpartition("@")
-    thread = Thread(saver, thread_id)
+    thread = ThreadTree(saver, thread_id)
     places = [(whole, c) for c in whole.matching("head")]
     places += [(thread, c) for c in thread.matching(selector or "head")]
     return _only(saver, text, places, thread)
 
 
-def _only(saver: AerospikeSaver, name: str, places: list[Place], thread: Thread) -> Place:
+def _only(saver: AerospikeSaver, name: str, places: list[Place], thread: ThreadTree) -> Place:
     if len(places) == 1:
         return places[0]
     if places:

@@ -8,6 +8,7 @@ from langgraph.checkpoint.serde.types import _TranscriptEntry, _TranscriptRef, _
 
 from tests.support.backend import intercept
 from tests.support.graphs import contents, noise, on, put, values_of
+from tests.support.invariants import check_invariants
 
 HOUR = timedelta(hours=1)
 HEAD = on(checkpoint_id="20")
@@ -45,7 +46,8 @@ def prepare(backend):
 
 
 def observe(backend):
-    """Read everything with empty caches, and check that no part in use can expire too soon."""
+    """Check the invariants, and read everything with empty caches."""
+    check_invariants(backend)
     saver, seen = backend.open(), {}
     for thread in saver.threads():
         found = contents(saver, thread.thread_id)
@@ -87,8 +89,9 @@ def crash_at(saver, moment):
     intercept(saver, hook)
 
 
+@pytest.mark.parametrize("cache", ["cold", "warm"])
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_a_crash_leaves_all_or_nothing_and_a_second_try_finishes(backend, name):
+def test_a_crash_leaves_all_or_nothing_and_a_second_try_finishes(backend, name, cache):
     operation = OPERATIONS[name]
     # A longer TTL than the thread's, so that every write renews its lease first.
     options = {"ttl": {"default_ttl": 24 * HOUR, "refresh_on_read": True}}
@@ -99,6 +102,9 @@ def test_a_crash_leaves_all_or_nothing_and_a_second_try_finishes(backend, name):
     for moment in count():
         prepare(backend)
         victim = backend.open(**options)
+        if cache == "warm":
+            # A listing of all threads reads everything, and extends no TTL.
+            assert list(victim.list(None))
         crash_at(victim, moment)
         try:
             operation(victim)

@@ -13,7 +13,7 @@ from langgraph.checkpoint.serde.types import _TranscriptEntry, _TranscriptWrite
 
 from langgraph_aerospike import RefusedError, UnavailableError, UsageError
 from tests.support.admin import Admin
-from tests.support.backend import Backend, before_next, count_calls
+from tests.support.backend import Backend, before_next, count_calls, engine_of
 from tests.support.graphs import contents, noise, on, put, put_chain, values_of
 from tests.support.proxy import Proxy
 from tests.support.servers import url_of
@@ -125,11 +125,11 @@ def test_a_write_whose_answer_is_lost_lands_once(direct, proxy, remote, lost, ov
     assert other.get_transcript(config=on(), ref=ref).entries == append.entries
 
 
-def test_a_write_that_sets_the_tip_is_never_sent_twice(direct, proxy, remote):
-    """One tip would then stand for two contents, and a stale cache would pass for current."""
+def test_a_write_that_sets_the_revision_is_never_sent_twice(direct, proxy, remote):
+    """One revision would then stand for two contents, and a stale cache would pass for current."""
     saver = remote()
     put(saver, on())
-    engine, key = saver._store.engine, direct.layout.thread_key("t")
+    engine, key = engine_of(saver), direct.layout.thread_key("t")
     admin = Admin(direct.url)
     writes = admin.statistic("client_write_success")
     proxy.drop_reply_to = b"hold"

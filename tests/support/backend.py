@@ -2,13 +2,20 @@
 
 import threading
 from collections import Counter
+from contextlib import contextmanager
 
 import zstandard
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike import AerospikeSaver
+from langgraph_aerospike.checkpoints.codec import Codec
+from langgraph_aerospike.checkpoints.model import Address, NewWrites
 from langgraph_aerospike.engines.opening import open_url
 from langgraph_aerospike.engines.protocol import KEEP
-from langgraph_aerospike.storage.layout import Layout
+from langgraph_aerospike.saver import repository_of
+from langgraph_aerospike.storage.cache import Cache
+from langgraph_aerospike.storage.format import LARGEST_VALUE
+from langgraph_aerospike.storage.keys import Layout
 
 ENGINE_CALLS = (
     "read",
@@ -29,6 +36,7 @@ class Backend:
         self.prefix = prefix
         self.layout = Layout(prefix)
         self.engine = open_url(url)
+        self.codec = Codec(JsonPlusSerializer(), LARGEST_VALUE, Cache(0))
         self._savers = []
 
     def __enter__(self):
@@ -44,9 +52,12 @@ class Backend:
         self._savers.append(saver)
         return saver
 
-    def reset(self):
+    def close_savers(self):
         while self._savers:
             self._savers.pop().close()
+
+    def reset(self):
+        self.close_savers()
         for set_name in (self.layout.threads, self.layout.parts):
             self.engine.remove_many(set_name, self.keys(set_name))
 
@@ -89,9 +100,13 @@ def size_of(bins):
     return 100 + sum(len(value) for value in bins.values() if isinstance(value, bytes))
 
 
+def engine_of(saver):
+    return repository_of(saver)._database.engine
+
+
 def intercept(saver, hook):
     """Send each of the saver's engine calls through `hook(name, call, arguments)`."""
-    engine = saver._store.engine
+    engine = engine_of(saver)
     inside = threading.local()
 
     def wrap(name, original):
@@ -140,3 +155,40 @@ def before_next(saver, wanted, action):
 
     intercept(saver, hook)
     return pending
+
+
+def lose_answer(saver, wanted, *, arrives=True, meanwhile=lambda: None):
+    """Break the connection during the saver's next engine call of that name, as an engine sees it.
+
+    An engine repeats an upload by itself. It reports a swap as failed, also one that landed.
+    """
+    engine, pending = engine_of(saver), [wanted]
+    # A server's engine counts them on its connection.
+    counter = getattr(engine, "_connection", engine)
+
+    def hook(name, call, arguments):
+        if name != wanted or not pending:
+            return call()
+        pending.pop()
+        if arrives:
+            call()
+        counter.disruptions += 1
+        meanwhile()
+        return False if name == "swap" else call()
+
+    intercept(saver, hook)
+    return pending
+
+
+@contextmanager
+def busy_queue(saver, thread_id="t"):
+    """Keep a commit to the thread under way, so that saves queue behind it."""
+    reached, go_on = threading.Event(), threading.Event()
+    before_next(saver, "swap", lambda: (reached.set(), go_on.wait()))
+    save = repository_of(saver).submit(NewWrites(Address(thread_id, "", "0"), [("a", 0)], "", ""))
+    reached.wait()
+    try:
+        yield
+    finally:
+        go_on.set()
+    save.wait()

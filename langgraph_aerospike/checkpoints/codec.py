@@ -1,19 +1,23 @@
 """The application's objects to stored values and back, exactly as its serde has them."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from msgspec import Struct
 
+from langgraph_aerospike.checkpoints import messages
 from langgraph_aerospike.errors import UnreadableError, UsageError
-from langgraph_aerospike.storage import chunks, messages
+from langgraph_aerospike.storage import chunks
 from langgraph_aerospike.storage.cache import Cache
 from langgraph_aerospike.storage.format import Value
 from langgraph_aerospike.storage.parts import Parts
 
 
-class Codec(Struct):
+@dataclass(frozen=True)
+class Codec:
+    """A serde, with the limit on a value's size and the cache of messages' bytes."""
+
     serde: SerializerProtocol
     max_value_size: int
     cache: Cache

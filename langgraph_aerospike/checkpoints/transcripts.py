@@ -1,39 +1,41 @@
-"""Transcripts, by the rules on LangGraph's `_TranscriptWrite`.
-
-Their types are private to LangGraph, so only this module imports them.
-"""
+"""Transcripts, by the rules in the docstring of LangGraph's `TranscriptWrite`."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from langgraph.checkpoint.base import TranscriptConflictError
-from langgraph.checkpoint.serde import types
-
-from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.storage.codec import Codec
-from langgraph_aerospike.storage.format import Checkpoint, Entry, Item, Pointer, Transcript, Value
-from langgraph_aerospike.storage.layout import (
+from langgraph_aerospike.checkpoints import items
+from langgraph_aerospike.checkpoints.codec import Codec
+from langgraph_aerospike.checkpoints.items import (
+    AnyItem,
+    CheckpointItem,
+    EntryItem,
+    Pointer,
+    TranscriptItem,
     entry_key,
     space_of,
-    to_bytes,
-    to_text,
     transcript_key,
 )
+from langgraph_aerospike.compat import (
+    LoadedTranscript,
+    TranscriptConflictError,
+    TranscriptEntry,
+    TranscriptRef,
+    TranscriptWrite,
+)
+from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.storage.format import Value
+from langgraph_aerospike.storage.keys import to_bytes, to_text
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
 
-Ref: TypeAlias = types._TranscriptRef
-Loaded: TypeAlias = types._Transcript
-DeltaSnapshot: TypeAlias = types._DeltaSnapshot
-_Write: TypeAlias = types._TranscriptWrite
-KINDS = (types._TranscriptRef, types._TranscriptWrite)
+KINDS = (TranscriptRef, TranscriptWrite)
 """What a transcript channel puts in a checkpoint."""
 
 
 class Append(NamedTuple):
     """A channel's write, checked as far as can be without the thread, and serialized."""
 
-    write: _Write
+    write: TranscriptWrite
     entries: list[Value]
 
     @property
@@ -41,20 +43,20 @@ class Append(NamedTuple):
         return Pointer(to_bytes(self.write.transcript_id), self.write.head)
 
 
-def append_of(codec: Codec, channel: str, value: Ref | _Write) -> Append:
-    if isinstance(value, types._TranscriptRef):
-        return Append(_Write(value.transcript_id, value.head, value.head), [])
+def append_of(codec: Codec, channel: str, value: TranscriptRef | TranscriptWrite) -> Append:
+    if isinstance(value, TranscriptRef):
+        return Append(TranscriptWrite(value.transcript_id, value.head, value.head), [])
     named = all(isinstance(e.message_id, str) and e.message_id for e in value.entries)
     _require(named, value, "every entry needs a message_id that is a non-empty string")
     return Append(value, [codec.dump(e.value, channel) for e in value.entries])
 
 
-def ref_of(pointer: Pointer) -> Ref:
-    return Ref(to_text(pointer.transcript_id), pointer.head)
+def ref_of(pointer: Pointer) -> TranscriptRef:
+    return TranscriptRef(to_text(pointer.transcript_id), pointer.head)
 
 
 def check_replay(
-    snapshot: Snapshot, space: bytes, stored: Checkpoint, appends: Mapping[str, Append]
+    snapshot: Snapshot, space: bytes, stored: CheckpointItem, appends: Mapping[str, Append]
 ) -> None:
     """A checkpoint that is put again must say about its transcripts what it said before."""
     for channel, append in appends.items():
@@ -62,7 +64,7 @@ def check_replay(
         _require(same, append.write, f"a replayed put may not change the pointer of {channel!r}")
         key = transcript_key(space, append.pointer.transcript_id)
         for entry in append.write.entries:
-            old = snapshot.get(entry_key(key, max(0, entry.seq)), Entry)
+            old = items.get(snapshot, entry_key(key, max(0, entry.seq)), EntryItem)
             if old is None or old.message_id != to_bytes(entry.message_id):
                 raise TranscriptConflictError(
                     f"A replayed put may not change entry {entry.seq} of transcript "
@@ -73,7 +75,7 @@ def check_replay(
 def stage(
     txn: Transaction,
     space: bytes,
-    parent: Checkpoint | None,
+    parent: CheckpointItem | None,
     appends: Mapping[str, Append],
     changed: Collection[str],
 ) -> None:
@@ -84,7 +86,7 @@ def stage(
         key = transcript_key(space, to_bytes(write.transcript_id))
         _require(key not in written, write, "one put may write it only once")
         written.add(key)
-        stored = txn.view.get(key, Transcript)
+        stored = items.get(txn.view, key, TranscriptItem)
         fork = _fork_point(write, stored)
         if channel not in changed:
             fits = stored is not None and 0 <= write.base == write.head <= stored.last_seq
@@ -99,12 +101,16 @@ def stage(
                 f"Transcript {write.transcript_id!r} already has an entry {write.base + 1}."
             )
         if entries or not stored:
-            txn.put(key, Transcript(*fork, write.head))
+            items.put(txn, key, TranscriptItem(*fork, write.head))
         for entry, value in zip(write.entries, entries, strict=True):
-            txn.put(entry_key(key, entry.seq), Entry(to_bytes(entry.message_id), txn.add(value)))
+            items.put(
+                txn,
+                entry_key(key, entry.seq),
+                EntryItem(to_bytes(entry.message_id), txn.add(value)),
+            )
 
 
-def _fork_point(write: _Write, stored: Transcript | None) -> tuple[bytes | None, int]:
+def _fork_point(write: TranscriptWrite, stored: TranscriptItem | None) -> tuple[bytes | None, int]:
     paired = (write.parent_transcript_id is None) == (write.fork_seq is None)
     _require(paired, write, "parent_transcript_id and fork_seq must be given together")
     own = (stored.parent, stored.fork_seq) if stored else (None, 0)
@@ -115,7 +121,9 @@ def _fork_point(write: _Write, stored: Transcript | None) -> tuple[bytes | None,
     return given
 
 
-def _check_start(write: _Write, stored: Transcript | None, parent_heads: Mapping[str, int]) -> None:
+def _check_start(
+    write: TranscriptWrite, stored: TranscriptItem | None, parent_heads: Mapping[str, int]
+) -> None:
     if stored:
         follows = parent_heads.get(write.transcript_id) == write.base
         _require(follows, write, f"the parent checkpoint must point at it with head {write.base}")
@@ -126,7 +134,7 @@ def _check_start(write: _Write, stored: Transcript | None, parent_heads: Mapping
         _require(shared, write, "the parent checkpoint must hold the entries that it forks from")
 
 
-def _require(holds: bool, write: _Write, rule: str) -> None:
+def _require(holds: bool, write: TranscriptWrite, rule: str) -> None:
     if not holds:
         raise UsageError(
             f"Transcript {write.transcript_id!r}: {rule}. Nothing was saved. If the thread was "
@@ -134,16 +142,16 @@ def _require(holds: bool, write: _Write, rule: str) -> None:
         )
 
 
-def read(snapshot: Snapshot, codec: Codec, namespace: str, ref: Ref) -> Loaded:
+def read(snapshot: Snapshot, codec: Codec, namespace: str, ref: TranscriptRef) -> LoadedTranscript:
     space = space_of(to_bytes(namespace))
     transcript_id = to_bytes(ref.transcript_id)
-    own = snapshot.get(transcript_key(space, transcript_id), Transcript)
+    own = items.get(snapshot, transcript_key(space, transcript_id), TranscriptItem)
     if not 0 <= ref.head <= (own.last_seq if own else 0):
         raise UsageError(
             f"Transcript {ref.transcript_id!r} has no entry {ref.head}. Its checkpoint may have "
             "been pruned or deleted; load the thread's latest state."
         )
-    entries: list[Entry] = []
+    entries: list[EntryItem] = []
     head = ref.head
     for key, transcript in _lineage(snapshot, space, transcript_id):
         entries += [entry for _, entry in _entries(snapshot, key, head)]
@@ -152,16 +160,16 @@ def read(snapshot: Snapshot, codec: Codec, namespace: str, ref: Ref) -> Loaded:
             break
     load = codec.loader(snapshot.parts, [entry.value for entry in entries])
     numbered = zip(range(1, ref.head + 1), reversed(entries), strict=True)
-    return Loaded(
+    return LoadedTranscript(
         ref.transcript_id,
-        [types._TranscriptEntry(seq, to_text(e.message_id), load(e.value)) for seq, e in numbered],
+        [TranscriptEntry(seq, to_text(e.message_id), load(e.value)) for seq, e in numbered],
         own is not None and own.last_seq > max(ref.head, own.fork_seq),
     )
 
 
-def needed_by(snapshot: Snapshot, checkpoints: Iterable[Checkpoint]) -> dict[bytes, Item]:
+def needed_by(snapshot: Snapshot, checkpoints: Iterable[CheckpointItem]) -> dict[bytes, AnyItem]:
     """Return the transcripts that the checkpoints read, without the entries beyond that."""
-    kept: dict[bytes, Transcript] = {}
+    kept: dict[bytes, TranscriptItem] = {}
     for checkpoint in checkpoints:
         space = space_of(checkpoint.namespace)
         for pointer in checkpoint.pointers.values():
@@ -174,25 +182,23 @@ def needed_by(snapshot: Snapshot, checkpoints: Iterable[Checkpoint]) -> dict[byt
                 kept[key] = transcript
                 if (head := transcript.fork_seq) == 0:
                     break
-    items: dict[bytes, Item] = dict(kept.items())
+    needed: dict[bytes, AnyItem] = dict(kept.items())
     for key, transcript in kept.items():
-        items.update(_entries(snapshot, key, transcript.last_seq))
-    return items
+        needed.update(_entries(snapshot, key, transcript.last_seq))
+    return needed
 
 
 def _lineage(
     snapshot: Snapshot, space: bytes, transcript_id: bytes | None
-) -> Iterator[tuple[bytes, Transcript]]:
+) -> Iterator[tuple[bytes, TranscriptItem]]:
     while transcript_id is not None:
         key = transcript_key(space, transcript_id)
-        if (transcript := snapshot.get(key, Transcript)) is None:
+        if (transcript := items.get(snapshot, key, TranscriptItem)) is None:
             return
         yield key, transcript
         transcript_id = transcript.parent
 
 
-def _entries(snapshot: Snapshot, transcript: bytes, head: int) -> Iterator[tuple[bytes, Entry]]:
-    for key, stored in snapshot.tree.scan(
-        entry_key(transcript, 1), entry_key(transcript, head + 1)
-    ):
-        yield key, snapshot.open(stored, Entry)
+def _entries(snapshot: Snapshot, transcript: bytes, head: int) -> Iterator[tuple[bytes, EntryItem]]:
+    for key, stored in snapshot.scan(entry_key(transcript, 1), entry_key(transcript, head + 1)):
+        yield key, items.decode_as(stored, EntryItem)

@@ -1,6 +1,6 @@
 """Sparing the stock serializer a conversation's old messages, on which it spends most of a turn.
 
-The cache keeps each message's bytes. A save reuses them if they spell out the message's present
+The cache keeps each message's bytes. A save reuses them if they match the message's present
 fields, so an edit in place is seen. A load builds a new message straight from them, once the
 serializer has been seen to make exactly that of the same bytes. All else goes to the serializer.
 """
@@ -14,9 +14,10 @@ import msgspec
 import ormsgpack
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.jsonplus import EXT_PYDANTIC_V2, JsonPlusSerializer
+from langgraph.checkpoint.serde.jsonplus import EXT_PYDANTIC_V2
 from msgspec.msgpack import Decoder, Ext, encode
 
+from langgraph_aerospike.compat import is_unmodified
 from langgraph_aerospike.storage.cache import Cache
 
 # Exact classes: a subclass can serialize from more than its fields.
@@ -40,6 +41,8 @@ _PLAIN_DATA_ONLY = (
 
 
 class _Fields(msgspec.Struct):
+    """The one field of a stored message that is needed to find its conversation."""
+
     id: str | None
 
 
@@ -50,6 +53,8 @@ _ID = Decoder(
 
 
 class _Known(msgspec.Struct, gc=False):
+    """A message's stored bytes, and whether a load may build it straight from them."""
+
     stored: Ext
     body: bytes
     """What is inside `stored`, or empty if that is not a model."""
@@ -67,13 +72,13 @@ def dumps(serde: SerializerProtocol, cache: Cache, value: list[Any]) -> tuple[st
     if not (
         len(messages) >= _IDS_IN_KEY
         and cache.size
-        and _is_stock(serde)
+        and is_unmodified(serde)
         and _STOCK_MESSAGES.keys() >= set(map(type, messages))
     ):
         return serde.dumps_typed(value)
     key = _key(message.id for message in messages[:_IDS_IN_KEY])
     known: list[Any] = [
-        old if old and old.body == _spelled(message) else None
+        old if old and old.body == _packed(message) else None
         for message, old in zip_longest(messages, (cache.get(key) or [])[: len(messages)])
     ]
     changed = [at for at, old in enumerate(known) if not old]
@@ -90,7 +95,7 @@ def dumps(serde: SerializerProtocol, cache: Cache, value: list[Any]) -> tuple[st
 
 def loads(serde: SerializerProtocol, cache: Cache, kind: str, data: bytes) -> Any:
     """Return exactly what `serde.loads_typed((kind, data))` would."""
-    if not (kind == "msgpack" and len(data) < cache.size // 2 and _is_stock(serde)):
+    if not (kind == "msgpack" and len(data) < cache.size // 2 and is_unmodified(serde)):
         return serde.loads_typed((kind, data))
     try:
         items = _ITEMS.decode(data)
@@ -109,34 +114,26 @@ def loads(serde: SerializerProtocol, cache: Cache, kind: str, data: bytes) -> An
         for at, message in zip(others, serde.loads_typed((kind, rest)), strict=True):
             messages[at] = message
             _note_load(known[at], message)
-        # With the end of a longer version, or reading the past would displace the present.
+        # The end of a longer version is kept, so that loading an old checkpoint does not evict it.
         known += before[len(items) :]
         beyond = sum(len(one.body) for one in known[len(items) :])
         cache.put(key, known, len(data) + _OVERHEAD_OF_ONE * len(known) + beyond)
     return messages
 
 
-def _is_stock(serde: SerializerProtocol) -> bool:
-    return (
-        type(serde) is JsonPlusSerializer
-        and vars(serde).keys().isdisjoint(("dumps_typed", "loads_typed"))
-        and vars(serde).get("_custom_unpack_ext_hook") is False
-    )
-
-
 def _key(first_ids: Iterable[object]) -> bytes:
-    """Say where to look for a conversation's bytes. It proves nothing."""
+    """Return a conversation's cache key. What is found there is always compared before use."""
     return b"messages" + sha256(ascii([*first_ids]).encode()).digest()
 
 
 def _note_load(known: _Known, loaded: Any) -> None:
     known.loads += 1
     # The check costs half a load, and a process may load a conversation only once.
-    if known.loads == 2 and type(loaded) in _STOCK_MESSAGES and _spelled(loaded) == known.body:
+    if known.loads == 2 and type(loaded) in _STOCK_MESSAGES and _packed(loaded) == known.body:
         known.can_be_built = _built(known.body).__getstate__() == loaded.__getstate__()
 
 
-def _spelled(message: BaseMessage) -> bytes | None:
+def _packed(message: BaseMessage) -> bytes | None:
     """Pack a message of plain data as the serializer is expected to. This is only compared."""
     fields, extra = message.__dict__, message.__pydantic_extra__
     module, name = _STOCK_MESSAGES[type(message)]

@@ -1,48 +1,42 @@
-"""Reading checkpoints, listings and DeltaChannel histories."""
+"""Reading checkpoints and DeltaChannel histories from a snapshot."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
-from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory, PendingWrite
 from msgspec import Struct
 
-from langgraph_aerospike.errors import NotFoundError, UnreadableError
-from langgraph_aerospike.storage import transcripts
-from langgraph_aerospike.storage.codec import Codec
-from langgraph_aerospike.storage.format import Checkpoint, Task, Value, Write, locate
-from langgraph_aerospike.storage.layout import (
+from langgraph_aerospike.checkpoints import transcripts
+from langgraph_aerospike.checkpoints.codec import Codec
+from langgraph_aerospike.checkpoints.items import (
     END,
     ROOT,
     SUBGRAPHS,
+    CheckpointItem,
+    StoredWrite,
+    TaskItem,
     after_tasks,
     checkpoint_key,
     space_in,
     space_of,
-    to_bytes,
-    to_text,
 )
-from langgraph_aerospike.storage.saving import Address
-from langgraph_aerospike.storage.snapshot import Snapshot, Step
+from langgraph_aerospike.checkpoints.model import Address, Outline, config_of, matches
+from langgraph_aerospike.checkpoints.steps import Step, steps_in
+from langgraph_aerospike.errors import NotFoundError, UnreadableError
+from langgraph_aerospike.storage.format import Value, locate
+from langgraph_aerospike.storage.keys import to_bytes, to_text
+from langgraph_aerospike.storage.snapshot import Snapshot
 
 _BATCH_BYTES = 4 * 1024 * 1024
 
 
 class Batch(Struct):
+    """Some checkpoints of a listing."""
+
     tuples: list[CheckpointTuple]
     resume_below: bytes | None
     """The key to go on from, or `None` at the end of the range."""
-
-
-def config_of(thread_id: str, namespace: str, checkpoint_id: str) -> RunnableConfig:
-    return {
-        "configurable": {
-            "thread_id": thread_id,
-            "checkpoint_ns": namespace,
-            "checkpoint_id": checkpoint_id,
-        }
-    }
 
 
 def key_range(space: bytes, checkpoint_id: str, before: str = "") -> tuple[bytes, bytes]:
@@ -55,26 +49,18 @@ def key_range(space: bytes, checkpoint_id: str, before: str = "") -> tuple[bytes
 
 def subgraph_spaces(snapshot: Snapshot) -> list[bytes]:
     """Return the spaces of a thread's subgraphs, in the order in which they began."""
-    oldest = {space_in(s.key): s.live.id for s in snapshot.steps(SUBGRAPHS, ROOT) if s.live}
+    oldest = {space_in(s.key): s.live.id for s in steps_in(snapshot, SUBGRAPHS, ROOT) if s.live}
     return sorted(oldest, key=oldest.__getitem__)
-
-
-class Outline(NamedTuple):
-    """A checkpoint's place in its thread, without its state."""
-
-    namespace: str
-    id: str
-    parent: str
-    time: str
-    metadata: dict[str, Any]
 
 
 def outline(snapshot: Snapshot, codec: Codec) -> list[Outline]:
     """Outline every checkpoint: the root namespace first, each namespace newest first."""
     found = [
-        (s.live, s.live.header) for s in snapshot.steps(SUBGRAPHS, END) if s.live and s.live.header
+        (s.live, s.live.details)
+        for s in steps_in(snapshot, SUBGRAPHS, END)
+        if s.live and s.live.details
     ]
-    load = codec.loader(snapshot.parts, [value for _, header in found for value in header])
+    load = codec.loader(snapshot.parts, [value for _, details in found for value in details])
     return [
         Outline(
             to_text(c.namespace), to_text(c.id), to_text(c.parent), load(rest)["ts"], load(metadata)
@@ -98,17 +84,17 @@ def read_batch(
     wanted: Mapping[str, Any] | None = None,
 ) -> Batch:
     """Load up to `count` checkpoints whose metadata matches, or fewer if they are large."""
-    found: list[tuple[Checkpoint, tuple[Value, Value], list[Task]]] = []
+    found: list[tuple[CheckpointItem, tuple[Value, Value], list[TaskItem]]] = []
     chunked: list[Value] = []
     size = 0
     resume_below = None
-    for key, checkpoint, tasks in snapshot.steps(*keys):
-        if checkpoint is None or (header := checkpoint.header) is None:
+    for key, checkpoint, tasks in steps_in(snapshot, *keys):
+        if checkpoint is None or (details := checkpoint.details) is None:
             continue
-        if wanted and not matches(codec.load(snapshot.parts, header[1]), wanted):
+        if wanted and not matches(codec.load(snapshot.parts, details[1]), wanted):
             continue
-        found.append((checkpoint, header, tasks))
-        values = [*header, *checkpoint.values.values()]
+        found.append((checkpoint, details, tasks))
+        values = [*details, *checkpoint.values.values()]
         for task in tasks:
             values += [write.value for write in task.writes]
         for value in values:
@@ -127,33 +113,29 @@ def read_batch(
         raise
 
 
-def matches(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
-    return all(value == metadata.get(key) for key, value in wanted.items())
-
-
 def _tuple_of(
     thread_id: str,
-    stored: Checkpoint,
-    header: tuple[Value, Value],
-    tasks: list[Task],
+    stored: CheckpointItem,
+    details: tuple[Value, Value],
+    tasks: list[TaskItem],
     load: Callable[[Value], Any],
 ) -> CheckpointTuple:
     namespace, checkpoint_id = to_text(stored.namespace), to_text(stored.id)
     values = {channel: load(value) for channel, value in stored.values.items()}
     for channel, pointer in stored.pointers.items():
         values[channel] = transcripts.ref_of(pointer)
-    checkpoint = load(header[0])
+    checkpoint = load(details[0])
     checkpoint.update(id=checkpoint_id, channel_values=values, channel_versions=stored.versions)
     return CheckpointTuple(
         config_of(thread_id, namespace, checkpoint_id),
         checkpoint,
-        load(header[1]),
+        load(details[1]),
         config_of(thread_id, namespace, to_text(stored.parent)) if stored.parent else None,
         _pending(_in_order(tasks), load) if tasks else [],
     )
 
 
-def _in_order(tasks: list[Task]) -> list[tuple[Any, bytes, Write]]:
+def _in_order(tasks: list[TaskItem]) -> list[tuple[Any, bytes, StoredWrite]]:
     """Sort as `writes_sort_key` does, which is the order of a live run."""
     writes = [((w.task_path, task.id, w.index), task.id, w) for task in tasks for w in task.writes]
     writes.sort(key=itemgetter(0))
@@ -161,7 +143,7 @@ def _in_order(tasks: list[Task]) -> list[tuple[Any, bytes, Write]]:
 
 
 def _pending(
-    writes: Iterable[tuple[Any, bytes, Write]], load: Callable[[Value], Any]
+    writes: Iterable[tuple[Any, bytes, StoredWrite]], load: Callable[[Value], Any]
 ) -> list[PendingWrite]:
     return [(to_text(task_id), write.channel, load(write.value)) for _, task_id, write in writes]
 
@@ -170,17 +152,17 @@ def delta_history(
     snapshot: Snapshot, codec: Codec, at: Address, channels: Sequence[str]
 ) -> dict[str, DeltaChannelHistory]:
     space = space_of(to_bytes(at.namespace))
-    steps = snapshot.steps(*key_range(space, at.checkpoint_id))
+    steps = steps_in(snapshot, *key_range(space, at.checkpoint_id))
     target = next((step.live for step in steps if step.live), None)
-    if target is None and at.checkpoint_id and (snapshot.state.cut or not snapshot.alive):
+    if target is None and at.checkpoint_id and (snapshot.header.truncated or not snapshot.alive):
         # It was most likely loaded a moment ago, and an empty history would pass for its state.
         raise NotFoundError(
             f"Checkpoint {at.checkpoint_id} of thread {at.thread_id!r} is not stored. It may have "
             "been pruned, deleted or expired; load the thread's latest state."
         )
     remaining = set(channels)
-    newest_first: list[tuple[Any, bytes, Write]] = []
-    seeds: dict[str, Checkpoint] = {}
+    newest_first: list[tuple[Any, bytes, StoredWrite]] = []
+    seeds: dict[str, CheckpointItem] = {}
     for ancestor, tasks in ancestors(snapshot, space, target.parent if target else b""):
         newest_first += [w for w in reversed(_in_order(tasks)) if w[2].channel in remaining]
         for channel in [channel for channel in remaining if ancestor.holds(channel)]:
@@ -203,7 +185,7 @@ def delta_history(
 
 def ancestors(
     snapshot: Snapshot, space: bytes, checkpoint_id: bytes
-) -> Iterator[tuple[Checkpoint, list[Task]]]:
+) -> Iterator[tuple[CheckpointItem, list[TaskItem]]]:
     """Follow parents from a checkpoint. The parent is mostly the next step in the scan."""
     steps: Iterator[Step] = iter(())
     seen = {b""}
@@ -211,7 +193,7 @@ def ancestors(
         seen.add(checkpoint_id)
         _, checkpoint, tasks = next(steps, (None, None, []))
         if checkpoint is None or checkpoint.id != checkpoint_id:
-            steps = snapshot.steps(space, after_tasks(checkpoint_key(space, checkpoint_id)))
+            steps = steps_in(snapshot, space, after_tasks(checkpoint_key(space, checkpoint_id)))
             _, checkpoint, tasks = next(steps, (None, None, []))
             if checkpoint is None or checkpoint.id != checkpoint_id:
                 return

@@ -1,0 +1,169 @@
+"""The items in a thread's map, and their keys. Field order and tags are part of the format.
+
+Whatever belongs to the application is inside a `Value`, as its serde wrote it.
+"""
+
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from langgraph_aerospike.storage.format import Count, Value, damaged, decode, encode
+from langgraph_aerospike.storage.keys import to_bytes
+from langgraph_aerospike.storage.snapshot import Snapshot
+from langgraph_aerospike.storage.transaction import Transaction
+
+
+class Pointer(Struct, array_like=True, frozen=True, gc=False):
+    """A checkpoint's view of a transcript: its entries up to `head`."""
+
+    transcript_id: bytes
+    head: Count
+
+
+class CheckpointItem(Struct, array_like=True, gc=False, tag=1):
+    """A checkpoint, without its pending writes."""
+
+    namespace: bytes
+    id: bytes
+    parent: bytes
+    details: tuple[Value, Value] | None
+    """The checkpoint's other fields, and its metadata. `None` in a *stub*: a removed
+    checkpoint that stays, unlisted, because DeltaChannels are rebuilt through it."""
+    versions: dict[str, int | float | str]
+    values: dict[str, Value]
+    pointers: dict[str, Pointer]
+    deltas: list[str]
+    """The channels that are rebuilt from ancestors or, in a stub, through it."""
+    run: bytes = b""
+    anchor: bytes = b""
+    """In a subgraph, the root checkpoint that called it."""
+
+    def holds(self, channel: str) -> bool:
+        return channel in self.values or channel in self.pointers
+
+
+class StoredWrite(Struct, array_like=True, frozen=True, gc=False):
+    """One value that a task wrote to one channel."""
+
+    index: int
+    task_path: bytes
+    channel: str
+    value: Value
+    run: bytes
+
+
+class TaskItem(Struct, array_like=True, gc=False, tag=2):
+    """One task's pending writes at one checkpoint."""
+
+    id: bytes
+    writes: list[StoredWrite]
+
+
+class TranscriptItem(Struct, array_like=True, gc=False, tag=3):
+    """A transcript: where it forked from its parent, and how far it goes."""
+
+    parent: bytes | None
+    fork_seq: Count
+    last_seq: Count
+
+
+class EntryItem(Struct, array_like=True, gc=False, tag=4):
+    """One message of a transcript."""
+
+    message_id: bytes
+    value: Value
+
+
+AnyItem = CheckpointItem | TaskItem | TranscriptItem | EntryItem
+Kind = TypeVar("Kind", bound=AnyItem)
+
+ITEM: msgspec.msgpack.Decoder[AnyItem] = msgspec.msgpack.Decoder(AnyItem)
+
+
+def get(thread: Snapshot, key: bytes, kind: type[Kind]) -> Kind | None:
+    stored = thread.get(key)
+    return None if stored is None else decode_as(stored, kind)
+
+
+def put(txn: Transaction, key: bytes, item: AnyItem) -> None:
+    txn.put(key, encode(item))
+
+
+def decode_as(stored: bytes, kind: type[Kind]) -> Kind:
+    item = decode(ITEM, stored)
+    if not isinstance(item, kind):
+        raise damaged(f"a {kind.__name__} was expected, and a {type(item).__name__} found")
+    return item
+
+
+def references(stored: bytes) -> tuple[Iterator[Value], set[bytes]]:
+    item = decode(ITEM, stored)
+    return values_in(item), runs_in(item)
+
+
+def values_in(item: AnyItem) -> Iterator[Value]:
+    if isinstance(item, CheckpointItem):
+        yield from item.details or ()
+        yield from item.values.values()
+    elif isinstance(item, TaskItem):
+        yield from (write.value for write in item.writes)
+    elif isinstance(item, EntryItem):
+        yield item.value
+
+
+def runs_in(item: AnyItem) -> set[bytes]:
+    if isinstance(item, TaskItem):
+        return {write.run for write in item.writes if write.run}
+    return {item.run} if isinstance(item, CheckpointItem) and item.run else set()
+
+
+def run_name(run_id: object) -> bytes:
+    """Name the part that marks a thread as written by a run. Empty if there is no run."""
+    return b"" if run_id is None else sha256(to_bytes(str(run_id))).digest()[:16]
+
+
+# A key starts with its *space*: one for the transcripts, and one for each checkpoint namespace.
+# The root namespace sorts last, so that an ordinary step only ever adds to the end of the map.
+TRANSCRIPTS = b"\x01"
+SUBGRAPHS = b"\x02"
+ROOT = b"\x03"
+END = b"\xff"
+"""Sorts after any text, because UTF-8 never holds this byte."""
+
+_SUBGRAPH_SPACE_SIZE = 17
+_LONGEST_PLAIN_TASK_ID = 36
+
+
+def space_of(namespace: bytes) -> bytes:
+    return SUBGRAPHS + sha256(namespace).digest()[:16] if namespace else ROOT
+
+
+def space_in(key: bytes) -> bytes:
+    return ROOT if key.startswith(ROOT) else key[:_SUBGRAPH_SPACE_SIZE]
+
+
+def checkpoint_key(space: bytes, checkpoint_id: bytes) -> bytes:
+    return space + checkpoint_id.replace(b"\0", b"\0" + END) + b"\0"
+
+
+def task_key(checkpoint: bytes, task_id: bytes) -> bytes:
+    # LangGraph's own ids are UUIDs, which are short enough as they are.
+    if len(task_id) > _LONGEST_PLAIN_TASK_ID:
+        task_id = END + sha256(task_id).digest()
+    return checkpoint + b"\x01" + task_id
+
+
+def after_tasks(checkpoint: bytes) -> bytes:
+    """Return the first key past a checkpoint and its tasks."""
+    return checkpoint + b"\x02"
+
+
+def transcript_key(space: bytes, transcript_id: bytes) -> bytes:
+    return TRANSCRIPTS + sha256(space + transcript_id).digest()[:16]
+
+
+def entry_key(transcript: bytes, seq: int) -> bytes:
+    return transcript + seq.to_bytes(8)

@@ -1,0 +1,104 @@
+"""What the rooms above pass to the `Repository`, and what they get back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from langchain_core.runnables import RunnableConfig
+from msgspec import Struct
+
+from langgraph_aerospike.compat import DELTA_COUNTERS
+from langgraph_aerospike.storage import format
+
+LARGEST_VALUE = format.LARGEST_VALUE
+NEVER = format.NEVER
+
+PER_STEP_KEYS = frozenset({"source", "step", "parents", DELTA_COUNTERS, "writes"})
+"""Metadata that describes one checkpoint, and so is not the thread's."""
+
+
+class Options(NamedTuple):
+    """A saver's keywords, checked."""
+
+    prefix: str
+    ttl: int | None
+    """In seconds."""
+    refresh_on_read: bool
+    max_value_size: int
+    cache_size: int
+
+
+class Address(Struct):
+    """Where a checkpoint is."""
+
+    thread_id: str
+    namespace: str
+    checkpoint_id: str
+    """Empty for the latest, or for none."""
+
+
+class NewCheckpoint(Struct):
+    """The arguments of a `put`."""
+
+    parent: Address
+    id: str
+    checkpoint: Mapping[str, Any]
+    metadata: Mapping[str, Any]
+    new_versions: Mapping[str, object]
+
+
+class NewWrites(Struct):
+    """The arguments of a `put_writes`."""
+
+    at: Address
+    writes: Sequence[tuple[str, Any]]
+    task_id: str
+    task_path: str
+    run_id: object = None
+
+
+class CheckpointQuery(NamedTuple):
+    """Which checkpoints to list. `None` and empty text mean any."""
+
+    thread_id: str | None
+    namespace: str | None
+    checkpoint_id: str
+    before: str
+    metadata: Mapping[str, Any] | None
+    limit: int | None
+
+
+class ThreadSearch(NamedTuple):
+    """Which threads to find. The times are those of the last write."""
+
+    since: float = 0
+    until: float = NEVER
+    metadata: Mapping[str, Any] = {}
+    interrupted: bool | None = None
+
+
+class Outline(NamedTuple):
+    """A checkpoint's place in its thread, without its state."""
+
+    namespace: str
+    id: str
+    parent: str
+    time: str
+    metadata: dict[str, Any]
+
+
+Selection = Mapping[tuple[str, str], bool]
+"""Checkpoints by namespace and id, each with whether its pending writes go along."""
+
+
+def config_of(thread_id: str, namespace: str, checkpoint_id: str) -> RunnableConfig:
+    return {
+        "configurable": {
+            "thread_id": thread_id,
+            "checkpoint_ns": namespace,
+            "checkpoint_id": checkpoint_id,
+        }
+    }
+
+
+def matches(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    return all(value == metadata.get(key) for key, value in wanted.items())

@@ -1,0 +1,157 @@
+"""Choosing what to remove: whole threads, old checkpoints, or the checkpoints of given runs."""
+
+from collections.abc import Collection, Mapping
+from itertools import groupby
+from typing import Any
+
+from langgraph_aerospike.checkpoints import catalog
+from langgraph_aerospike.checkpoints.codec import Codec
+from langgraph_aerospike.checkpoints.items import ROOT, CheckpointItem, TaskItem, run_name, space_in
+from langgraph_aerospike.checkpoints.model import ThreadSearch, matches
+from langgraph_aerospike.checkpoints.rewriting import rewrite
+from langgraph_aerospike.checkpoints.steps import Step, all_steps, has_open_interrupt
+from langgraph_aerospike.reports import CleanupReport, Progress
+from langgraph_aerospike.storage import directory, garbage
+from langgraph_aerospike.storage.database import Database
+from langgraph_aerospike.storage.snapshot import Snapshot
+from langgraph_aerospike.storage.transaction import Transaction
+
+
+def delete(database: Database, thread_id: str, report: CleanupReport | None) -> None:
+    if report is None:
+        garbage.delete(database, thread_id)
+        return
+    header = database.read(thread_id, lambda thread: thread.header)
+    if not report.dry_run:
+        report.records += garbage.delete(database, thread_id)
+    if header.incarnation:
+        report.threads.append(thread_id)
+        report.checkpoints += header.count
+
+
+def delete_matching(
+    database: Database,
+    codec: Codec,
+    search: ThreadSearch,
+    report: CleanupReport,
+    progress: Progress | None,
+) -> None:
+    def is_still_due(thread: Snapshot) -> bool:
+        """The thread may have been pinned, written to or replaced since the search found it."""
+        return (
+            not thread.header.pinned
+            and catalog.admits(search, thread.header)
+            and matches(catalog.metadata_of(thread, codec), search.metadata)
+        )
+
+    if not report.dry_run:
+        for key in garbage.half_deleted(database):
+            report.records += garbage.finish_deleting(database, key)
+    matching = catalog.find(database, codec, search, None, empty_too=True)
+    for done, info in enumerate(matching, 1):
+        if info.pinned:
+            report.pinned.append(info.thread_id)
+        else:
+            freed = (
+                0 if report.dry_run else garbage.delete_if(database, info.thread_id, is_still_due)
+            )
+            if freed is not None:
+                report.threads.append(info.thread_id)
+                report.checkpoints += info.checkpoints
+                report.records += freed
+        if progress:
+            progress(done, len(matching))
+
+
+def prune(database: Database, thread_id: str, keep_last: int, report: CleanupReport) -> None:
+    def build(txn: Transaction) -> int:
+        steps = all_steps(txn.base)
+        kept = _worth_keeping(steps, keep_last)
+        removed = txn.base.header.count - sum(step.live is not None for step in kept)
+        if removed and not report.dry_run:
+            rewrite(txn, txn.base, steps, kept)
+            txn.header.truncated = True
+        return removed
+
+    if removed := database.update(thread_id, build):
+        report.threads.append(thread_id)
+        report.checkpoints += removed
+    if not report.dry_run:
+        report.records += garbage.collect(database, thread_id)
+
+
+def _worth_keeping(steps: Mapping[bytes, Step], keep_last: int) -> list[Step]:
+    spaces = {space: list(group) for space, group in groupby(steps.values(), _space)}
+    root = spaces.pop(ROOT, [])
+    kept = _recent(root, keep_last)
+    callers = [step.live for step in kept if step.live]
+    caller_ids = {caller.id for caller in callers}
+    removed_ids = {step.checkpoint.id for step in root if step.checkpoint} - caller_ids
+    for subgraph in spaces.values():
+        newest = next((step.live for step in subgraph if step.live), None)
+        if newest is None or not newest.anchor:
+            kept += _recent(subgraph, keep_last)
+        elif b":" not in newest.namespace:
+            # A subgraph with its own memory: a replay loads what it was before its caller.
+            chosen = _recent(subgraph, keep_last) + _as_of(subgraph, callers)
+            kept += {step.key: step for step in chosen}.values()
+        elif newest.anchor not in removed_ids and newest.anchor >= min(caller_ids, default=b""):
+            # One call of a subgraph goes with its caller, whose own put may still be on its way.
+            kept += _recent(subgraph, keep_last)
+    return kept
+
+
+def _space(step: Step) -> bytes:
+    return space_in(step.key)
+
+
+def _recent(steps: list[Step], keep_last: int) -> list[Step]:
+    """Choose, in one namespace: the newest, branches that wait, and writes that came early."""
+    live = [(step, step.live) for step in steps if step.live]
+    parents = {step.checkpoint.parent for step in steps if step.checkpoint}
+    kept = [step for step, _ in live[:keep_last]]
+    kept += [
+        step
+        for step, checkpoint in live[keep_last:]
+        if checkpoint.id not in parents and has_open_interrupt(step.tasks)
+    ]
+    oldest = kept[-1].key if kept else b""
+    return kept + [step for step in steps if step.checkpoint is None and step.key > oldest]
+
+
+def _as_of(steps: list[Step], callers: list[CheckpointItem]) -> list[Step]:
+    moments = {moment for caller in callers for moment in (caller.id, caller.parent)}
+    found = (next((s for s in steps if s.live and s.live.id < moment), None) for moment in moments)
+    return [step for step in found if step]
+
+
+def delete_runs(database: Database, codec: Codec, run_ids: Collection[str]) -> None:
+    runs = {run_name(run_id) for run_id in run_ids}
+    for key in directory.marked_by(database, runs):
+        database.update(key, lambda txn: _remove_runs(txn, codec, runs))
+        # This frees the markers last of all, so a second call finishes an interrupted one.
+        garbage.collect(database, key)
+
+
+def _remove_runs(txn: Transaction, codec: Codec, runs: set[bytes]) -> None:
+    steps = all_steps(txn.base)
+    survivors = [
+        s for s in steps.values() if not s.checkpoint or (s.live and s.live.run not in runs)
+    ]
+    # A run also writes on the checkpoint that it starts from: its input, or its answers.
+    kept = [step._replace(tasks=_without_runs(step.tasks, runs)) for step in survivors]
+    if kept == survivors and sum(s.live is not None for s in kept) == txn.header.count:
+        return
+    rewrite(txn, txn.base, steps, kept)
+    txn.header.truncated = True
+    details = [s.live.details for s in kept if s.live and s.live.details and not s.live.namespace]
+    load = codec.loader(txn.base.parts, [metadata for _, metadata in details])
+    merged: dict[str, Any] = {}
+    for _, metadata in reversed(details):
+        merged.update(load(metadata))
+    catalog.set_metadata(txn, codec, merged)
+
+
+def _without_runs(tasks: list[TaskItem], runs: set[bytes]) -> list[TaskItem]:
+    rest = [TaskItem(task.id, [w for w in task.writes if w.run not in runs]) for task in tasks]
+    return [task for task in rest if task.writes]

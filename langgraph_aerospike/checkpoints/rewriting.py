@@ -1,0 +1,160 @@
+"""Writing a thread anew from some of its checkpoints, with all that those depend on.
+
+Pruning, deleting runs and copying differ only in what they choose and where it goes.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from langgraph_aerospike.checkpoints import catalog, items, transcripts
+from langgraph_aerospike.checkpoints.items import (
+    AnyItem,
+    CheckpointItem,
+    StoredWrite,
+    TaskItem,
+    checkpoint_key,
+    space_in,
+    task_key,
+)
+from langgraph_aerospike.checkpoints.model import Selection
+from langgraph_aerospike.checkpoints.steps import Step, all_steps, has_open_interrupt, step_at
+from langgraph_aerospike.errors import ConflictError, NotFoundError
+from langgraph_aerospike.storage import chunks
+from langgraph_aerospike.storage.database import Database
+from langgraph_aerospike.storage.keys import to_text
+from langgraph_aerospike.storage.snapshot import Snapshot
+from langgraph_aerospike.storage.transaction import Transaction
+
+
+def copy(
+    database: Database, source_id: str, target_id: str, ttl: int | None, only: Selection | None
+) -> None:
+    """Copy a thread, or a part of it, into a new thread that shares no record with it."""
+    incarnations_tried: set[int] = set()
+
+    def copy_from(source: Snapshot) -> None:
+        steps = all_steps(source)
+        kept = [s for s in steps.values() if s.live or not s.checkpoint]
+        if only is not None:
+            kept = _select(kept, only)
+        if not any(step.live for step in kept) or (only is not None and len(kept) < len(only)):
+            raise NotFoundError(
+                f"Thread {source_id!r} does not exist, or has lost the checkpoints to copy. "
+                "threads() lists what is stored."
+            )
+        newest = next(step.key for step in kept if step.live)
+
+        def build(txn: Transaction) -> None:
+            header = txn.header
+            if header.incarnation in incarnations_tried and step_at(txn.base, newest).live:
+                # An attempt whose answer was lost has landed.
+                return
+            if header.count:
+                raise ConflictError(
+                    f"Thread {target_id!r} already has history. "
+                    "Choose another id, or delete that thread first."
+                )
+            incarnations_tried.add(header.incarnation)
+            txn.tags, header.metadata = source.tags, source.header.metadata
+            copied = rewrite(txn, source, steps, kept)
+            values = [value for item in copied for value in items.values_in(item)]
+            values += [header.metadata] if header.metadata else []
+            if names := chunks.names_in(source.parts, values):
+                txn.borrowed = (source.parts, names)
+            txn.runs = {run for item in copied for run in items.runs_in(item)}
+
+        database.write(target_id, build, ttl)
+
+    database.read(source_id, copy_from)
+
+
+def _select(steps: list[Step], only: Selection) -> list[Step]:
+    named = {(to_text(s.live.namespace), to_text(s.live.id)): s for s in steps if s.live}
+    return [
+        step if only[name] else step._replace(tasks=[])
+        for name, step in named.items()
+        if name in only
+    ]
+
+
+def rewrite(
+    txn: Transaction,
+    source: Snapshot,
+    steps: Mapping[bytes, Step],
+    kept: Collection[Step],
+) -> list[AnyItem]:
+    """Make `kept` the whole of the thread. Return the items that it then holds.
+
+    A kept step may have lost writes. It gets back those that a DeltaChannel needs.
+    """
+    chains = _delta_chains(steps, kept)
+    chosen = {step.key: step for step in kept}
+    for key, channels in chains.items():
+        stub = _stub(steps[key], channels)
+        chosen[key] = (
+            _with_writes(chosen[key], stub) if key in chosen and chosen[key].live else stub
+        )
+    new: dict[bytes, AnyItem] = {}
+    for key, checkpoint, tasks in chosen.values():
+        new.update({key: checkpoint} if checkpoint else {})
+        new.update({task_key(key, task.id): task for task in tasks})
+    checkpoints = [step.checkpoint for step in chosen.values() if step.checkpoint]
+    new.update(transcripts.needed_by(source, checkpoints))
+    txn.replaces_all = True
+    for key, item in new.items():
+        items.put(txn, key, item)
+    _summarize(txn, chosen.values())
+    return list(new.values())
+
+
+def _delta_chains(steps: Mapping[bytes, Step], kept: Iterable[Step]) -> dict[bytes, set[str]]:
+    """Map each ancestor to the channels that a kept checkpoint rebuilds through it."""
+    # From the whole thread, because LangGraph also rebuilds a channel that once was a DeltaChannel.
+    deltas = {c for step in steps.values() if step.checkpoint for c in step.checkpoint.deltas}
+    chains: dict[bytes, set[str]] = {}
+    for step in kept:
+        checkpoint = step.live
+        channels = deltas & checkpoint.versions.keys() if checkpoint else set()
+        while checkpoint and (channels := {c for c in channels if not checkpoint.holds(c)}):
+            key = checkpoint_key(space_in(step.key), checkpoint.parent)
+            checkpoint = steps[key].checkpoint if key in steps else None
+            if checkpoint:
+                channels -= chains.setdefault(key, set())
+                chains[key] |= channels
+    return chains
+
+
+def _stub(step: Step, channels: set[str]) -> Step:
+    old = step.checkpoint
+    assert old is not None
+    values = {c: value for c, value in old.values.items() if c in channels}
+    pointers = {c: pointer for c, pointer in old.pointers.items() if c in channels}
+    stub = CheckpointItem(
+        old.namespace, old.id, old.parent, None, {}, values, pointers, sorted(channels)
+    )
+    tasks = [
+        TaskItem(task.id, [w for w in task.writes if w.channel in channels]) for task in step.tasks
+    ]
+    return Step(step.key, stub, [task for task in tasks if task.writes])
+
+
+def _with_writes(step: Step, needed: Step) -> Step:
+    writes: dict[bytes, dict[int, StoredWrite]] = {}
+    for task in [*step.tasks, *needed.tasks]:
+        writes.setdefault(task.id, {}).update((write.index, write) for write in task.writes)
+    return step._replace(
+        tasks=[TaskItem(name, list(slots.values())) for name, slots in writes.items()]
+    )
+
+
+def _summarize(txn: Transaction, steps: Collection[Step]) -> None:
+    header = txn.header
+    roots = {step.live.id: step for step in steps if step.live and not step.live.namespace}
+    header.count = sum(step.live is not None for step in steps)
+    if header.asked <= header.latest:
+        # Otherwise it names a checkpoint that is still to come.
+        newest = max(roots, default=b"")
+        waits = newest and has_open_interrupt(roots[newest].tasks)
+        header.asked = newest if waits else b""
+    header.latest = max(roots, default=b"")
+    header.run = b""
+    catalog.tag_if_waiting(txn)

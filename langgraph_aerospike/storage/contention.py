@@ -1,0 +1,64 @@
+"""Fairness between writers to one thread.
+
+A slow change, such as a prune, would never win the swap against a busy run. So a writer that
+keeps losing puts a *priority request* in the thread record, and the others wait until it has
+committed or the request has run out. That is only a courtesy: the swap alone decides who wins.
+"""
+
+import time
+from collections.abc import Callable
+
+from langgraph_aerospike.concurrency import Backoff, ContentionError
+from langgraph_aerospike.storage.commit import Commit
+from langgraph_aerospike.storage.snapshot import Snapshot
+
+_LOSSES_BEFORE_PRIORITY = 3
+_COSTLY_ATTEMPT = 0.05
+
+
+class Contention:
+    """Paces the attempts at one change, and ends them at the deadline."""
+
+    def __init__(self, commit: Commit, what: str, timeout: float) -> None:
+        self._commit = commit
+        self._what = what
+        self._timeout = timeout
+        self._losses = 0
+        self._attempt_started = 0.0
+        self._backoff: Backoff | None = None
+        self._own_request: int | None = None
+
+    def when_free(self, fetch: Callable[[], Snapshot]) -> Snapshot:
+        """Return the thread once no other writer has priority, or after half the timeout."""
+        patience = time.monotonic() + self._timeout / 2
+        thread = fetch()
+        while thread.priority_ms and thread.revision != self._own_request:
+            request = thread.revision
+            until = min(time.monotonic() + thread.priority_ms / 1000, patience)
+            polling = Backoff(until, first=0.001, longest=0.02)
+            while thread.revision == request and polling.pause():
+                thread = fetch()
+            if thread.revision == request:
+                break
+        self._attempt_started = time.monotonic()
+        return thread
+
+    def lose(self) -> None:
+        """Pause after an attempt that began from a fresh read and still failed."""
+        seconds = time.monotonic() - self._attempt_started
+        self._losses += 1
+        self.pause(
+            "other writers kept changing it, or writes kept failing. Repeat the call, "
+            "or raise `timeout`"
+        )
+        if self._losses >= _LOSSES_BEFORE_PRIORITY or seconds > _COSTLY_ATTEMPT:
+            self._own_request = self._commit.request_priority(int(1000 * (0.2 + 3 * seconds)))
+
+    def pause(self, cause_and_cure: str) -> None:
+        self._backoff = self._backoff or Backoff(
+            time.monotonic() + self._timeout, first=0.0005, longest=0.01
+        )
+        if not self._backoff.pause():
+            raise ContentionError(
+                f"Could not commit to {self._what} within {self._timeout:g} s: {cause_and_cure}."
+            )

@@ -1,0 +1,229 @@
+"""Reading and changing threads while other threads and processes change them too."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from langgraph_aerospike.engines.fitness import require_fit
+from langgraph_aerospike.engines.protocol import Engine
+from langgraph_aerospike.errors import (
+    NotFoundError,
+    RefusedError,
+    UnavailableError,
+    UnreadableError,
+)
+from langgraph_aerospike.storage import leases
+from langgraph_aerospike.storage.cache import Cache
+from langgraph_aerospike.storage.commit import Commit
+from langgraph_aerospike.storage.contention import Contention
+from langgraph_aerospike.storage.format import NewerFormatError, locate
+from langgraph_aerospike.storage.keys import Layout
+from langgraph_aerospike.storage.parts import MissingPartError, Parts
+from langgraph_aerospike.storage.snapshot import Snapshot
+from langgraph_aerospike.storage.transaction import Transaction
+from langgraph_aerospike.storage.usage import PartsInUse, References
+
+T = TypeVar("T")
+Build = Callable[[Transaction], T]
+ThreadRef = str | bytes
+"""A thread's id or, where that is not known, the key of its record."""
+
+# Reads come in bursts. After a pause, another worker may well have served the thread.
+_QUIET_SECONDS = 1.0
+
+
+class Database:
+    """Everything under one prefix."""
+
+    def __init__(
+        self, engine: Engine, prefix: str, cache_size: int, references: References
+    ) -> None:
+        self.engine = engine
+        self.layout = Layout(prefix)
+        self.cache = Cache(cache_size)
+        self.references = references
+
+    def prepare(self, *, needs_expiry: bool) -> None:
+        """Create the missing indexes. No read or commit uses one, so this does not wait."""
+        facts = self.engine.describe()
+        require_fit(facts, needs_expiry=needs_expiry)
+        for index in self.layout.indexes:
+            if index.name not in facts.indexes:
+                self.engine.create_index(index)
+
+    def wait_for_indexes(self) -> None:
+        for index in self.layout.indexes:
+            self.engine.find(index, b"-" if index.kind == "bytes" else 0, ["format"])
+
+    def key_of(self, thread: ThreadRef) -> bytes:
+        return thread if isinstance(thread, bytes) else self.layout.thread_key(thread)
+
+    def parts_of(self, key: bytes, incarnation: int) -> Parts:
+        return Parts(self.engine, self.layout.parts, self.cache, key, incarnation)
+
+    def read(self, thread: ThreadRef, look: Callable[[Snapshot], T]) -> T:
+        """Call `look` on the thread as it is now, and again if parts are freed under it."""
+        key = self.key_of(thread)
+        missed: set[bytes] = set()
+        try:
+            while True:
+                try:
+                    return look(self._confirm_cached(key) or self._fetch(key))
+                except MissingPartError as error:
+                    _allow_once(error, missed)
+        except UnreadableError as error:
+            locate(error, f"Cannot read {_described(thread)}")
+            raise
+
+    def update(
+        self,
+        thread: ThreadRef,
+        build: Build[T],
+        *,
+        guess: Snapshot | None = None,
+        even_if_damaged: bool = False,
+    ) -> T:
+        """Commit what `build` stages. It is called again whenever another writer got in first.
+
+        A `guess` at the present snapshot saves a read. Only the swap checks it, so it suits
+        only a `build` that always stages something.
+        """
+        key = self.key_of(thread)
+        commit = Commit(self.engine, self.layout.threads, self.parts_of, key)
+        contention = Contention(commit, _described(thread), self.engine.timeout)
+        fetch = partial(self._fetch, key, even_if_damaged=even_if_damaged)
+        missed: set[bytes] = set()
+        has_renewed = False
+        try:
+            while True:
+                base = guess or contention.when_free(fetch)
+                commit.remove_uploads_if_deleted(base.header.incarnation)
+                txn = Transaction.begin(base)
+                try:
+                    result = build(txn)
+                    if not txn.changes_anything:
+                        return result
+                    if after := commit.attempt(txn):
+                        self._remember(after)
+                        return result
+                except leases.RenewalDueError as due:
+                    if has_renewed:
+                        contention.pause("its writers keep changing its ttl. Give them the same")
+                    self._renew(key, due.ttl)
+                    has_renewed, guess = True, self.cache.get(key)
+                    continue
+                except MissingPartError as error:
+                    _allow_once(error, missed)
+                except (UnavailableError, RefusedError):
+                    raise
+                except Exception:
+                    # `build` may object only because the guess is out of date.
+                    if guess is None:
+                        raise
+                if guess is None:
+                    contention.lose()
+                guess = None
+        except UnreadableError as error:
+            locate(error, f"Cannot change {_described(thread)}")
+            raise
+
+    def write(self, thread_id: str, build: Build[T], ttl: int | None) -> T:
+        """Update a thread, or create it, as activity: it then lives for `ttl`, or for good."""
+
+        def build_as_activity(txn: Transaction) -> T:
+            if not txn.base.alive:
+                txn.create(thread_id)
+            txn.header.ttl, txn.header.updated = ttl, time.time()
+            leases.claim(txn, ttl)
+            return build(txn)
+
+        guess = self.cache.get(self.key_of(thread_id))
+        return self.update(thread_id, build_as_activity, guess=guess)
+
+    def extend(self, thread_id: str, seen: Snapshot, ttl: int) -> None:
+        """Let a thread that was just read live for at least `ttl` more."""
+
+        def is_due(thread: Snapshot) -> bool:
+            return thread.alive and thread.expires < int(time.time()) + ttl
+
+        if is_due(seen):
+            self.update(thread_id, lambda txn: leases.claim(txn, ttl) if is_due(txn.base) else None)
+
+    def set_pinned(self, thread_id: str, ttl: int | None, *, pinned: bool) -> None:
+        def set_flag(txn: Transaction) -> None:
+            if not txn.base.alive:
+                raise NotFoundError(f"There is no thread {thread_id!r}. threads() lists them.")
+            txn.header.pinned = pinned
+
+        def set_expiry(txn: Transaction) -> None:
+            set_flag(txn)
+            leases.claim(txn, ttl or txn.header.ttl)
+
+        # The flag is committed first, so that other writers do not renew the other way meanwhile.
+        self.update(thread_id, set_flag)
+        self.update(thread_id, set_expiry)
+
+    def _renew(self, key: bytes, ttl: int | None) -> None:
+        if announced := self.update(key, partial(leases.announce, wanted=ttl)):
+            in_use = PartsInUse(self.references)
+            self.read(key, in_use.add)
+            self.parts_of(key, announced.incarnation).renew(announced, in_use.names)
+            self.update(key, partial(leases.finish, announced=announced))
+
+    def _fetch(self, key: bytes, *, even_if_damaged: bool = False) -> Snapshot:
+        """Ask the server for the whole thread record, and decode it unless it is cached."""
+        record = self.engine.read(self.layout.threads, key)
+        known: Snapshot | None = self.cache.get(key)
+        if record is None:
+            thread = Snapshot.empty(key, None, self.parts_of)
+        elif known and known.revision == record.bins.get("tip"):
+            known.quiet_until = time.monotonic() + _QUIET_SECONDS
+            return known
+        else:
+            try:
+                expires = leases.expiry_time(record.ttl)
+                thread = Snapshot.of_record(key, record.bins, expires, self.parts_of)
+            except UnreadableError as error:
+                if not even_if_damaged or isinstance(error, NewerFormatError):
+                    raise
+                # Without a revision every swap fails, until a priority request has written one.
+                revision = found if isinstance(found := record.bins.get("tip"), int) else 0
+                thread = Snapshot.empty(key, revision, self.parts_of)
+                thread.is_damaged = True
+                return thread
+        self._remember(thread, others_write=known is not None)
+        return thread
+
+    def _confirm_cached(self, key: bytes) -> Snapshot | None:
+        """Return the cached snapshot if it is likely to be current, and the server agrees.
+
+        Asking for the revision alone spares sending the log, and wastes a request if it differs.
+        """
+        known: Snapshot | None = self.cache.get(key)
+        if known and known.revision and (now := time.monotonic()) < known.quiet_until:
+            record = self.engine.read(self.layout.threads, key, "tip")
+            if record and record.bins.get("tip") == known.revision:
+                known.quiet_until = now + _QUIET_SECONDS
+                return known
+        return None
+
+    def _remember(self, thread: Snapshot, *, others_write: bool = False) -> None:
+        if not others_write:
+            thread.quiet_until = time.monotonic() + _QUIET_SECONDS
+        ids = len(thread.header.thread_id) + 8 * len(thread.header.latest) + 40 * len(thread.tags)
+        log = thread.log_size + 150 * len(thread.tree.log)
+        self.cache.put(thread.key, thread, ids + log + 4096)
+
+
+def _described(thread: ThreadRef) -> str:
+    if isinstance(thread, str):
+        return f"thread {thread!r}"
+    return f"the thread with digest {thread.hex()}"
+
+
+def _allow_once(error: MissingPartError, missed: set[bytes]) -> None:
+    """If a fresh snapshot still refers to the missing part, it was not freed but lost."""
+    if error.name in missed:
+        raise error
+    missed.add(error.name)

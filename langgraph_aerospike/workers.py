@@ -1,0 +1,111 @@
+"""A pool of threads, for commits and for async calls."""
+
+import asyncio
+import contextvars
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, ParamSpec, TypeVar
+
+from langgraph_aerospike.concurrency import ForkAware, Outage
+from langgraph_aerospike.errors import UsageError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_IDLE_SECONDS = 60
+
+
+class Workers(ForkAware):
+    """A bounded pool that starts threads as they are needed.
+
+    `ThreadPoolExecutor` would not do: a `KeyboardInterrupt` inside its `submit` can leave a lock
+    held for good, and it refuses work once the main thread has ended.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._closed = False
+        self._outage = Outage()
+        self._reset()
+        self.watch_forks()
+
+    def submit(self, call: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
+        with self._lock:
+            if self._closed:
+                raise closed_error()
+            # In this order, an interrupt at any point costs at most one idle thread.
+            self._unfinished += 1
+            if len(self._threads) < min(self._unfinished, self._most):
+                thread = threading.Thread(
+                    target=self._work, name="langgraph-aerospike", daemon=True
+                )
+                thread.start()
+                self._threads.add(thread)
+            self._jobs.put((future, partial(call, *args, **kwargs)))
+        return future
+
+    async def run(self, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Await a sync call. Once it has started, cancelling the caller lets it run to its end."""
+        work = partial(self._outage.run, partial(call, *args, **kwargs), time.monotonic())
+        return await asyncio.wrap_future(self.submit(contextvars.copy_context().run, work))
+
+    def close(self) -> None:
+        """Refuse new calls, and wait for the ones that were submitted."""
+        with self._lock:
+            self._closed = True
+            threads = self._threads - {threading.current_thread()}
+            self._jobs.put(None)
+        for thread in threads:
+            thread.join()
+
+    def after_fork(self, *, in_child: bool) -> None:
+        if in_child:
+            self._reset()
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._threads: set[threading.Thread] = set()
+        self._unfinished = 0
+
+    def _work(self) -> None:
+        while job := self._next_job():
+            _run(*job)
+            # An idle thread must not keep the job's data alive.
+            del job
+            with self._lock:
+                self._unfinished -= 1
+
+    def _next_job(self) -> tuple[Future[Any], Callable[[], Any]] | None:
+        while True:
+            try:
+                job = self._jobs.get(timeout=_IDLE_SECONDS)
+            except Empty:
+                with self._lock:
+                    if self._jobs.empty() and len(self._threads) > self._unfinished:
+                        self._threads.discard(threading.current_thread())
+                        return None
+            else:
+                if job is None:
+                    # The signal to stop is passed on to the next thread.
+                    self._jobs.put(None)
+                return job
+
+
+def _run(future: Future[T], call: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            result = call()
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)
+
+
+def closed_error() -> UsageError:
+    return UsageError("The saver is closed. Use it inside its `with` block.")

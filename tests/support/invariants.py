@@ -1,0 +1,58 @@
+"""What must hold of the stored records after any call, and after any crash."""
+
+from langgraph_aerospike.checkpoints import catalog, items
+from langgraph_aerospike.checkpoints.steps import all_steps, has_open_interrupt
+from langgraph_aerospike.storage import directory
+from langgraph_aerospike.storage.database import Database
+from langgraph_aerospike.storage.format import HALF_DELETED, NEVER
+from langgraph_aerospike.storage.keys import to_text
+from langgraph_aerospike.storage.usage import PartsInUse
+
+
+def check_invariants(backend):
+    database = Database(backend.engine, backend.prefix, 0, items.references)
+    lives = {r.key: r.ttl % 2**32 for r in backend.engine.scan(backend.layout.parts, ["format"])}
+    for listed in directory.everything(database):
+        database.read(listed.key, lambda thread: _check_thread(backend, thread, lives))
+
+
+def _check_thread(backend, thread, lives):
+    header = thread.header
+    record = backend.engine.read(backend.layout.threads, thread.key)
+    if record is None:
+        # It has expired just now.
+        return
+    if not thread.alive:
+        assert record.bins.keys() <= {"format", "tip", "tags", "hold"}
+        assert set(thread.tags) <= {HALF_DELETED}
+        return
+    assert backend.layout.thread_key(to_text(header.thread_id)) == thread.key
+    assert record.bins["minute"] == header.updated // 60
+
+    in_use = PartsInUse(items.references)
+    in_use.add(thread)
+    for name in in_use.names:
+        assert thread.parts.key(name) in lives, "a part that is in use is missing"
+        assert lives[thread.parts.key(name)] >= record.ttl % 2**32, "a part expires too soon"
+    assert thread.expires <= header.lease or header.lease == NEVER
+
+    keys = [key for key, _ in thread.tree.scan(b"", b"\xff")]
+    assert keys == sorted(set(keys), reverse=True)
+    steps = [step for step in all_steps(thread).values() if step.live]
+    roots = [step for step in steps if not step.live.namespace]
+    assert header.count == len(steps)
+    assert header.latest == (roots[0].live.id if roots else b"")
+    waits = bool(roots) and has_open_interrupt(roots[0].tasks)
+    assert waits == catalog.is_waiting(header) == (catalog.WAITING in thread.tags)
+    _check_tags(backend, thread)
+
+
+def _check_tags(backend, thread):
+    stored = thread.header.metadata
+    if stored and stored.type != "msgpack":
+        # It is encrypted.
+        return
+    metadata = catalog.metadata_of(thread, backend.codec)
+    expected = {catalog.tag_of(*pair) for pair in metadata.items()} - {None}
+    found = {tag for tag in thread.tags if tag >= 0}
+    assert found < expected if catalog.NOT_ALL_TAGGED in thread.tags else found == expected
