@@ -10,8 +10,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from langgraph_aerospike.checkpoints import commit_queue
-from langgraph_aerospike.storage import database
+from langgraph_aerospike.storage import commit_queue, database
 from tests.support.backend import busy_queue, count_calls, intercept, size_of
 from tests.support.graphs import chat, counter, exchange, noise, on, prose, put, put_chain, say
 

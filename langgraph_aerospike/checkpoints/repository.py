@@ -18,7 +18,6 @@ from langgraph_aerospike.checkpoints import (
     transcripts,
 )
 from langgraph_aerospike.checkpoints.codec import Codec
-from langgraph_aerospike.checkpoints.commit_queue import CommitQueue, PendingSave, Stage
 from langgraph_aerospike.checkpoints.model import (
     Address,
     CheckpointQuery,
@@ -34,7 +33,8 @@ from langgraph_aerospike.compat import LoadedTranscript, TranscriptRef
 from langgraph_aerospike.engines.protocol import Engine
 from langgraph_aerospike.reports import CleanupReport, Progress, ThreadInfo
 from langgraph_aerospike.storage import garbage
-from langgraph_aerospike.storage.database import Database
+from langgraph_aerospike.storage.commit_queue import CommitQueue, PendingSave, Stage
+from langgraph_aerospike.storage.database import Database, Schema
 from langgraph_aerospike.storage.snapshot import Snapshot
 
 
@@ -50,7 +50,9 @@ class Repository:
     @classmethod
     def open(cls, engine: Engine, options: Options, serde: SerializerProtocol) -> Self:
         """Take over an engine, which is closed with the repository, or if opening fails."""
-        database = Database(engine, options.prefix, options.cache_size, items.references)
+        database = Database(
+            engine, options.prefix, options.cache_size, Schema("thread", items.references)
+        )
         try:
             database.prepare(needs_expiry=options.ttl is not None)
         except BaseException:

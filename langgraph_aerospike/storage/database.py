@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from langgraph_aerospike.engines.fitness import require_fit
 from langgraph_aerospike.engines.protocol import Engine
@@ -33,16 +33,22 @@ ThreadRef = str | bytes
 _QUIET_SECONDS = 1.0
 
 
+class Schema(NamedTuple):
+    """What storage has to know of the room above."""
+
+    noun: str
+    """What errors call one of its maps."""
+    references: References
+
+
 class Database:
     """Everything under one prefix."""
 
-    def __init__(
-        self, engine: Engine, prefix: str, cache_size: int, references: References
-    ) -> None:
+    def __init__(self, engine: Engine, prefix: str, cache_size: int, schema: Schema) -> None:
         self.engine = engine
         self.layout = Layout(prefix)
         self.cache = Cache(cache_size)
-        self.references = references
+        self.schema = schema
 
     def prepare(self, *, needs_expiry: bool) -> None:
         """Create the missing indexes. No read or commit uses one, so this does not wait."""
@@ -59,6 +65,11 @@ class Database:
     def key_of(self, thread: ThreadRef) -> bytes:
         return thread if isinstance(thread, bytes) else self.layout.thread_key(thread)
 
+    def describe(self, thread: ThreadRef) -> str:
+        if isinstance(thread, str):
+            return f"{self.schema.noun} {thread!r}"
+        return f"the {self.schema.noun} with digest {thread.hex()}"
+
     def parts_of(self, key: bytes, incarnation: int) -> Parts:
         return Parts(self.engine, self.layout.parts, self.cache, key, incarnation)
 
@@ -73,7 +84,7 @@ class Database:
                 except MissingPartError as error:
                     _allow_once(error, missed)
         except UnreadableError as error:
-            locate(error, f"Cannot read {_described(thread)}")
+            locate(error, f"Cannot read {self.describe(thread)}")
             raise
 
     def update(
@@ -91,7 +102,7 @@ class Database:
         """
         key = self.key_of(thread)
         commit = Commit(self.engine, self.layout.threads, self.parts_of, key)
-        contention = Contention(commit, _described(thread), self.engine.timeout)
+        contention = Contention(commit, self.describe(thread), self.engine.timeout)
         fetch = partial(self._fetch, key, even_if_damaged=even_if_damaged)
         missed: set[bytes] = set()
         has_renewed = False
@@ -125,7 +136,7 @@ class Database:
                     contention.lose()
                 guess = None
         except UnreadableError as error:
-            locate(error, f"Cannot change {_described(thread)}")
+            locate(error, f"Cannot change {self.describe(thread)}")
             raise
 
     def write(self, thread_id: str, build: Build[T], ttl: int | None) -> T:
@@ -166,7 +177,7 @@ class Database:
 
     def _renew(self, key: bytes, ttl: int | None) -> None:
         if announced := self.update(key, partial(leases.announce, wanted=ttl)):
-            in_use = PartsInUse(self.references)
+            in_use = PartsInUse(self.schema.references)
             self.read(key, in_use.add)
             self.parts_of(key, announced.incarnation).renew(announced, in_use.names)
             self.update(key, partial(leases.finish, announced=announced))
@@ -214,12 +225,6 @@ class Database:
         ids = len(thread.header.thread_id) + 8 * len(thread.header.latest) + 40 * len(thread.tags)
         log = thread.log_size + 150 * len(thread.tree.log)
         self.cache.put(thread.key, thread, ids + log + 4096)
-
-
-def _described(thread: ThreadRef) -> str:
-    if isinstance(thread, str):
-        return f"thread {thread!r}"
-    return f"the thread with digest {thread.hex()}"
 
 
 def _allow_once(error: MissingPartError, missed: set[bytes]) -> None:

@@ -106,7 +106,7 @@ def collect(
     records = engine.find(layout.parts_by_thread, database.key_of(thread), ["life", "epoch"])
     if not records:
         return 0
-    in_use = PartsInUse(database.references)
+    in_use = PartsInUse(database.schema.references)
     snapshot = database.read(thread, in_use.add)
     if snapshot.revision is None and not even_without_record:
         # Deletion leaves a tombstone. So the thread has expired, as its parts will, or else the

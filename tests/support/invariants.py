@@ -3,14 +3,14 @@
 from langgraph_aerospike.checkpoints import catalog, items
 from langgraph_aerospike.checkpoints.steps import all_steps, has_open_interrupt
 from langgraph_aerospike.storage import directory
-from langgraph_aerospike.storage.database import Database
+from langgraph_aerospike.storage.database import Database, Schema
 from langgraph_aerospike.storage.format import HALF_DELETED, NEVER
 from langgraph_aerospike.storage.keys import to_text
 from langgraph_aerospike.storage.usage import PartsInUse
 
 
 def check_invariants(backend):
-    database = Database(backend.engine, backend.prefix, 0, items.references)
+    database = Database(backend.engine, backend.prefix, 0, Schema("thread", items.references))
     lives = {r.key: r.ttl % 2**32 for r in backend.engine.scan(backend.layout.parts, ["format"])}
     for listed in directory.everything(database):
         database.read(listed.key, lambda thread: _check_thread(backend, thread, lives))

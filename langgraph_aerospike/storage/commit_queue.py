@@ -3,7 +3,7 @@
 Callers only queue a save and wait for its future. A worker takes what is queued for a thread and
 commits it in one update. So cancelling or interrupting a caller cannot disturb a commit.
 
-LangGraph saves a step's writes and, a moment later, the step's checkpoint. A worker that has only
+A graph saves a step's writes and, a moment later, the step's checkpoint. A worker that has only
 writes therefore waits briefly for the checkpoint, and a step costs one request. Only speed
 depends on that wait.
 """
@@ -43,7 +43,12 @@ class PendingSave(Future[None]):
     """
 
     def __init__(
-        self, serialize: Callable[[], Stage], step: str, *, checkpoint_id: str = "", kind: str = ""
+        self,
+        serialize: Callable[[], Stage],
+        step: str = "",
+        *,
+        checkpoint_id: str = "",
+        kind: str = "",
     ) -> None:
         super().__init__()
         self.serialize = serialize
@@ -85,7 +90,7 @@ class CommitQueue(ForkAware):
         """Has a thread for as long as a worker serves it."""
         self._unfollowed: set[str] = set()
         """The kinds of writes that waited for a checkpoint in vain. A DeltaChannel's always do,
-        because LangGraph holds its checkpoint back until they are stored."""
+        because their checkpoint is held back until they are stored."""
         self.watch_forks()
 
     def submit(self, thread_id: str, save: PendingSave) -> None:
