@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from langgraph_aerospike.arguments import checked_prefix
-from langgraph_aerospike.engines.fitness import is_recent_enough
+from langgraph_aerospike.engines.fitness import (
+    is_recent_enough,
+    safe_cluster_size,
+    serves_without_records,
+)
 from langgraph_aerospike.engines.opening import open_url
 from langgraph_aerospike.engines.protocol import Facts
 from langgraph_aerospike.errors import RefusedError, UnavailableError
@@ -103,7 +107,17 @@ def _findings(facts: Facts, layout: Layout) -> Iterator[Finding]:
             "conflicts",
             facts.newest_write_wins or facts.nodes == 1,
             "the newest write wins" if facts.newest_write_wins else "the most-written copy wins",
-            "Set conflict-resolution-policy last-update-time, so a stale node cannot win.",
+            "Set conflict-resolution-policy last-update-time, or a node that returns can "
+            "bring an old thread back over a newer one.",
+        )
+        yield judge(
+            "cluster size",
+            not serves_without_records(facts),
+            "can serve without some records"
+            if serves_without_records(facts)
+            else "serves only with every record",
+            f"Set min-cluster-size {safe_cluster_size(facts)} in the service section, or after "
+            "several nodes fail the rest report threads as absent.",
         )
         yield judge(
             "overrides",

@@ -113,6 +113,8 @@ class Cluster:
         rows = [
             _fields(row, ":") for row in ask(f"sindex-list:{keyword}={self._namespace}").split(";")
         ]
+        service = _fields(ask("get-config:context=service"), ";")
+        is_strong = settings["strong-consistency"] == "true"
         return Facts(
             product=(
                 _fields(ask("release"), ";")["edition"] if version >= (8, 1, 1) else ask("edition")
@@ -127,7 +129,8 @@ class Cluster:
             # Set indexes are listed too, and have no state.
             indexes={row["indexname"]: row["state"] == "RW" for row in rows if "state" in row},
             copies=int(settings["effective_replication_factor"]),
-            newest_write_wins=settings["strong-consistency"] == "true"
+            least_nodes=None if is_strong else int(service["min-cluster-size"]),
+            newest_write_wins=is_strong
             or settings.get("conflict-resolution-policy") == "last-update-time",
             evicts=any(
                 "evict" in name and name.endswith(("used-pct", "memory-pct")) and value != "0"

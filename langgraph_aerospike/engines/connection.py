@@ -122,6 +122,9 @@ class Connection(ForkAware):
             "total_timeout": _milliseconds(remaining),
             "socket_timeout": _milliseconds(min(remaining, self.timeout / 3)),
             "max_retries": 0,
+            # Hang up at once. A server drops a request whose sender has gone, whereas a frozen
+            # node would apply it on waking, over all that was written in the meantime.
+            "timeout_delay": 0,
         }
 
     def _opening_error(self, error: AerospikeError) -> SaverError:

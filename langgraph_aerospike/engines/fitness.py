@@ -14,6 +14,15 @@ def is_recent_enough(facts: Facts) -> bool:
     return not facts.is_server or version_numbers(facts.version) >= _OLDEST_SERVER
 
 
+def safe_cluster_size(facts: Facts) -> int:
+    """Return the fewest nodes that are sure to hold a copy of every record."""
+    return facts.nodes - (facts.copies or 1) + 1
+
+
+def serves_without_records(facts: Facts) -> bool:
+    return facts.least_nodes is not None and facts.least_nodes < safe_cluster_size(facts)
+
+
 def require_fit(facts: Facts, *, needs_expiry: bool) -> None:
     """Refuse what goes wrong in ordinary use, and warn of what goes wrong in a fault."""
     if not is_recent_enough(facts):
@@ -34,6 +43,17 @@ def require_fit(facts: Facts, *, needs_expiry: bool) -> None:
         logger.warning(
             "The namespace evicts records when it fills, so a thread with a ttl can lose parts "
             "early. Set its evict-* thresholds to 0."
+        )
+    if facts.nodes > 1 and not facts.newest_write_wins:
+        logger.warning(
+            "A node that returns can bring an old thread back over a newer one. "
+            "Set conflict-resolution-policy last-update-time in the namespace."
+        )
+    if serves_without_records(facts):
+        logger.warning(
+            "After several nodes fail, the rest would report threads as absent. "
+            "Set min-cluster-size %d in the servers' service section.",
+            safe_cluster_size(facts),
         )
     for setting in facts.shortcuts:
         logger.warning(

@@ -66,6 +66,8 @@ class Facts(NamedTuple):
     evicts: bool | None = None
     accepts_writes: bool = True
     shortens_ttls: bool = True
+    least_nodes: int | None = None
+    """The smallest group of nodes that will serve, where a smaller one could miss records."""
     shortcuts: Sequence[str] = ()
     """Settings that skip a copy which a request asked to have read or written."""
 

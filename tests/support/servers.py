@@ -96,6 +96,7 @@ class Node:
 
     def freeze(self):
         self._process.send_signal(signal.SIGSTOP)
+        os.waitpid(self._process.pid, os.WUNTRACED)
 
     def thaw(self):
         self._process.send_signal(signal.SIGCONT)
