@@ -21,7 +21,7 @@ from langgraph_aerospike.checkpoints.items import (
     space_in,
     space_of,
 )
-from langgraph_aerospike.checkpoints.model import Address, Outline, config_of, matches
+from langgraph_aerospike.checkpoints.model import Address, config_of, matches
 from langgraph_aerospike.checkpoints.steps import Step, steps_in
 from langgraph_aerospike.errors import NotFoundError, UnreadableError
 from langgraph_aerospike.storage.format import Value, locate
@@ -51,22 +51,6 @@ def subgraph_spaces(snapshot: Snapshot) -> list[bytes]:
     """Return the spaces of a thread's subgraphs, in the order in which they began."""
     oldest = {space_in(s.key): s.live.id for s in steps_in(snapshot, SUBGRAPHS, ROOT) if s.live}
     return sorted(oldest, key=oldest.__getitem__)
-
-
-def outline(snapshot: Snapshot, codec: Codec) -> list[Outline]:
-    """Outline every checkpoint: the root namespace first, each namespace newest first."""
-    found = [
-        (s.live, s.live.details)
-        for s in steps_in(snapshot, SUBGRAPHS, END)
-        if s.live and s.live.details
-    ]
-    load = codec.loader(snapshot.parts, [value for _, details in found for value in details])
-    return [
-        Outline(
-            to_text(c.namespace), to_text(c.id), to_text(c.parent), load(rest)["ts"], load(metadata)
-        )
-        for c, (rest, metadata) in found
-    ]
 
 
 def read_one(snapshot: Snapshot, codec: Codec, at: Address) -> CheckpointTuple | None:

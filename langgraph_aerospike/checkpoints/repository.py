@@ -13,6 +13,7 @@ from langgraph_aerospike.checkpoints import (
     items,
     listing,
     loading,
+    outlines,
     retention,
     rewriting,
     transcripts,
@@ -110,7 +111,7 @@ class Repository:
         return listing.batches(self._database, self._codec, query, self._on_read)
 
     def outline(self, thread_id: str) -> list[Outline]:
-        return self._database.read(thread_id, partial(loading.outline, codec=self._codec))
+        return self._database.read(thread_id, partial(outlines.outline, codec=self._codec))
 
     def delta_history(
         self, at: Address, channels: Sequence[str]

@@ -62,7 +62,9 @@ def copy(
                 txn.borrowed = (source.parts, names)
             txn.runs = {run for item in copied for run in items.runs_in(item)}
 
-        database.write(target_id, build, ttl)
+        # A fork is often made by a tool that does not know the application's ttl.
+        inherited = None if only is None else source.header.ttl
+        database.write(target_id, build, ttl or inherited)
 
     database.read(source_id, copy_from)
 
