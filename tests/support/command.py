@@ -8,10 +8,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from langgraph_aerospike.cli.app import main
-from tests.support.graphs import chat
+from tests.support.graphs import CHANNELS, chat
 
 SERDE = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16)
-delta_chat = chat(None, "delta")
+delta_chat = chat(None, "delta") if "delta" in CHANNELS else None
 encrypted_chat = chat(InMemorySaver(serde=SERDE))
 
 

@@ -2,14 +2,22 @@
 
 import operator
 import random
+from importlib import import_module
+from importlib.metadata import version
 from typing import Annotated, TypedDict
 
+import pytest
 from langchain_core.messages import AIMessage, HumanMessage
-from langgraph.channels import DeltaChannel
-from langgraph.channels.transcript import TranscriptChannel
+from langgraph import channels
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.types import interrupt
+
+RELEASE = tuple(int(number) for number in version("langgraph").split(".")[:2])
+
+
+def needs_langgraph(*release):
+    return pytest.mark.skipif(RELEASE < release, reason="needs langgraph {}.{}".format(*release))
 
 
 def on(thread_id="t", **configurable):
@@ -83,14 +91,18 @@ def _merge_messages(messages, writes):
     return add_messages(messages, extend([], writes))
 
 
-CHANNELS = {
-    "plain": lambda: add_messages,
-    "delta": lambda: DeltaChannel(_merge_messages, snapshot_frequency=23),
-    "transcript": lambda: TranscriptChannel(list),
-}
+CHANNELS = {"plain": lambda: add_messages}
+"""The kinds of channel that the installed release has."""
+if RELEASE >= (1, 2):
+    CHANNELS["delta"] = lambda: channels.DeltaChannel(_merge_messages, snapshot_frequency=23)
+if RELEASE >= (1, 3):
+    _transcript = import_module("langgraph.channels.transcript")
+    CHANNELS["transcript"] = lambda: _transcript.TranscriptChannel(list)
 
 
 def chat_schema(kind):
+    if kind in {"delta", "transcript"} - CHANNELS.keys():
+        pytest.skip(f"this release of langgraph has no {kind} channel")
     return TypedDict("Chat", {"messages": Annotated[list, CHANNELS[kind]()]})
 
 
