@@ -1,18 +1,28 @@
-"""Every name of LangGraph's that is private, or that differs between its releases."""
+"""Every name of LangGraph's that is private, in beta, or differs between its releases.
 
+LangGraph may rename any of them in a minor release. None is needed to import this package: the
+feature that depends on one raises, and the others go on. A name that is only a string would fail
+nothing by itself, so the `check_` functions look for the signs of a new spelling.
+"""
+
+import logging
+import re
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from functools import cache
+from importlib import import_module
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, NoReturn, TypedDict
 
-from langgraph.checkpoint.base import WRITES_IDX_MAP, TranscriptConflictError
+from langgraph.checkpoint import base
+from langgraph.checkpoint.serde import types
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
-from langgraph.checkpoint.serde.types import _Transcript as LoadedTranscript
-from langgraph.checkpoint.serde.types import _TranscriptEntry as TranscriptEntry
-from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef
-from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
+
+from langgraph_aerospike.errors import UsageError
 
 __all__ = [
+    "DeltaChannelHistory",
     "DeltaSnapshot",
     "LoadedTranscript",
     "TranscriptConflictError",
@@ -21,15 +31,26 @@ __all__ = [
     "TranscriptWrite",
 ]
 
+logger = logging.getLogger("langgraph_aerospike")
+
+# The serializer's codes for objects. Stored values hold the numbers, which outlast their names.
+EXT_CONSTRUCTOR_SINGLE_ARG = 0
+EXT_PYDANTIC_V2 = 5
+EXT_DELTA_SNAPSHOT = 7
+EXT_TRANSCRIPT_REF = 8
+
 DELTA_COUNTERS = "counters_since_delta_snapshot"
 """The metadata key that names a checkpoint's DeltaChannels."""
 
-
-CONTROL_CHANNELS = frozenset({*WRITES_IDX_MAP, "__error_source_node__"})
+_ERROR_SOURCE = "__error_source_node__"
+CONTROL_CHANNELS = frozenset({*base.WRITES_IDX_MAP, _ERROR_SOURCE})
 """What a task writes when it stops without a result."""
 
 NO_TASK = "00000000-0000-0000-0000-000000000000"
 """The task id of writes that come from a run's input."""
+
+COPY = "__copy__"
+"""The `as_node` with which `update_state` copies a checkpoint."""
 
 TRIGGER = "branch:to:"
 """Starts the name of the channel that makes a node run."""
@@ -37,28 +58,174 @@ TRIGGER = "branch:to:"
 JOIN = "join:"
 """Starts the name of a channel that waits for several nodes."""
 
-PLUMBING = ("__start__", "__pregel_", "__previous__", "branch:", JOIN, "start:")
+_PREVIOUS = "__previous__"
+PLUMBING = ("__start__", "__pregel_", _PREVIOUS, "branch:", JOIN, "start:")
 """Starts the names of the channels that are not part of the state."""
+
+
+@cache
+def release() -> tuple[int, ...]:
+    """Return the installed LangGraph's version, as three numbers."""
+    return tuple(map(int, re.findall(r"\d+", version("langgraph"))[:3]))
+
+
+def _renamed(feature: str, name: str) -> UsageError:
+    return UsageError(
+        f"{feature} cannot work with langgraph {version('langgraph')} and langgraph-checkpoint "
+        f"{version('langgraph-checkpoint')}, which no longer have {name}. Nothing was changed. "
+        "Upgrade langgraph-aerospike, or go back to the LangGraph that you had."
+    )
+
+
+def _missing(owner: object, *names: str) -> str:
+    return ", ".join(name for name in names if not hasattr(owner, name))
+
+
+def _classes(feature: str, missing: str, module: object, *names: str) -> list[Any]:
+    """Return a feature's classes or, if it lacks a name, stand-ins that nothing is or can be."""
+
+    def refuse(*arguments: object, **keywords: object) -> NoReturn:
+        raise _renamed(feature, missing)
+
+    if missing:
+        return [type(name, (Exception,), {"__new__": refuse}) for name in names]
+    return [getattr(module, name) for name in names]
+
+
+_HISTORY_KEYS = getattr(getattr(base, "DeltaChannelHistory", None), "__annotations__", ())
+_DELTAS_LACK = (
+    _missing(types, "_DeltaSnapshot")
+    or _missing(base, "DeltaChannelHistory")
+    or ", ".join(
+        f"DeltaChannelHistory[{k!r}]" for k in ("writes", "seed") if k not in _HISTORY_KEYS
+    )
+    or _missing(base.BaseCheckpointSaver, "get_delta_channel_history", "aget_delta_channel_history")
+)
+_TRANSCRIPT_TYPES = ("_Transcript", "_TranscriptEntry", "_TranscriptRef", "_TranscriptWrite")
+_TRANSCRIPTS_LACK = (
+    _missing(types, *_TRANSCRIPT_TYPES)
+    or _missing(base, "TranscriptConflictError")
+    or _missing(base.BaseCheckpointSaver, "get_transcript", "aget_transcript")
+)
+
+if TYPE_CHECKING:
+    from langgraph.checkpoint.base import DeltaChannelHistory, TranscriptConflictError
+    from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
+    from langgraph.checkpoint.serde.types import _Transcript as LoadedTranscript
+    from langgraph.checkpoint.serde.types import _TranscriptEntry as TranscriptEntry
+    from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef
+    from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
+else:
+    [DeltaChannelHistory] = _classes("DeltaChannel", _DELTAS_LACK, base, "DeltaChannelHistory")
+    [DeltaSnapshot] = _classes("DeltaChannel", _DELTAS_LACK, types, "_DeltaSnapshot")
+    [TranscriptConflictError] = _classes(
+        "TranscriptChannel", _TRANSCRIPTS_LACK, base, "TranscriptConflictError"
+    )
+    LoadedTranscript, TranscriptEntry, TranscriptRef, TranscriptWrite = _classes(
+        "TranscriptChannel", _TRANSCRIPTS_LACK, types, *_TRANSCRIPT_TYPES
+    )
+
+
+def check_checkpoint(
+    values: Mapping[str, object], channels: Collection[str], metadata: Mapping[str, object]
+) -> None:
+    """Refuse a checkpoint whose DeltaChannels or transcripts would go unrecognized.
+
+    It could be saved, but pruning would then remove the past that they are rebuilt from.
+    """
+    if _DELTAS_LACK and metadata.get(DELTA_COUNTERS):
+        raise _renamed("DeltaChannel", _DELTAS_LACK)
+    for key, entry in metadata.items():
+        if type(entry) is dict and key not in (DELTA_COUNTERS, "parents"):
+            unstored = [entry[c] for c in entry if c in channels and c not in values]
+            is_langgraphs = key in base.CheckpointMetadata.__annotations__
+            if unstored and (is_langgraphs or all(map(_is_two_counts, unstored))):
+                raise _renamed("DeltaChannel", f"{DELTA_COUNTERS} (it seems to be {key} now)")
+    if _TRANSCRIPTS_LACK:
+        for value in values.values():
+            if type(value).__module__ == types.__name__ and type(value) is not DeltaSnapshot:
+                raise _renamed("TranscriptChannel", _TRANSCRIPTS_LACK)
+
+
+def _is_two_counts(value: object) -> bool:
+    return isinstance(value, (list, tuple)) and [*map(type, value)] == [int, int]
+
+
+def check_writes(channels: Collection[str]) -> None:
+    """Refuse a failed task's writes if LangGraph's note of the failure would pass for a result."""
+    if (
+        types.ERROR in channels
+        and any(c.startswith("__") and c not in CONTROL_CHANNELS for c in channels)
+        and release() >= (1, 2)
+        and not _is_constant(_ERROR_SOURCE)
+    ):
+        raise _renamed("A node's error_handler", _ERROR_SOURCE)
+
+
+def _is_constant(text: str) -> bool:
+    try:
+        return text in vars(import_module("langgraph._internal._constants")).values()
+    except ModuleNotFoundError:
+        return False
+
+
+@cache
+def check_time_travel(*, has_deltas: bool) -> None:
+    """Refuse to interpret checkpoints if LangGraph's own channels would pass for state."""
+    if has_deltas and _DELTAS_LACK:
+        raise _renamed("DeltaChannel", _DELTAS_LACK)
+    from langgraph.graph import START, StateGraph
+
+    class Sample(TypedDict):
+        """The state of a graph that is only compiled, to see what its channels are called."""
+
+        value: int
+
+    builder = StateGraph(Sample)
+    for node in "abc":
+        builder.add_node(node, lambda state: None)
+    builder.add_edge(START, "a").add_edge(START, "b").add_edge(["a", "b"], "c")
+    channels = builder.compile().channels
+    for prefix, rest in ((TRIGGER, "c"), (JOIN, "a+b:c")):
+        if prefix + rest not in channels:
+            raise _renamed("Time travel", f"channels that start with {prefix}")
+    for constant in (NO_TASK, _PREVIOUS):
+        if not _is_constant(constant):
+            raise _renamed("Time travel", constant)
+
+
+def is_delta_channel(channel: object) -> bool:
+    return any(kind.__name__ == "DeltaChannel" for kind in type(channel).__mro__)
 
 
 def is_unmodified(serde: SerializerProtocol) -> bool:
     """Whether a serde is the stock one, with no method replaced and no hook for unpacking."""
-    return (
-        type(serde) is JsonPlusSerializer
-        and vars(serde).keys().isdisjoint(("dumps_typed", "loads_typed"))
-        and vars(serde).get("_custom_unpack_ext_hook") is False
+    if type(serde) is not JsonPlusSerializer:
+        return False
+    has_hook = vars(serde).get("_custom_unpack_ext_hook")
+    if has_hook is None:
+        _warn_that_hooks_are_hidden()
+    return has_hook is False and vars(serde).keys().isdisjoint(("dumps_typed", "loads_typed"))
+
+
+@cache
+def _warn_that_hooks_are_hidden() -> None:
+    logger.warning(
+        "LangGraph's serializer no longer has _custom_unpack_ext_hook, so every message goes "
+        "through it, and long chats are slower. Upgrade langgraph-aerospike."
     )
 
 
 def serde_with_hook(hook: Any, *, pickle_fallback: bool) -> SerializerProtocol:
     """Return a stock serde that hands each stored object to `hook`, in place of building it."""
-    return JsonPlusSerializer(pickle_fallback=pickle_fallback, __unpack_ext_hook__=hook)
+    try:
+        return JsonPlusSerializer(pickle_fallback=pickle_fallback, __unpack_ext_hook__=hook)
+    except TypeError as error:
+        raise _renamed("Moving threads between savers", "__unpack_ext_hook__") from error
 
 
 def postgres_cursor(saver: Any) -> AbstractContextManager[Any]:
+    if _missing(saver, "_cursor"):
+        raise _renamed("Importing from Postgres", "PostgresSaver._cursor")
     cursor: AbstractContextManager[Any] = saver._cursor()
     return cursor
-
-
-def stores_task_paths(sql_saver: Any) -> bool:
-    return getattr(sql_saver, "_has_task_path", True)

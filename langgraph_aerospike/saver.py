@@ -19,7 +19,6 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
-    DeltaChannelHistory,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
@@ -27,7 +26,7 @@ from langgraph_aerospike import arguments
 from langgraph_aerospike.arguments import Id, Moment, TtlOption
 from langgraph_aerospike.checkpoints.model import config_of
 from langgraph_aerospike.checkpoints.repository import Repository
-from langgraph_aerospike.compat import LoadedTranscript, TranscriptRef
+from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
 from langgraph_aerospike.concurrency import randomness
 from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
 from langgraph_aerospike.errors import UsageError

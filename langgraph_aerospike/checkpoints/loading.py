@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory, PendingWrite
+from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
 from msgspec import Struct
 
 from langgraph_aerospike.checkpoints import transcripts
@@ -23,6 +23,7 @@ from langgraph_aerospike.checkpoints.items import (
 )
 from langgraph_aerospike.checkpoints.model import Address, config_of, matches
 from langgraph_aerospike.checkpoints.steps import Step, steps_in
+from langgraph_aerospike.compat import DeltaChannelHistory
 from langgraph_aerospike.errors import NotFoundError, UnreadableError
 from langgraph_aerospike.storage.format import Value, locate
 from langgraph_aerospike.storage.keys import to_bytes, to_text

@@ -14,10 +14,9 @@ import msgspec
 import ormsgpack
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.jsonplus import EXT_PYDANTIC_V2
 from msgspec.msgpack import Decoder, Ext, encode
 
-from langgraph_aerospike.compat import is_unmodified
+from langgraph_aerospike.compat import EXT_PYDANTIC_V2, is_unmodified
 from langgraph_aerospike.storage.cache import Cache
 
 # Exact classes: a subclass can serialize from more than its fields.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple, DeltaChannelHistory
+from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_aerospike.checkpoints import (
@@ -30,7 +30,7 @@ from langgraph_aerospike.checkpoints.model import (
     ThreadSearch,
 )
 from langgraph_aerospike.checkpoints.saving import SerializedCheckpoint, SerializedWrites
-from langgraph_aerospike.compat import LoadedTranscript, TranscriptRef
+from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
 from langgraph_aerospike.engines.protocol import Engine
 from langgraph_aerospike.reports import CleanupReport, Progress, ThreadInfo
 from langgraph_aerospike.storage import garbage

@@ -23,7 +23,7 @@ from langgraph_aerospike.checkpoints.items import (
 )
 from langgraph_aerospike.checkpoints.model import NewCheckpoint, NewWrites
 from langgraph_aerospike.checkpoints.steps import has_open_interrupt, step_at
-from langgraph_aerospike.compat import DELTA_COUNTERS
+from langgraph_aerospike.compat import DELTA_COUNTERS, check_checkpoint, check_writes
 from langgraph_aerospike.errors import ConflictError, UsageError
 from langgraph_aerospike.storage.chunks import LARGEST_INLINE, LARGEST_REPEATED_INLINE
 from langgraph_aerospike.storage.format import Value
@@ -47,6 +47,7 @@ class SerializedCheckpoint:
         del rest["id"]
         self._values = {**rest.pop("channel_values")}
         self._versions = {**rest.pop("channel_versions")}
+        check_checkpoint(self._values, self._versions, new.metadata)
         self._details = (codec.dump(rest, "checkpoint"), codec.dump(new.metadata, "metadata"))
         self._appends: dict[str, transcripts.Append] = {}
         self._dumped: dict[str, Value] = {}
@@ -132,6 +133,7 @@ class SerializedWrites:
             _check_channel(channel)
             index, dumped = WRITES_IDX_MAP.get(channel, position), codec.dump(value, channel)
             self._writes.append(StoredWrite(index, path, channel, dumped, self._run))
+        check_writes([write.channel for write in self._writes])
 
     def stage(self, txn: Transaction) -> None:
         owner, key = self._owner, task_key(self._owner, self._task_id)

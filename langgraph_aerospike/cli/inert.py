@@ -6,9 +6,8 @@ from typing import Any
 from uuid import UUID
 
 import ormsgpack
-from langgraph.checkpoint.serde import jsonplus
 
-from langgraph_aerospike.compat import DeltaSnapshot
+from langgraph_aerospike import compat
 from langgraph_aerospike.errors import UsageError
 
 
@@ -41,9 +40,9 @@ def _unpack(content: bytes) -> Any:
 
 
 def _as_data(code: int, content: bytes) -> Any:
-    if code == jsonplus.EXT_DELTA_SNAPSHOT:
-        return DeltaSnapshot(_unpack(content))
-    if not jsonplus.EXT_CONSTRUCTOR_SINGLE_ARG <= code <= jsonplus.EXT_PYDANTIC_V2:
+    if code == compat.EXT_DELTA_SNAPSHOT:
+        return compat.DeltaSnapshot(_unpack(content))
+    if not compat.EXT_CONSTRUCTOR_SINGLE_ARG <= code <= compat.EXT_PYDANTIC_V2:
         return _unread("object", content)
     module, name, payload, *_ = _unpack(content)
     if (module, name) == ("langgraph.types", "Send"):

@@ -7,16 +7,18 @@ and on Aerospike's own saver cannot list all threads or all namespaces.
 import copy
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
 import aerospike
 import ormsgpack
 from aerospike import predicates
 from aerospike.exception import RecordNotFound
-from langgraph.checkpoint.base import BaseCheckpointSaver, writes_sort_key
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
-from langgraph.checkpoint.serde.jsonplus import EXT_TRANSCRIPT_REF, JsonPlusSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike import compat
 from langgraph_aerospike.checkpoints.model import config_of
@@ -82,7 +84,7 @@ def verbatim(serde: SerializerProtocol) -> SerializerProtocol:
 
 
 def _keep_packed(code: int, data: bytes) -> ormsgpack.Ext:
-    if code == EXT_TRANSCRIPT_REF:
+    if code == compat.EXT_TRANSCRIPT_REF:
         raise UsageError("transcripts cannot be imported")
     return ormsgpack.Ext(code, data)
 
@@ -143,7 +145,7 @@ class _SqlSource(_AnySource):
         return self._rows(query, thread_id)
 
     def _task_paths(self, place: tuple[str, str, str], writes: list[Any]) -> dict[Any, str]:
-        if not compat.stores_task_paths(self._saver):
+        if not self._stores_task_paths:
             return super()._task_paths(place, writes)
         query = (
             f"SELECT task_id, channel, task_path FROM {self._writes_table} "
@@ -152,6 +154,13 @@ class _SqlSource(_AnySource):
         return {
             (str(task_id), channel): path for task_id, channel, path in self._rows(query, *place)
         }
+
+    @cached_property
+    def _stores_task_paths(self) -> bool:
+        """An old SQLite file has no such column, and gets none if it is opened read-only."""
+        with self._cursor() as cursor:
+            cursor.execute(f"SELECT * FROM {self._writes_table} LIMIT 0")
+            return any(column[0] == "task_path" for column in cursor.description)
 
     def _rows(self, query: str, *parameters: str) -> list[Any]:
         with self._cursor() as cursor:
@@ -201,9 +210,7 @@ class AerospikeSource:
         if not bins:
             raise NotFoundError("it was deleted, or expired, during the import")
         writes = self._bins(self._writes_set, key).get("writes", {}).values()
-        ordered = sorted(
-            writes, key=lambda w: writes_sort_key(w["task_path"], w["task_id"], w["idx"])
-        )
+        ordered = sorted(writes, key=itemgetter("task_path", "task_id", "idx"))
         return Saved(
             self._decode(bins["cp_type"], bins["checkpoint"]),
             self._decode(bins["meta_type"], bins["metadata"]),

@@ -18,6 +18,7 @@ from langgraph_aerospike.compat import (
     TRIGGER,
     DeltaSnapshot,
     TranscriptRef,
+    check_time_travel,
 )
 from langgraph_aerospike.errors import NotFoundError
 from langgraph_aerospike.saver import AerospikeSaver
@@ -62,6 +63,7 @@ class Frame:
 def load_frame(
     saver: AerospikeSaver, graph: Any, config: RunnableConfig, delta_channels: set[str]
 ) -> Frame:
+    check_time_travel(has_deltas=bool(delta_channels))
     saved = saver.get_tuple(config)
     if saved is None:
         raise NotFoundError("The thread was pruned or deleted just now. Look at it again.")

@@ -17,7 +17,7 @@ RELEASE = tuple(int(number) for number in version("langgraph").split(".")[:2])
 
 
 def needs_langgraph(*release):
-    return pytest.mark.skipif(RELEASE < release, reason="needs langgraph {}.{}".format(*release))
+    return pytest.mark.skipif(release > RELEASE, reason="needs langgraph {}.{}".format(*release))
 
 
 def on(thread_id="t", **configurable):
