@@ -13,6 +13,7 @@ from langgraph_aerospike import ConflictError, NotFoundError, TimeTravel, UsageE
 from langgraph_aerospike.timetravel.changes import changes
 from tests.support.graphs import (
     CHANNELS,
+    RELEASE,
     Counting,
     Log,
     chain,
@@ -175,6 +176,10 @@ def test_a_fork_inside_a_subgraph_goes_on_from_there(saver, memory, thread_id, e
     if not memory:
         with pytest.raises(UsageError, match="Give a thread_id"):
             travel.fork(inside)
+    if not thread_id and RELEASE < (1, 1):
+        with pytest.raises(UsageError, match=r"needs langgraph 1\.1\.10 or later"):
+            travel.fork(inside)
+        return
     fork = travel.fork(inside, {"log": edit} if edit else None, thread_id=thread_id)
     assert "__interrupt__" in graph.invoke(None, fork)
     state = graph.invoke(Command(resume="reject"), on(thread_id or "t"))

@@ -7,13 +7,14 @@ from typing import Any, NoReturn
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import InvalidUpdateError
 
-from langgraph_aerospike import arguments
+from langgraph_aerospike import arguments, compat
 from langgraph_aerospike.checkpoints.model import Outline
 from langgraph_aerospike.errors import SaverError, UsageError
 from langgraph_aerospike.saver import repository_of
 from langgraph_aerospike.timetravel.frames import graph_at
 from langgraph_aerospike.timetravel.history import History
 from langgraph_aerospike.timetravel.references import Ref, ThreadTree, resolve
+from langgraph_aerospike.timetravel.releases import forking_in_place
 from langgraph_aerospike.timetravel.routing import plan_update
 
 logger = logging.getLogger("langgraph_aerospike")
@@ -49,13 +50,16 @@ class Fork:
                 f"{thread.ref(checkpoint)} can only be changed through its graph, which is "
                 "not given or is a subgraph that a tool calls. Fork at the step that called it."
             )
+        self.graph = history.graph
+        if not self._new_thread:
+            self.graph = forking_in_place(history.graph, checkpoint, corrects=corrects)
         if corrects:
             _check_keys(graph, values)
             lineage = map(history.frames(thread), thread.lineage(checkpoint))
             self.update = plan_update(graph, lineage, values, as_node)
         elif not self._new_thread:
             # A new id makes new tasks, and those ask their questions again.
-            self.update = (None, "__copy__")
+            self.update = (None, compat.COPY)
         if self._new_thread:
             lineage_only = _lineage_of(thread, checkpoint)
             repository_of(history.saver).copy(thread.id, self._new_thread, lineage_only)

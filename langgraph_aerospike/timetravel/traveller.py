@@ -28,7 +28,6 @@ class TimeTravel:
             raise UsageError(
                 "TimeTravel takes a graph from compile(checkpointer=AerospikeSaver...)."
             )
-        self._graph = graph
         self._history = History(saver, graph)
 
     def log(self, ref: Ref, all_branches: bool = False) -> list[LogEntry]:
@@ -60,7 +59,7 @@ class TimeTravel:
         """
         fork = Fork(self._history, ref, values, as_node, thread_id)
         try:
-            if updated := fork.update and self._graph.update_state(fork.config, *fork.update):
+            if updated := fork.update and fork.graph.update_state(fork.config, *fork.update):
                 fork.check(updated)
         except Exception as error:
             fork.abandon(error)
@@ -84,9 +83,7 @@ class TimeTravel:
         # The update itself is async, because it runs the graph's conditional edges.
         fork = await asyncio.to_thread(Fork, self._history, ref, values, as_node, thread_id)
         try:
-            if updated := fork.update and await self._graph.aupdate_state(
-                fork.config, *fork.update
-            ):
+            if updated := fork.update and await fork.graph.aupdate_state(fork.config, *fork.update):
                 await asyncio.to_thread(fork.check, updated)
         except Exception as error:
             await asyncio.to_thread(fork.abandon, error)

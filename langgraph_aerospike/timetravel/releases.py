@@ -1,0 +1,62 @@
+"""What older releases of LangGraph get wrong about a fork that stays in its thread."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from langgraph_aerospike import compat
+from langgraph_aerospike.checkpoints.model import Outline
+from langgraph_aerospike.errors import UsageError
+
+# The oldest releases that were seen to get each right.
+_REENTERS_SUBGRAPHS = (1, 1, 10)
+_LEAVES_THE_SOURCE_ALONE = (1, 2, 25)
+
+
+def forking_in_place(graph: Any, source: Outline, *, corrects: bool) -> Any:
+    """Return the graph on which to call `update_state`, or refuse a fork that would go wrong."""
+    if source.namespace and compat.release() < _REENTERS_SUBGRAPHS:
+        # The run would take the subgraph's old result, answers and all.
+        raise _needs(_REENTERS_SUBGRAPHS, "A fork inside a subgraph")
+    if not corrects or compat.release() >= _LEAVES_THE_SOURCE_ALONE:
+        return graph
+    graphs = [graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))]
+    if any(compat.is_delta_channel(c) for g in graphs for c in getattr(g, "channels", {}).values()):
+        # It is rebuilt from the source's writes, so every branch would get the correction.
+        raise _needs(_LEAVES_THE_SOURCE_ALONE, "A correction to a graph with a DeltaChannel")
+    return graph.copy({"checkpointer": _sparing(graph.checkpointer, source.id)})
+
+
+def _sparing(saver: Any, checkpoint_id: str) -> Any:
+    """Return a saver that stores no writes on one checkpoint.
+
+    `update_state` would add the correction to the source's pending writes, where the old branch
+    shows it as its own. The fork does not need them: its checkpoint has the corrected values.
+    """
+
+    def wanted(config: RunnableConfig) -> bool:
+        return bool(config["configurable"]["checkpoint_id"] != checkpoint_id)
+
+    def put_writes(config: RunnableConfig, writes: Sequence[Any], *rest: Any, **more: Any) -> None:
+        if wanted(config):
+            saver.put_writes(config, writes, *rest, **more)
+
+    async def aput_writes(
+        config: RunnableConfig, writes: Sequence[Any], *rest: Any, **more: Any
+    ) -> None:
+        if wanted(config):
+            await saver.aput_writes(config, writes, *rest, **more)
+
+    sparing = copy.copy(saver)
+    sparing.put_writes, sparing.aput_writes = put_writes, aput_writes
+    return sparing
+
+
+def _needs(release: tuple[int, ...], what: str) -> UsageError:
+    needed, installed = (".".join(map(str, numbers)) for numbers in (release, compat.release()))
+    return UsageError(
+        f"{what} needs langgraph {needed} or later to stay in its thread, and this is {installed}. "
+        "Give a thread_id for the fork, or upgrade."
+    )
