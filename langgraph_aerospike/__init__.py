@@ -12,7 +12,9 @@ from langgraph_aerospike.errors import (
 from langgraph_aerospike.reports import CleanupReport, ImportReport, ThreadInfo
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.timetravel.changes import Change
-from langgraph_aerospike.timetravel.history import Branch, Diff, LogEntry
+from langgraph_aerospike.timetravel.conversation import Utterance
+from langgraph_aerospike.timetravel.history import Branch, Diff
+from langgraph_aerospike.timetravel.steps import LogEntry
 from langgraph_aerospike.timetravel.traveller import TimeTravel
 
 __all__ = [
@@ -32,4 +34,5 @@ __all__ = [
     "UnavailableError",
     "UnreadableError",
     "UsageError",
+    "Utterance",
 ]

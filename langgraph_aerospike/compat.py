@@ -49,6 +49,9 @@ CONTROL_CHANNELS = frozenset({*base.WRITES_IDX_MAP, _ERROR_SOURCE})
 NO_TASK = "00000000-0000-0000-0000-000000000000"
 """The task id of writes that come from a run's input."""
 
+TASK_RESULT = "__return__"
+"""The channel to which a `@task` writes what it returns."""
+
 COPY = "__copy__"
 """The `as_node` with which `update_state` copies a checkpoint."""
 
@@ -58,6 +61,7 @@ TRIGGER = "branch:to:"
 JOIN = "join:"
 """Starts the name of a channel that waits for several nodes."""
 
+_LENT_SAVER = "__pregel_checkpointer"
 _PREVIOUS = "__previous__"
 PLUMBING = ("__start__", "__pregel_", _PREVIOUS, "branch:", JOIN, "start:")
 """Starts the names of the channels that are not part of the state."""
@@ -189,13 +193,64 @@ def check_time_travel(*, has_deltas: bool) -> None:
     for prefix, rest in ((TRIGGER, "c"), (JOIN, "a+b:c")):
         if prefix + rest not in channels:
             raise _renamed("Time travel", f"channels that start with {prefix}")
-    for constant in (NO_TASK, _PREVIOUS):
+    for constant in (NO_TASK, _PREVIOUS, TASK_RESULT, _LENT_SAVER):
         if not _is_constant(constant):
             raise _renamed("Time travel", constant)
 
 
 def is_delta_channel(channel: object) -> bool:
     return any(kind.__name__ == "DeltaChannel" for kind in type(channel).__mro__)
+
+
+def can_replay(channel: object) -> bool:
+    """Whether LangGraph rebuilds a channel from past writes if it finds no value stored."""
+    kinds = {kind.__name__ for kind in type(channel).__mro__}
+    return release() >= (1, 2) and not kinds.isdisjoint(
+        ("DeltaChannel", "BinaryOperatorAggregate", "TranscriptChannel")
+    )
+
+
+def replayed(spec: Any, seed: Any, writes: list[Any]) -> Any:
+    """Return a channel that starts at `seed`, with past writes applied as LangGraph would."""
+    if seed is no_value() and type(spec).__name__ == "TranscriptChannel":
+        seed = []
+    channel = spec.from_checkpoint(seed)
+    if is_delta_channel(channel):
+        channel.replay_writes([(NO_TASK, channel.key, write) for write in writes])
+    else:
+        for write in writes:
+            channel.update([write])
+    return channel
+
+
+@cache
+def no_value() -> Any:
+    """Return what a channel is restored from when it has no stored value."""
+    # An empty channel's checkpoint is that, whatever it is called.
+    from langgraph.channels import LastValue
+
+    return LastValue(object).checkpoint()
+
+
+def migrate(graph: Any, checkpoint: Any) -> None:
+    """Have a graph bring a checkpoint of an earlier format up to date, in place."""
+    if _missing(graph, "_migrate_checkpoint"):
+        raise _renamed("Reading checkpoints of earlier formats", "_migrate_checkpoint")
+    graph._migrate_checkpoint(checkpoint)
+
+
+def lending(saver: Any, config: Any) -> Any:
+    """Return a config with which a graph or a subgraph uses that saver."""
+    return {**config, "configurable": {**config["configurable"], _LENT_SAVER: saver}}
+
+
+def with_allowlists(saver: Any, graph: Any) -> Any:
+    """Return a saver that, in LangGraph's strict mode, may build a graph's own classes."""
+    graphs = [graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))] if graph else []
+    for one in graphs:
+        if not _missing(one, "_apply_checkpointer_allowlist"):
+            saver = one._apply_checkpointer_allowlist(saver)
+    return saver
 
 
 def is_unmodified(serde: SerializerProtocol) -> bool:

@@ -106,6 +106,8 @@ def test_without_the_graph_a_subgraph_and_its_question_can_be_seen(cli, saver):
 def test_reading_imports_nothing_that_stored_data_names(cli, saver, tmp_path, monkeypatch):
     (tmp_path / "named_in_data.py").write_text("class Order: ...")
     monkeypatch.syspath_prepend(tmp_path)
+    # The check of the invariants imports it, after this test's run on the other engine.
+    monkeypatch.delitem(sys.modules, "named_in_data", raising=False)
     order = ormsgpack.Ext(2, ormsgpack.packb(["named_in_data", "Order", {"number": 7}]))
     put(saver, on(), {"order": order}, owner=order)
     assert cli("show", "t", "--json").json["values"] == {"order": {"number": 7}}

@@ -113,6 +113,11 @@ class Repository:
     def outline(self, thread_id: str) -> list[Outline]:
         return self._database.read(thread_id, partial(outlines.outline, codec=self._codec))
 
+    def reader(self, thread_id: str) -> outlines.ThreadReader:
+        snapshot = self._database.read(thread_id, lambda thread: thread)
+        self._on_read(thread_id, snapshot)
+        return outlines.ThreadReader(self._database, self._codec, thread_id, snapshot)
+
     def delta_history(
         self, at: Address, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:

@@ -8,9 +8,6 @@ from langgraph_aerospike.cli import output, parsing, views
 from langgraph_aerospike.cli.options import Graph, Json, Prefix, Reference, Url, Where, opened
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.saver import DEFAULT_PREFIX
-from langgraph_aerospike.timetravel.forking import Fork
-from langgraph_aerospike.timetravel.references import resolve
-from langgraph_aerospike.timetravel.traveller import TimeTravel
 
 commands = typer.Typer()
 
@@ -64,8 +61,7 @@ def log(
 ) -> None:
     """Draw a thread's branches, a line a step. A REF with @ shows only what led to it."""
     with opened(url, prefix, graph) as history, output.progress("Reading"):
-        thread, checkpoint = resolve(history.saver, ref)
-        entries = history.log(thread.config(checkpoint), all_branches=ref == thread.id)
+        entries = history.log(ref, all_branches=None)
     if as_json:
         output.print_json(entries)
     else:
@@ -134,11 +130,10 @@ def fork(
             "--set, --as-node and --run go through the graph. Pass --graph module:name."
         )
     with opened(url, prefix, graph) as history:
-        if history.graph:
-            config = TimeTravel(history.graph).fork(ref, correction, as_node, new)
-        else:
-            plan = Fork(history, ref, None, None, new)
-            config = plan.result(plan.config)
+        ttl = history.ttl(ref)
+    # Each write sets its thread's ttl, so the fork's saver needs the application's.
+    with opened(url, prefix, graph, ttl=ttl) as history:
+        config = history.fork(ref, correction, as_node, new).make()
         if run:
             try:
                 history.graph.invoke(None, config)

@@ -14,6 +14,9 @@ from langgraph_aerospike.errors import UsageError
 class InertSerializer:
     """Reads what the stock serde wrote, and refuses to write."""
 
+    decodes_items_alone = True
+    """A list is nothing but its items, so a reader need only pass those that are new to it."""
+
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
         raise UsageError("Writing state needs the application's serde. Pass --graph module:name.")
 

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Annotated, Any
 
 import typer
@@ -58,7 +59,9 @@ def serde_of(graph: Any) -> Any:
 
 
 @contextmanager
-def opened(url: str | None, prefix: str, graph_name: str | None = None) -> Iterator[History]:
+def opened(
+    url: str | None, prefix: str, graph_name: str | None = None, *, ttl: timedelta | None = None
+) -> Iterator[History]:
     url = existing_url(url)
     # Opening a saver would create indexes for a mistyped prefix.
     if prefix not in (known := prefixes_in_use(url)):
@@ -66,7 +69,7 @@ def opened(url: str | None, prefix: str, graph_name: str | None = None) -> Itera
         raise NotFoundError(f"Nothing is stored under the prefix {prefix!r}. {hint}")
     graph = graph_named(graph_name) if graph_name else None
     serde = serde_of(graph) if graph else InertSerializer()
-    with AerospikeSaver.from_conn_string(url, prefix=prefix, serde=serde) as saver:
+    with AerospikeSaver.from_conn_string(url, prefix=prefix, serde=serde, ttl=ttl) as saver:
         try:
             yield History(saver, graph.copy({"checkpointer": saver}) if graph else None)
         except UnreadableError as error:

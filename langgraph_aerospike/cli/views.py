@@ -13,7 +13,8 @@ from langgraph_aerospike.cli.output import console, plain, safe, safe_lines, say
 from langgraph_aerospike.diagnosis import Finding
 from langgraph_aerospike.reports import ThreadInfo
 from langgraph_aerospike.timetravel.changes import Change
-from langgraph_aerospike.timetravel.history import Diff, LogEntry
+from langgraph_aerospike.timetravel.history import Diff
+from langgraph_aerospike.timetravel.steps import LogEntry
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~", "reordered": "~", "written": "+"}
 _COLOURS = {

@@ -1,8 +1,11 @@
 """What differs between two states, by path."""
 
 import dataclasses
+import pickle
 from collections.abc import Iterator, Mapping
-from itertools import zip_longest
+from contextlib import suppress
+from itertools import compress, count, repeat, zip_longest
+from operator import is_not
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -23,6 +26,8 @@ class Change:
 
 
 def changes(before: Any, after: Any, path: str = "") -> Iterator[Change]:
+    if before is after:
+        return
     if before is _ABSENT and isinstance(after, list) and after and _by_id(after):
         before = []
     if before is _ABSENT:
@@ -31,7 +36,7 @@ def changes(before: Any, after: Any, path: str = "") -> Iterator[Change]:
         yield Change(path, "removed", before=before)
     elif isinstance(before, list) and isinstance(after, list):
         yield from _list_changes(before, after, path)
-    elif (old := _fields(before)) is not None and (new := _fields(after)) is not None:
+    elif (old := fields_of(before)) is not None and (new := fields_of(after)) is not None:
         inner = [
             change
             for key in {**old, **new}
@@ -44,10 +49,19 @@ def changes(before: Any, after: Any, path: str = "") -> Iterator[Change]:
         yield Change(path, "changed", before, after)
 
 
+def shared_start(before: list[Any], after: list[Any]) -> int:
+    """Count the first items that are the same objects, as those of consecutive states are."""
+    return next(compress(count(), map(is_not, before, after)), min(len(before), len(after)))
+
+
 def _list_changes(before: list[Any], after: list[Any], path: str) -> Iterator[Change]:
-    old, new = _by_id(before), _by_id(after)
-    if old is None or new is None:
-        for position, pair in enumerate(zip_longest(before, after, fillvalue=_ABSENT)):
+    start = shared_start(before, after)
+    if start == len(before) == len(after):
+        return
+    old, new, earlier = _by_id(before[start:]), _by_id(after[start:]), _by_id(before[:start])
+    if old is None or new is None or earlier is None or earlier.keys() & {*old, *new}:
+        pairs = zip_longest(before[start:], after[start:], fillvalue=_ABSENT)
+        for position, pair in enumerate(pairs, start):
             yield from changes(*pair, f"{path}[{position}]")
         return
     for key in {**old, **new}:
@@ -55,19 +69,32 @@ def _list_changes(before: list[Any], after: list[Any], path: str) -> Iterator[Ch
             yield from changes(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{path}[{key}]")
     orders = [key for key in old if key in new], [key for key in new if key in old]
     if orders[0] != orders[1]:
-        yield Change(path, "reordered", *orders)
+        yield Change(path, "reordered", *([*earlier, *order] for order in orders))
 
 
 def _by_id(items: list[Any]) -> dict[str, Any] | None:
     """Index a list of messages, or of anything else whose items have ids of their own."""
-    ids = [
-        item.get("id") if isinstance(item, dict) else getattr(item, "id", None) for item in items
-    ]
-    found = {key: item for key, item in zip(ids, items, strict=True) if isinstance(key, str)}
+    # This runs over a whole conversation for each step, so it loops in C where it can.
+    kinds = set(map(type, items))
+    ids: list[Any]
+    if kinds == {dict}:
+        ids = list(map(dict.get, items, repeat("id")))
+    elif not any(issubclass(kind, dict) for kind in kinds):
+        ids = list(map(getattr, items, repeat("id"), repeat(None)))
+    else:
+        ids = [field_of(item, "id") for item in items]
+    if not all(issubclass(kind, str) for kind in set(map(type, ids))):
+        return None
+    found = dict(zip(ids, items, strict=True))
     return found if len(found) == len(items) else None
 
 
-def _fields(value: Any) -> Mapping[Any, Any] | None:
+def field_of(value: Any, name: str, default: Any = None) -> Any:
+    """Read a field of an object, or of the dict that stands in for it."""
+    return value.get(name, default) if isinstance(value, dict) else getattr(value, name, default)
+
+
+def fields_of(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, Mapping):
         return value
     if isinstance(value, BaseModel):
@@ -78,16 +105,20 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
 
 
 def _same(before: Any, after: Any) -> bool:
-    if type(before) is not type(after):
-        return False
+    if before is after or type(before) is not type(after):
+        return before is after
     if hasattr(before, "tolist"):
         before, after = before.tolist(), after.tolist()
-    try:
-        # Only NaN differs from itself.
-        return bool(before == after or (before != before and after != after))
-    except ValueError:
-        # A message that holds an array has no single answer. Its fields are compared instead.
+    # What holds an array has no single answer to `==`.
+    with suppress(ValueError):
+        if before == after:
+            return True
+    if isinstance(before, str | bytes | int):
         return False
+    # NaN differs from itself, and so does the copy of an object that has no `==` of its own.
+    with suppress(pickle.PicklingError, TypeError, AttributeError):
+        return pickle.dumps(before) == pickle.dumps(after)
+    return False
 
 
 def _join(path: str, key: Any) -> str:

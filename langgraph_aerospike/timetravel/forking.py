@@ -1,38 +1,47 @@
 """Starting a new branch at a checkpoint, clear of LangGraph's traps."""
 
+import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import AnyValue, EphemeralValue, Topic
+from langgraph.checkpoint.base import ChannelVersions, Checkpoint, PendingWrite
+from langgraph.constants import START
 from langgraph.errors import InvalidUpdateError
+from langgraph.types import Command
 
 from langgraph_aerospike import arguments, compat
 from langgraph_aerospike.checkpoints.model import Outline
 from langgraph_aerospike.errors import SaverError, UsageError
-from langgraph_aerospike.saver import repository_of
-from langgraph_aerospike.timetravel.frames import graph_at
-from langgraph_aerospike.timetravel.history import History
-from langgraph_aerospike.timetravel.references import Ref, ThreadTree, resolve
+from langgraph_aerospike.saver import AerospikeSaver, repository_of
+from langgraph_aerospike.timetravel import drafts, routing, schedules
+from langgraph_aerospike.timetravel.changes import fields_of
+from langgraph_aerospike.timetravel.frames import Frame, Frames, graph_at
+from langgraph_aerospike.timetravel.references import Place, ThreadTree
 from langgraph_aerospike.timetravel.releases import forking_in_place
-from langgraph_aerospike.timetravel.routing import plan_update
 
 logger = logging.getLogger("langgraph_aerospike")
 
+UpdateArguments = tuple[RunnableConfig, Any, str]
+
 
 class Fork:
-    """A fork up to the graph's `update_state`, which the caller makes, sync or async."""
+    """A fork that has been checked and planned, and can be made once, sync or async."""
 
     def __init__(
         self,
-        history: History,
-        ref: Ref,
+        saver: AerospikeSaver,
+        root: Any,
+        place: Place,
         values: Any,
         as_node: str | None,
         thread_id: arguments.Id | None,
     ) -> None:
-        self._history = history
-        thread, checkpoint = resolve(history.saver, ref)
+        self._saver, self._place = saver, place
+        thread, checkpoint = place
         self._new_thread = (
             None if thread_id is None else arguments.required_id("thread_id", thread_id)
         )
@@ -41,60 +50,160 @@ class Fork:
                 f"{thread.ref(checkpoint)} is inside one call of a subgraph. In the same thread "
                 "LangGraph would start that call again, and drop the fork. Give a thread_id."
             )
-        self.config = thread.config(checkpoint)
-        self.update: tuple[Any, str] | None = None
-        graph = graph_at(history.graph, checkpoint.namespace)
+        self._config = thread.config(checkpoint)
+        self._config["configurable"]["thread_id"] = self._new_thread or thread.id
         corrects = values is not None or as_node is not None
-        if graph is None and (corrects or not self._new_thread):
+        self._updates = corrects or not self._new_thread
+        self._graph = graph_at(root, checkpoint.namespace)
+        if self._graph is None and not self._updates:
+            return
+        if self._graph is None:
             raise UsageError(
                 f"{thread.ref(checkpoint)} can only be changed through its graph, which is "
                 "not given or is a subgraph that a tool calls. Fork at the step that called it."
             )
-        self.graph = history.graph
         if not self._new_thread:
-            self.graph = forking_in_place(history.graph, checkpoint, corrects=corrects)
+            self._saver = forking_in_place(root, checkpoint, corrects=corrects).checkpointer
+        frames = Frames(thread, root)
+        self._source = frames.to_run_from(checkpoint)
+        self._updates |= self._source.is_mended
+        self._values, self._carried = values, {}
+        # A copy has a new id, which makes new tasks, and those ask their questions again.
+        self._node = compat.COPY
+        self._plan: routing.Plan | None = routing.Unchanged(self._source)
         if corrects:
-            _check_keys(graph, values)
-            lineage = map(history.frames(thread), thread.lineage(checkpoint))
-            self.update = plan_update(graph, lineage, values, as_node)
-        elif not self._new_thread:
-            # A new id makes new tasks, and those ask their questions again.
-            self.update = (None, compat.COPY)
+            ancestors = map(frames.at, thread.lineage(thread.parent(checkpoint)))
+            self._node, self._plan = routing.plan(
+                self._graph, self._source, ancestors, values, as_node
+            )
+            _check_keys(self._graph, self._node, values)
+        if isinstance(self._plan, routing.Amendment):
+            self._carried = _fleeting_values(self._graph, self._source)
+
+    def make(self) -> RunnableConfig:
+        """Store the fork, and return the config that runs it."""
+        self._copy()
+        try:
+            if rehearsal := self._rehearsal():
+                with _unless_a_router_fails():
+                    self._graph.update_state(*rehearsal)
+            if self._updates:
+                self._config = self._graph.update_state(*self._update())
+        except Exception as error:
+            self._abandon(error)
+        return self._result()
+
+    async def amake(self) -> RunnableConfig:
+        # The updates themselves are async, because they run the graph's routers.
+        await asyncio.to_thread(self._copy)
+        try:
+            if rehearsal := self._rehearsal():
+                with _unless_a_router_fails():
+                    await self._graph.aupdate_state(*rehearsal)
+            if self._updates:
+                self._config = await self._graph.aupdate_state(*self._update())
+        except Exception as error:
+            await asyncio.to_thread(self._abandon, error)
+        return self._result()
+
+    def _copy(self) -> None:
+        thread, checkpoint = self._place
         if self._new_thread:
-            lineage_only = _lineage_of(thread, checkpoint)
-            repository_of(history.saver).copy(thread.id, self._new_thread, lineage_only)
-            self.config["configurable"]["thread_id"] = self._new_thread
+            lineage = _lineage_of(thread, checkpoint)
+            repository_of(self._saver).copy(thread.id, self._new_thread, lineage)
         else:
             logger.info("A fork is about to become its thread's head. thread_id= avoids that.")
 
-    def result(self, config: RunnableConfig) -> RunnableConfig:
+    def _rehearsal(self) -> UpdateArguments | None:
+        """Return an update that stores nothing, and notes where the routers lead as things are."""
+        if not (self._updates and isinstance(plan := self._plan, routing.Amendment)):
+            return None
+
+        def note(checkpoint: Checkpoint, *_: object) -> bool:
+            plan.uncorrected = schedules.routes_in(checkpoint["channel_values"])
+            return False
+
+        return self._arguments(None, note) if plan.has_routers else None
+
+    def _update(self) -> UpdateArguments:
+        def review(
+            checkpoint: Checkpoint, new: ChannelVersions, writes: list[PendingWrite]
+        ) -> bool:
+            if self._plan:
+                schedule = self._plan.schedule(checkpoint["channel_values"])
+                drafts.reschedule(self._saver, checkpoint, new, schedule)
+            drafts.validate(self._graph, self._saver, self._source, checkpoint, writes)
+            return True
+
+        return self._arguments(self._values, review)
+
+    def _arguments(self, values: Any, review: drafts.Review) -> UpdateArguments:
+        if carried := {k: v for k, v in self._carried.items() if k not in _keys_of(values)}:
+            values = [Command(update=carried), values]
+        # Deferred nodes outlast an update, and would pass for where the node's own edges lead.
+        hidden = [name for name in self._source.stored if name.startswith(compat.TRIGGER)]
+        hidden = [name for name in hidden if self._plan and self._source.stored[name] is not None]
+        draft = drafts.draft_of(self._saver, hidden, review)
+        return compat.lending(draft, self._config), values, self._node
+
+    def _result(self) -> RunnableConfig:
         # A new thread is all the fork's, so its id serves for every later resume as well.
         if self._new_thread:
             return {"configurable": {"thread_id": self._new_thread}}
-        return config
+        return self._config
 
-    def check(self, config: RunnableConfig) -> None:
-        """Have the graph load the fork, which is when it validates the state."""
-        self._history.graph.get_state(config)
-
-    def abandon(self, error: Exception) -> NoReturn:
+    def _abandon(self, error: Exception) -> NoReturn:
         if self._new_thread:
-            self._history.saver.delete_thread(self._new_thread)
+            self._saver.delete_thread(self._new_thread)
         bad_values = (InvalidUpdateError, ValueError, TypeError, NotImplementedError)
         if isinstance(error, bad_values) and not isinstance(error, SaverError):
             raise UsageError(
-                f"The graph refused the correction: {error}. Check the values and their types, "
-                "and as_node if it is given."
+                f"The graph refused the correction: {error}. Nothing was changed. Check the "
+                "values and their types, and as_node if it is given."
             ) from error
         raise error
 
 
-def _check_keys(graph: Any, values: Any) -> None:
+@contextmanager
+def _unless_a_router_fails() -> Iterator[None]:
+    try:
+        yield
+    except SaverError:
+        raise
+    except Exception:
+        # The correction may be what it needs. If not, the real update raises this again.
+        logger.debug("A router fails on the uncorrected state.", exc_info=True)
+
+
+def _fleeting_values(graph: Any, source: Frame) -> dict[str, Any]:
+    """Return what the state holds for one step only. An update is a step, and would clear it."""
+    return {
+        name: value
+        for name, value in source.channels.items()
+        if isinstance(spec := graph.channels[name], EphemeralValue | AnyValue)
+        or (isinstance(spec, Topic) and not spec.accumulate)
+    }
+
+
+def _keys_of(values: Any) -> list[Any]:
+    update = values.update if isinstance(values, Command) else values
+    return list(fields_of(update) or ())
+
+
+def _check_keys(graph: Any, node: str, values: Any) -> None:
+    """Refuse the keys that LangGraph would drop without a word."""
     keys = graph.stream_channels_asis
-    named = values if isinstance(values, Mapping) and not isinstance(keys, str) else ()
-    # LangGraph would drop them without a word.
+    update = values.update if isinstance(values, Command) else values
+    named = update if isinstance(update, Mapping) and not isinstance(keys, str) else ()
     if strangers := [str(key) for key in named if key not in graph.channels]:
         raise UsageError(f"The state has no {', '.join(strangers)}. It has {', '.join(keys)}.")
+    if node == START and named:
+        inputs = graph.builder.schemas[graph.builder.input_schema]
+        if strangers := [key for key in named if key not in inputs]:
+            raise UsageError(
+                f"A correction here is part of the input, which has no {', '.join(strangers)}. "
+                "Fork at a later step, or name a node with as_node."
+            )
 
 
 def _lineage_of(thread: ThreadTree, checkpoint: Outline) -> dict[tuple[str, str], bool]:
@@ -103,7 +212,7 @@ def _lineage_of(thread: ThreadTree, checkpoint: Outline) -> dict[tuple[str, str]
     tips = [checkpoint, *filter(None, (thread.get(*caller) for caller in callers))]
     chosen = {(c.namespace, c.id): c is not tip for tip in tips for c in thread.lineage(tip)}
     on_the_way = {tip.namespace for tip in tips}
-    for other in thread.checkpoints:
+    for other in thread.in_subgraphs:
         called_from = (other.metadata.get("parents") or {}).items()
         if other.namespace not in on_the_way and any(chosen.get(caller) for caller in called_from):
             chosen[other.namespace, other.id] = True

@@ -1,45 +1,29 @@
-"""Reading a thread's history: its steps, its branches, and what differs between them."""
+"""The one read model of a thread's past. `TimeTravel` and the command are both thin over it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
+from itertools import groupby, islice, takewhile, zip_longest
+from operator import attrgetter
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
+from langgraph_aerospike import arguments, compat
 from langgraph_aerospike.checkpoints.model import Outline
-from langgraph_aerospike.compat import DELTA_COUNTERS
+from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.saver import AerospikeSaver
-from langgraph_aerospike.timetravel.changes import Change, changes
-from langgraph_aerospike.timetravel.frames import Frame, load_frame
+from langgraph_aerospike.timetravel.changes import Change
+from langgraph_aerospike.timetravel.conversation import Utterance, conversation
+from langgraph_aerospike.timetravel.forking import Fork
+from langgraph_aerospike.timetravel.frames import Frame, Frames
+from langgraph_aerospike.timetravel.phrases import Phrase
 from langgraph_aerospike.timetravel.references import Ref, ThreadTree, resolve
+from langgraph_aerospike.timetravel.steps import LogEntry, compare, entry_of
 
-
-@dataclass(frozen=True)
-class LogEntry:
-    """One checkpoint, and the step that led to it."""
-
-    ref: str
-    config: RunnableConfig = field(repr=False)
-    parent: str | None
-    step: int | None
-    time: datetime
-    source: str | None
-    """`input`, `loop`, `update` or `fork`."""
-    ran: tuple[str, ...]
-    changes: tuple[Change, ...]
-    next: tuple[str, ...]
-    interrupts: tuple[Any, ...]
-    """The questions that are open."""
-    answers: tuple[Any, ...]
-    errors: tuple[str, ...]
-    """What the nodes in `next` raised."""
-    pending: tuple[Change, ...]
-    """What finished nodes wrote, while the step that they are part of is not over."""
-    subgraphs: tuple[str, ...]
-    """The last checkpoint of each subgraph that was called from here."""
-    unknown: tuple[str, ...]
-    """Channels that cannot be read without the graph that wrote them."""
+# A run's input takes one checkpoint that changes nothing, and a fork can add another.
+_STEPS_TO_FIRST_CHANGE = 4
 
 
 @dataclass(frozen=True)
@@ -67,158 +51,157 @@ class Diff:
     changes: tuple[Change, ...]
     unknown: tuple[str, ...]
     """Channels that were not compared, for want of the graph that wrote them."""
+    first_steps: tuple[LogEntry, ...] = ()
+    """If both went on from there, the first step of each that changed something."""
 
 
 class History:
-    """Reads threads, through their graph if there is one."""
+    """Reads and forks threads, through their graph if there is one."""
 
     def __init__(self, saver: AerospikeSaver, graph: Any = None) -> None:
         self.saver = saver
         self.graph = graph
 
-    def log(self, ref: Ref, *, all_branches: bool = False) -> list[LogEntry]:
-        thread, start = resolve(self.saver, ref)
-        chosen = thread.within(start.namespace) if all_branches else list(thread.lineage(start))
-        return [entry for entry, _ in self._entries(thread, chosen)]
+    def log(
+        self,
+        ref: Ref,
+        *,
+        all_branches: bool | None = False,
+        limit: int | None = None,
+        before: Ref | None = None,
+        grep: str | None = None,
+    ) -> list[LogEntry]:
+        """With `all_branches=None`, a bare thread id means all of them, and any other ref one."""
+        limit = None if limit is None else arguments.whole_number("limit", limit, 0)
+        phrase = None if grep is None else Phrase(grep)
+        thread, tip = self._resolve(ref)
+        last = self._last_of_page(thread, tip, before) if before is not None else None
+        if all_branches or (all_branches is None and ref == thread.id):
+            chosen = thread.within(tip.namespace, last.id if last else "")
+        else:
+            chosen = thread.lineage(thread.parent(last) if last else tip)
+        frames, size = Frames(thread, self.graph), limit
+        found: list[LogEntry] = []
+        while (limit is None or len(found) < limit) and (page := list(islice(chosen, size))):
+            entries = [
+                entry_of(thread, old, new)
+                for old, new in frames.steps(page[::-1])
+                if phrase is None or phrase.is_in_step(frames, old, new)
+            ]
+            found += reversed(entries)
+            size = size and 4 * size
+        return found[:limit]
 
     def show(self, ref: Ref) -> tuple[LogEntry, Frame]:
-        thread, checkpoint = resolve(self.saver, ref)
-        return next(self._entries(thread, [checkpoint]))
+        thread, checkpoint = self._resolve(ref)
+        old, new = next(Frames(thread, self.graph).steps([checkpoint]))
+        return entry_of(thread, old, new), new
 
     def branches(self, ref: Ref) -> list[Branch]:
-        thread, _ = resolve(self.saver, ref)
-        root = thread.within("")
+        thread, _ = self._resolve(ref)
+        root = list(thread.within(""))
+        children = Counter(checkpoint.parent for checkpoint in root)
         return [
             Branch(
                 thread.ref(tip),
                 thread.config(tip),
                 tip.metadata.get("step"),
                 datetime.fromisoformat(tip.time),
-                next((thread.ref(c) for c in thread.lineage(tip) if thread.children(c) > 1), None),
+                next((thread.ref(c) for c in thread.lineage(tip) if children[c.id] > 1), None),
                 is_head=tip is root[0],
             )
             for tip in root
-            if tip is root[0] or not thread.children(tip)
+            if tip is root[0] or not children[tip.id]
         ]
 
     def find(self, ref: Ref, predicate: Callable[[Any], object]) -> RunnableConfig | None:
-        thread, tip = resolve(self.saver, ref)
-        frame_of = self.frames(thread)
-        for checkpoint in reversed(list(thread.lineage(tip))):
-            values = frame_of(checkpoint).values
+        thread, tip = self._resolve(ref)
+        for _, frame in Frames(thread, self.graph).steps([*thread.lineage(tip)][::-1]):
             try:
-                if values is not None and predicate(values):
-                    return thread.config(checkpoint)
+                if frame.values is not None and predicate(frame.own_values()):
+                    return thread.config(frame.outline)
             except LookupError:
                 # Early states lack keys and items. What even the last one lacks is a mistake.
-                if checkpoint is tip:
+                if frame.outline.id == tip.id:
                     raise
         return None
 
     def diff(self, a: Ref, b: Ref | None = None) -> Diff:
-        thread, after = resolve(self.saver, a if b is None else b)
-        old_thread, before = (thread, thread.parent(after)) if b is None else resolve(self.saver, a)
-        new = self.frames(thread)(after)
-        old = self.frames(old_thread)(before) if before else None
-        # A fork into another thread keeps its ids, so this finds its origin too.
-        ancestors = {checkpoint.id for checkpoint in thread.lineage(after)}
-        common = next((c for c in old_thread.lineage(before) if c.id in ancestors), None)
+        thread, after = self._resolve(a if b is None else b)
+        frames = Frames(thread, self.graph)
+        if b is None:
+            old, new = next(frames.steps([after]))
+            parent = thread.ref(old.outline) if old else None
+            return Diff(parent, thread.ref(after), parent, *compare(old, new))
+        old_thread, before = self._resolve(a)
+        old_frames = frames if old_thread.id == thread.id else Frames(old_thread, self.graph)
+        common = _common_ancestor(old_thread.lineage(before), thread.lineage(after))
+        first_steps = []
+        if common and common.id not in (before.id, after.id):
+            sides = (old_thread, old_frames, before), (thread, frames, after)
+            first_steps = [_first_step(*side, common) for side in sides]
         return Diff(
-            old_thread.ref(before) if before else None,
+            old_thread.ref(before),
             thread.ref(after),
             old_thread.ref(common) if common else None,
-            *_compare(old, new),
+            *compare(old_frames.at(before), frames.at(after)),
+            tuple(first_steps),
         )
 
-    def frames(self, thread: ThreadTree) -> Callable[[Outline], Frame]:
-        counters = (c.metadata.get(DELTA_COUNTERS, ()) for c in thread.checkpoints)
-        deltas = {channel for counter in counters for channel in counter}
-        return lambda checkpoint: load_frame(
-            self.saver, self.graph, thread.config(checkpoint), deltas
+    def messages(self, ref: Ref) -> list[Utterance]:
+        thread, tip = self._resolve(ref)
+        return conversation(thread, Frames(thread, self.graph), tip)
+
+    def mentions(self, thread_id: str, phrase: Phrase) -> bool:
+        """Whether any step of a thread has the phrase, on any branch or in any subgraph."""
+        thread = ThreadTree(self._reading_saver(), thread_id)
+        frames = Frames(thread, self.graph)
+        return any(
+            phrase.is_in_step(frames, old, new)
+            for _, checkpoints in groupby(thread.checkpoints, attrgetter("namespace"))
+            for old, new in frames.steps([*checkpoints][::-1])
         )
 
-    def _entries(
-        self, thread: ThreadTree, chosen: list[Outline]
-    ) -> Iterator[tuple[LogEntry, Frame]]:
-        frame_of = self.frames(thread)
-        called = _subgraph_tips(thread)
-        moved_on = {
-            c.parent for c in thread.checkpoints if c.metadata.get("source") in ("loop", "input")
-        }
-        # Only two states are held at a time: a checkpoint's parent is mostly the next one.
-        parent, old = None, None
-        for checkpoint in chosen:
-            new = old if old and parent is checkpoint else frame_of(checkpoint)
-            parent = thread.parent(checkpoint)
-            old = frame_of(parent) if parent else None
-            changed, unknown = _compare(old, new)
-            is_open = checkpoint.id not in moved_on
-            yield (
-                LogEntry(
-                    ref=thread.ref(checkpoint),
-                    config=thread.config(checkpoint),
-                    parent=thread.ref(parent) if parent else None,
-                    step=checkpoint.metadata.get("step"),
-                    time=datetime.fromisoformat(checkpoint.time),
-                    source=checkpoint.metadata.get("source"),
-                    ran=nodes_that_ran(old, new),
-                    changes=(*changed, *_raw_writes(old, new, unknown)),
-                    next=new.next,
-                    interrupts=new.interrupts() if is_open else (),
-                    errors=new.errors(),
-                    pending=tuple(
-                        Change(c, "written", after=v) for c, v in new.outputs() if is_open
-                    ),
-                    answers=new.answers(),
-                    subgraphs=tuple(called.get(checkpoint.id, ())),
-                    unknown=new.unknown,
-                ),
-                new,
+    def ttl(self, ref: Ref) -> timedelta | None:
+        """Return the ttl of the saver that last wrote a thread."""
+        seconds = self._resolve(ref)[0].reader.ttl
+        return timedelta(seconds=seconds) if seconds else None
+
+    def fork(
+        self, ref: Ref, values: Any, as_node: str | None, thread_id: arguments.Id | None
+    ) -> Fork:
+        """Check and plan a fork. Nothing is stored until it is made."""
+        return Fork(self.saver, self.graph, self._resolve(ref), values, as_node, thread_id)
+
+    def _resolve(self, ref: Ref) -> tuple[ThreadTree, Outline]:
+        return resolve(self._reading_saver(), ref)
+
+    def _reading_saver(self) -> AerospikeSaver:
+        saver: AerospikeSaver = compat.with_allowlists(self.saver, self.graph)
+        return saver
+
+    def _last_of_page(self, thread: ThreadTree, tip: Outline, before: Ref) -> Outline:
+        other, last = self._resolve(before)
+        if (other.id, last.namespace) != (thread.id, tip.namespace):
+            raise UsageError(
+                f"{other.ref(last)} is not in the log of {thread.ref(tip)}. "
+                "As `before`, pass the last entry of the page before."
             )
+        return last
 
 
-def nodes_that_ran(old: Frame | None, new: Frame) -> tuple[str, ...]:
-    metadata = new.saved.metadata
-    if metadata.get("source") != "loop":
-        return ()
-    if old and old.saved.metadata.get("step") == metadata.get("step", 0) - 1:
-        return old.next
-    # With durability="exit", or after a prune, one checkpoint stands for many steps.
-    before = old.saved.checkpoint["versions_seen"] if old else {}
-    seen = new.saved.checkpoint["versions_seen"].items()
-    return tuple(n for n, read in seen if read and read != before.get(n) and not n.startswith("__"))
+def _common_ancestor(left: Iterator[Outline], right: Iterator[Outline]) -> Outline | None:
+    """Walk back on both sides in turn. A fork into another thread keeps its ancestors' ids."""
+    seen: set[str] = set()
+    for pair in zip_longest(left, right):
+        for checkpoint in filter(None, pair):
+            if checkpoint.id in seen:
+                return checkpoint
+            seen.add(checkpoint.id)
+    return None
 
 
-def _compare(old: Frame | None, new: Frame) -> tuple[tuple[Change, ...], tuple[str, ...]]:
-    unknown = tuple(sorted({*new.unknown, *(old.unknown if old else ())}))
-    before, after = old.values if old else {}, new.values
-    if unknown:
-        before, after = ({c: s[c] for c in s if c not in unknown} for s in (before, after))
-    return tuple(changes(before, after)), unknown
-
-
-def _raw_writes(old: Frame | None, new: Frame, channels: tuple[str, ...]) -> Iterator[Change]:
-    before = old.saved.checkpoint["channel_versions"] if old else {}
-    after = new.saved.checkpoint["channel_versions"]
-    for channel in channels:
-        if old is None or before.get(channel) == after.get(channel):
-            continue
-        if channel in new.unknown:
-            yield from (Change(c, "written", after=v) for c, v in old.outputs() if c == channel)
-        else:
-            # A snapshot. The parent's writes may be those of another branch.
-            yield Change(channel, "changed")
-
-
-def _subgraph_tips(thread: ThreadTree) -> dict[str, list[str]]:
-    """Map each checkpoint id to the last checkpoints of the subgraphs that it called."""
-    tips: dict[tuple[str, str], str] = {}
-    for checkpoint in thread.checkpoints:
-        if callers := checkpoint.metadata.get("parents"):
-            tips.setdefault(
-                (callers[max(callers, key=len)], checkpoint.namespace), thread.ref(checkpoint)
-            )
-    called: dict[str, list[str]] = {}
-    for (caller, _), ref in tips.items():
-        called.setdefault(caller, []).append(ref)
-    return called
+def _first_step(thread: ThreadTree, frames: Frames, tip: Outline, common: Outline) -> LogEntry:
+    since = [*takewhile(lambda c: c.id != common.id, thread.lineage(tip))][::-1]
+    entries = [entry_of(thread, *step) for step in frames.steps(since[:_STEPS_TO_FIRST_CHANGE])]
+    return next((entry for entry in entries if entry.changes), entries[0])

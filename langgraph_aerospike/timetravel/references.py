@@ -1,7 +1,7 @@
 """A thread's tree of checkpoints, and the ways to name one of them."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, Protocol
 
 from langchain_core.runnables import RunnableConfig
@@ -13,6 +13,10 @@ from langgraph_aerospike.saver import AerospikeSaver, repository_of
 
 SHORT_ID = 12
 _SHORTEST_ID = 4
+_WHOLE_ID = 36
+_TIME_IN_ID = 12
+_FIRST_PAGE = 4
+_LARGEST_PAGE = 256
 _CANDIDATES_SHOWN = 10
 
 
@@ -28,26 +32,53 @@ Ref = arguments.Id | RunnableConfig | HasConfig
 
 
 class ThreadTree:
-    """The checkpoints of one thread, without their states."""
+    """The checkpoints of one thread, without their states. They are read as they are needed."""
 
     def __init__(self, saver: AerospikeSaver, thread_id: str) -> None:
         self.id = thread_id
-        self.checkpoints = repository_of(saver).outline(thread_id) if thread_id else []
-        self._by_id = {(c.namespace, c.id): c for c in self.checkpoints}
-        self._children = Counter((c.namespace, c.parent) for c in self.checkpoints)
+        self.reader = repository_of(saver).reader(thread_id)
+        self._by_id: dict[tuple[str, str], Outline | None] = {}
+        self._continued: set[tuple[str, str]] = set()
+        self._page_size = _FIRST_PAGE
 
-    def within(self, namespace: str) -> list[Outline]:
-        """Return a namespace's checkpoints, newest first."""
-        return [c for c in self.checkpoints if c.namespace == namespace]
+    def within(self, namespace: str, before: str = "") -> Iterator[Outline]:
+        """Yield a namespace's checkpoints, newest first."""
+        while page := [c for c in self._page(namespace, before) if c.id != before]:
+            yield from page
+            before = page[-1].id
+
+    def head(self, namespace: str = "") -> Outline | None:
+        return next(self.within(namespace), None)
+
+    @cached_property
+    def in_subgraphs(self) -> list[Outline]:
+        return self._noted(self.reader.subgraphs())
+
+    @cached_property
+    def checkpoints(self) -> list[Outline]:
+        """All of them: the root namespace first, each namespace newest first."""
+        return self._noted(self.reader.page("", "", None)) + self.in_subgraphs
 
     def get(self, namespace: str, checkpoint_id: str) -> Outline | None:
-        return self._by_id.get((namespace, checkpoint_id))
+        if checkpoint_id and (namespace, checkpoint_id) not in self._by_id:
+            self._page(namespace, checkpoint_id)
+        return self._by_id.setdefault((namespace, checkpoint_id), None)
 
     def parent(self, checkpoint: Outline) -> Outline | None:
         return self.get(checkpoint.namespace, checkpoint.parent)
 
-    def children(self, checkpoint: Outline) -> int:
-        return self._children[checkpoint.namespace, checkpoint.id]
+    def is_continued(self, checkpoint: Outline) -> bool:
+        """Whether a run went on from a checkpoint."""
+        # Ids start with the time, so each shorter prefix looks further ahead.
+        for shared in range(_TIME_IN_ID, -1, -1):
+            if (checkpoint.namespace, checkpoint.id) in self._continued:
+                break
+            self._noted(self.reader.newer(checkpoint, shared))
+        return (checkpoint.namespace, checkpoint.id) in self._continued
+
+    def called_from(self, checkpoint: Outline) -> tuple[str, ...]:
+        """Name the last checkpoint of each subgraph that a checkpoint's step called."""
+        return tuple(map(self.ref, self._calls.get(checkpoint.id, {}).values()))
 
     def lineage(self, checkpoint: Outline | None) -> Iterator[Outline]:
         """Yield a checkpoint and its ancestors, as far as they are stored."""
@@ -72,8 +103,9 @@ class ThreadTree:
         return config
 
     def matching(self, selector: str) -> list[Outline]:
-        if selector == "head":
-            return self.within("")[:1]
+        if found := self.head() if selector == "head" else self._with_whole_id(selector):
+            return [found]
+        # Any branch may have that step, and any id that ending.
         return [
             c
             for c in self.checkpoints
@@ -81,6 +113,30 @@ class ThreadTree:
             or (len(selector) >= _SHORTEST_ID and c.id.endswith(selector))
             or (not c.namespace and selector == str(c.metadata.get("step")))
         ]
+
+    def _with_whole_id(self, selector: str) -> Outline | None:
+        return self.get("", selector) if len(selector) == _WHOLE_ID else None
+
+    @cached_property
+    def _calls(self) -> dict[str, dict[str, Outline]]:
+        calls: dict[str, dict[str, Outline]] = {}
+        for checkpoint in self.in_subgraphs:
+            if callers := checkpoint.metadata.get("parents"):
+                tips = calls.setdefault(callers[max(callers, key=len)], {})
+                tips.setdefault(checkpoint.namespace, checkpoint)
+        return calls
+
+    def _page(self, namespace: str, start: str) -> list[Outline]:
+        page = self.reader.page(namespace, start, self._page_size)
+        self._page_size = min(2 * self._page_size, _LARGEST_PAGE)
+        return self._noted(page)
+
+    def _noted(self, found: list[Outline]) -> list[Outline]:
+        for checkpoint in found:
+            self._by_id[checkpoint.namespace, checkpoint.id] = checkpoint
+            if checkpoint.metadata.get("source") in ("loop", "input"):
+                self._continued.add((checkpoint.namespace, checkpoint.parent))
+        return found
 
 
 Place = tuple[ThreadTree, Outline]
@@ -91,12 +147,10 @@ def resolve(saver: AerospikeSaver, ref: Ref) -> Place:
     if isinstance(given, Mapping):
         at = arguments.address(given)  # type: ignore[arg-type]
         thread = ThreadTree(saver, at.thread_id)
-        found = thread.within(at.namespace)
-        if exact := thread.get(at.namespace, at.checkpoint_id):
+        wanted = at.checkpoint_id
+        if exact := thread.get(at.namespace, wanted) if wanted else thread.head(at.namespace):
             return thread, exact
-        found = (
-            [c for c in found if c.id.endswith(at.checkpoint_id)] if at.checkpoint_id else found[:1]
-        )
+        found = [c for c in thread.within(at.namespace) if c.id.endswith(wanted)]
         name = f"{at.thread_id}@{at.checkpoint_id or 'head'}"
         name += f" in namespace {at.namespace}" if at.namespace else ""
         return _only(saver, name, [(thread, c) for c in found], thread)
@@ -104,8 +158,10 @@ def resolve(saver: AerospikeSaver, ref: Ref) -> Place:
     # A thread id may hold an @, so both readings are tried.
     whole = ThreadTree(saver, text)
     thread_id, _, selector = text.rpartition("@")
-    thread = ThreadTree(saver, thread_id)
     places = [(whole, c) for c in whole.matching("head")]
+    if not thread_id:
+        return _only(saver, text, places, whole)
+    thread = ThreadTree(saver, thread_id)
     places += [(thread, c) for c in thread.matching(selector or "head")]
     return _only(saver, text, places, thread)
 
@@ -122,7 +178,7 @@ def _only(saver: AerospikeSaver, name: str, places: list[Place], thread: ThreadT
     others = (
         f"The latest threads are:{_lines(map(repr, recent))}" if recent else "No thread is stored."
     )
-    names = " or ".join(map(repr, dict.fromkeys([name.removesuffix("@head"), thread.id or name])))
+    names = " or ".join(map(repr, dict.fromkeys([name.removesuffix("@head"), thread.id])))
     raise NotFoundError(f"There is no thread {names}. {others}")
 
 

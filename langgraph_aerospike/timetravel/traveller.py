@@ -10,9 +10,10 @@ from langgraph.pregel import Pregel
 from langgraph_aerospike.arguments import Id
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.saver import AerospikeSaver
-from langgraph_aerospike.timetravel.forking import Fork
-from langgraph_aerospike.timetravel.history import Branch, Diff, History, LogEntry
+from langgraph_aerospike.timetravel.conversation import Utterance
+from langgraph_aerospike.timetravel.history import Branch, Diff, History
 from langgraph_aerospike.timetravel.references import Ref
+from langgraph_aerospike.timetravel.steps import LogEntry
 
 
 class TimeTravel:
@@ -30,9 +31,25 @@ class TimeTravel:
             )
         self._history = History(saver, graph)
 
-    def log(self, ref: Ref, all_branches: bool = False) -> list[LogEntry]:
-        """Describe each step that led to `ref`, or every step of the thread, newest first."""
-        return self._history.log(ref, all_branches=all_branches)
+    def log(
+        self,
+        ref: Ref,
+        all_branches: bool = False,
+        *,
+        limit: int | None = None,
+        before: Ref | None = None,
+    ) -> list[LogEntry]:
+        """Describe each step that led to `ref`, or every step of the thread, newest first.
+
+        Args:
+            limit: At most this many.
+            before: The last entry of a page, to get the next one.
+        """
+        return self._history.log(ref, all_branches=bool(all_branches), limit=limit, before=before)
+
+    def messages(self, ref: Ref) -> list[Utterance]:
+        """Return all that was said on the way to `ref`, oldest first, also what is gone by now."""
+        return self._history.messages(ref)
 
     def branches(self, thread_id: Id) -> list[Branch]:
         """Return the tips of a thread, newest first."""
@@ -57,16 +74,20 @@ class TimeTravel:
             thread_id: A new thread for the fork. Without it, the fork becomes the head of
                 the same thread, also for someone who is still talking on it.
         """
-        fork = Fork(self._history, ref, values, as_node, thread_id)
-        try:
-            if updated := fork.update and fork.graph.update_state(fork.config, *fork.update):
-                fork.check(updated)
-        except Exception as error:
-            fork.abandon(error)
-        return fork.result(updated or fork.config)
+        return self._history.fork(ref, values, as_node, thread_id).make()
 
-    async def alog(self, ref: Ref, all_branches: bool = False) -> list[LogEntry]:
-        return await asyncio.to_thread(self.log, ref, all_branches)
+    async def alog(
+        self,
+        ref: Ref,
+        all_branches: bool = False,
+        *,
+        limit: int | None = None,
+        before: Ref | None = None,
+    ) -> list[LogEntry]:
+        return await asyncio.to_thread(self.log, ref, all_branches, limit=limit, before=before)
+
+    async def amessages(self, ref: Ref) -> list[Utterance]:
+        return await asyncio.to_thread(self.messages, ref)
 
     async def abranches(self, thread_id: Id) -> list[Branch]:
         return await asyncio.to_thread(self.branches, thread_id)
@@ -80,11 +101,5 @@ class TimeTravel:
     async def afork(
         self, ref: Ref, values: Any = None, as_node: str | None = None, thread_id: Id | None = None
     ) -> RunnableConfig:
-        # The update itself is async, because it runs the graph's conditional edges.
-        fork = await asyncio.to_thread(Fork, self._history, ref, values, as_node, thread_id)
-        try:
-            if updated := fork.update and await fork.graph.aupdate_state(fork.config, *fork.update):
-                await asyncio.to_thread(fork.check, updated)
-        except Exception as error:
-            await asyncio.to_thread(fork.abandon, error)
-        return fork.result(updated or fork.config)
+        fork = await asyncio.to_thread(self._history.fork, ref, values, as_node, thread_id)
+        return await fork.amake()

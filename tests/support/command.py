@@ -12,6 +12,7 @@ from tests.support.graphs import CHANNELS, chat
 
 SERDE = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16)
 delta_chat = chat(None, "delta") if "delta" in CHANNELS else None
+plain_chat = chat(None)
 encrypted_chat = chat(InMemorySaver(serde=SERDE))
 
 

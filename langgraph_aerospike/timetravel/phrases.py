@@ -1,0 +1,52 @@
+"""Searching what the steps of a thread added to it for a phrase."""
+
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+from langgraph.constants import START
+
+from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.timetravel.changes import fields_of
+from langgraph_aerospike.timetravel.conversation import as_message, unread_writes
+from langgraph_aerospike.timetravel.frames import Frame, Frames
+from langgraph_aerospike.timetravel.steps import compare
+
+# Phones type the curly ones.
+_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+
+
+class Phrase:
+    """Text to look for, whatever its letter case, spacing and kind of quotes."""
+
+    def __init__(self, text: str) -> None:
+        self._text = _folded(text)
+        if not self._text:
+            raise UsageError("The phrase to search for is empty. Give a word or more.")
+
+    def is_in_step(self, frames: Frames, old: Frame | None, new: Frame) -> bool:
+        changed, unknown = compare(old, new)
+        values = [change.after for change in changed if change.kind != "reordered"]
+        values += [value for _, value in unread_writes(frames, old, new, unknown)]
+        values += [new.questions(only_open=False), new.answers(), new.errors(), new.results()]
+        if not frames.thread.is_continued(new.outline):
+            values += [new.stored.get(START), [value for _, value in new.outputs()]]
+        return any(self._text in _folded(text) for text in _texts(values))
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_QUOTES).split())
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if message := as_message(value):
+        # Not its id, its kind or the model's name, which would match nearly every thread.
+        yield message.text
+        yield from _texts([(call["name"], call["args"]) for call in message.tool_calls])
+    elif (fields := fields_of(value)) is not None:
+        yield from _texts(list(fields.values()))
+    elif isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            yield from _texts(item)
+    elif not isinstance(value, bytes | bytearray | bool | None):
+        yield str(value)

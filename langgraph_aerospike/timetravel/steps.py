@@ -1,0 +1,119 @@
+"""What one step did, told from the frames before and after it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.serde.types import TASKS
+from langgraph.constants import START
+
+from langgraph_aerospike.compat import NO_TASK
+from langgraph_aerospike.timetravel.changes import Change, changes, field_of
+from langgraph_aerospike.timetravel.frames import Frame
+from langgraph_aerospike.timetravel.references import ThreadTree
+
+
+@dataclass(frozen=True)
+class LogEntry:
+    """One checkpoint, and the step that led to it."""
+
+    ref: str
+    config: RunnableConfig = field(repr=False)
+    parent: str | None
+    step: int | None
+    time: datetime
+    source: str | None
+    """`input`, `loop`, `update` or `fork`."""
+    ran: tuple[str, ...]
+    changes: tuple[Change, ...]
+    next: tuple[str, ...]
+    interrupts: tuple[Any, ...]
+    """The questions that are open."""
+    answers: tuple[Any, ...]
+    errors: tuple[str, ...]
+    """What the nodes in `next` raised."""
+    pending: tuple[Change, ...]
+    """What finished nodes and tasks wrote, while the step that they are part of is not over."""
+    subgraphs: tuple[str, ...]
+    """The last checkpoint of each subgraph that was called from here."""
+    unknown: tuple[str, ...]
+    """Channels that cannot be read without the graph that wrote them."""
+    called: tuple[str, ...] = ()
+    """The last checkpoint of each subgraph that the nodes in `ran` called."""
+    results: tuple[Any, ...] = ()
+    """What each `@task` that they called returned."""
+
+
+def entry_of(thread: ThreadTree, old: Frame | None, new: Frame) -> LogEntry:
+    checkpoint = new.outline
+    changed, unknown = compare(old, new)
+    if new.is_entrypoint:
+        # Each call stands alone. That its input is gone when it returns is no news.
+        changed = tuple(changes({}, new.shown))
+    questions = new.questions(only_open=True)
+    outputs = [*new.outputs(), *(("task", result) for result in new.results())]
+    is_open = bool(questions or outputs) and not thread.is_continued(checkpoint)
+    began = old if checkpoint.metadata.get("source") == "loop" else None
+    return LogEntry(
+        ref=thread.ref(checkpoint),
+        config=thread.config(checkpoint),
+        parent=thread.ref(old.outline) if old else None,
+        step=checkpoint.metadata.get("step"),
+        time=datetime.fromisoformat(checkpoint.time),
+        source=checkpoint.metadata.get("source"),
+        ran=nodes_that_ran(old, new),
+        changes=(*changed, *_raw_writes(old, new, unknown)),
+        next=new.next,
+        interrupts=questions if is_open else (),
+        errors=new.errors(),
+        pending=tuple(Change(c, "written", after=v) for c, v in outputs if is_open),
+        answers=new.answers(),
+        subgraphs=thread.called_from(checkpoint),
+        unknown=new.unknown,
+        called=thread.called_from(began.outline) if began else (),
+        results=began.results() if began else (),
+    )
+
+
+def nodes_that_ran(old: Frame | None, new: Frame) -> tuple[str, ...]:
+    if new.saved.metadata.get("source") != "loop":
+        return ()
+    before = old.saved.checkpoint["versions_seen"] if old else {}
+    seen = new.saved.checkpoint["versions_seen"].items()
+    triggered = [n for n, read in seen if read and read != before.get(n) and not n.startswith("__")]
+    if not (old and new.follows(old)):
+        # With durability="exit", or after a prune, one checkpoint stands for many steps.
+        return tuple(triggered)
+    due = [name for name in old.next if not (name == START and new.is_entrypoint)]
+    # The `Command` that resumed the run can add nodes. Its `Send`s replace those that were due.
+    if sent := [field_of(v, "node") for task, c, v in old.writes if (task, c) == (NO_TASK, TASKS)]:
+        due[: len(old.stored.get(TASKS, ()))] = sent
+    return (*due, *(name for name in triggered if name not in due))
+
+
+def compare(old: Frame | None, new: Frame) -> tuple[tuple[Change, ...], tuple[str, ...]]:
+    """Return what differs between two states, and the channels that could not be compared."""
+    unknown = tuple(sorted({*new.unknown, *(old.unknown if old else ())}))
+    before, after = old.shown if old else {}, new.shown
+    if unknown:
+        sides = (old.channels if old else {}, new.channels)
+        before, after = ({c: s[c] for c in s if c not in unknown} for s in sides)
+    return tuple(changes(before, after)), unknown
+
+
+def _raw_writes(old: Frame | None, new: Frame, channels: tuple[str, ...]) -> Iterator[Change]:
+    for channel in channels:
+        if old is None or not was_written(old, new, channel):
+            continue
+        if channel in new.unknown:
+            yield from (Change(channel, "written", after=v) for v in old.written_to(channel))
+        else:
+            # A snapshot. The parent's writes may be those of another branch.
+            yield Change(channel, "changed")
+
+
+def was_written(old: Frame, new: Frame, channel: str) -> bool:
+    before, after = (frame.saved.checkpoint["channel_versions"] for frame in (old, new))
+    return before.get(channel) != after.get(channel)
