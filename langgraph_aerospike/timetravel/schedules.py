@@ -53,7 +53,7 @@ def inferred_next(checkpoint: Checkpoint) -> tuple[str, ...]:
             triggered.append(START)
         elif channel.startswith((TRIGGER, JOIN)) and fires(channel, stored):
             triggered.append(channel.rpartition(":")[2])
-    return (*(field_of(send, "node") for send in values.get(TASKS, [])), *dict.fromkeys(triggered))
+    return (*(field_of(send, "node") for send in values.get(TASKS, [])), *sorted({*triggered}))
 
 
 def fires(channel: str, stored: Any) -> bool:
