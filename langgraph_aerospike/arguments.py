@@ -82,6 +82,14 @@ def _ttl(option: TtlOption) -> tuple[int | None, bool]:
     return math.ceil(seconds), refresh
 
 
+def seconds(name: str, value: object) -> float:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
+        raise UsageError(f"{name} takes seconds, 0 or more, not {value!r}.")
+    return value
+
+
 def whole_number(name: str, value: object, least: int, most: int = NEVER) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
         bounds = f"at least {least:,}" if most == NEVER else f"from {least:,} to {most:,}"

@@ -31,16 +31,20 @@ class Backoff:
 
     def pause(self) -> bool:
         """Sleep before the next attempt. Return false if no time is left for one."""
-        seconds = self._ceiling * randomness.uniform(0.5, 1)
+        seconds = self.next_pause()
         if time.monotonic() + seconds >= self.deadline:
             return False
         time.sleep(seconds)
-        self._ceiling = min(2 * self._ceiling, self._longest)
         return True
+
+    def next_pause(self) -> float:
+        seconds = self._ceiling * randomness.uniform(0.5, 1)
+        self._ceiling = min(2 * self._ceiling, self._longest)
+        return seconds
 
 
 class ContentionError(UnavailableError):
-    """A change kept losing to other writers. That says nothing about the server."""
+    """A call ran out of time on one thread, while the server went on answering."""
 
 
 class Outage:

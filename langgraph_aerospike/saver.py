@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import builtins
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Self
 
@@ -25,12 +26,12 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph_aerospike import arguments
 from langgraph_aerospike.arguments import Id, Moment, TtlOption
 from langgraph_aerospike.checkpoints.model import config_of
-from langgraph_aerospike.checkpoints.repository import Repository
+from langgraph_aerospike.checkpoints.repository import Repository, next_version
 from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
-from langgraph_aerospike.concurrency import randomness
 from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.importing import sources, transfer
+from langgraph_aerospike.locking import ThreadLock
 from langgraph_aerospike.reports import CleanupReport, ImportReport, Progress, ThreadInfo
 from langgraph_aerospike.workers import Workers
 
@@ -112,7 +113,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         self._repository.build_indexes()
 
     def close(self) -> None:
-        """Finish the calls under way, and close the connection if it is the saver's."""
+        """Finish the calls under way, free the saver's locks, and close its own connection."""
         self._workers.close()
         self._repository.close()
 
@@ -148,7 +149,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         """Save a checkpoint, whole or not at all."""
         new = arguments.new_checkpoint(config, checkpoint, metadata, new_versions)
         self._repository.submit(new).wait()
-        return config_of(new.parent.thread_id, new.parent.namespace, new.id)
+        return config_of(new.at.thread_id, new.at.namespace, new.id)
 
     def put_writes(
         self,
@@ -175,12 +176,21 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         return self._repository.transcript(arguments.address(config), ref)
 
     def get_next_version(self, current: Any, channel: None) -> Any:
-        """Count up. A thread that came from another saver goes on in its own kind of version."""
-        if isinstance(current, (int, float)):
-            return current + 1
-        # Short, because a checkpoint holds dozens. A longer one keeps its width, to sort right.
-        count = current.partition(".")[0] if current else "0" * 9
-        return f"{str(int(count) + 1).zfill(len(count))}.{randomness.getrandbits(23)}"
+        """Count up, as LangGraph's own savers do, so that any of them can go on from here."""
+        return next_version(current)
+
+    def lock(self, thread_id: Id, *, wait: float = 30) -> ThreadLock:
+        """Keep other runs that take this lock off the thread, inside `with` or `async with`.
+
+        It holds across processes and hosts, for as long as its holder lives. The thread need not
+        exist yet. Run the graph on this saver: if the lock is ever lost, its saves are refused.
+
+        Args:
+            wait: Seconds after which waiting for the lock raises `ConflictError`.
+        """
+        thread_id = arguments.required_id("thread_id", thread_id)
+        new_claim = partial(self._repository.new_claim, thread_id)
+        return ThreadLock(thread_id, arguments.seconds("wait", wait), new_claim, self._workers)
 
     def delete_thread(self, thread_id: Id) -> None:
         """Delete a thread for good, pinned or not."""
@@ -211,20 +221,20 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             strategy: `"keep_latest"`, or `"delete"` for the whole threads.
             keep_last: How many checkpoints `"keep_latest"` keeps in a namespace. By default, 1.
         """
-        if strategy not in ("keep_latest", "delete") or (
-            strategy == "delete" and keep_last is not None
-        ):
+        # The Agent Server says "delete_all".
+        deletes = strategy in ("delete", "delete_all")
+        if (deletes and keep_last is not None) or not (deletes or strategy == "keep_latest"):
             raise UsageError(
                 f'strategy={strategy!r} does not fit. Use "keep_latest", with keep_last=n to '
                 'keep more than one, or "delete" alone.'
             )
         count = 1 if keep_last is None else arguments.whole_number("keep_last", keep_last, 1)
-        report = CleanupReport(dry_run)
-        for thread_id in arguments.ids("thread_ids", thread_ids):
-            if strategy == "delete":
+        report, chosen = CleanupReport(dry_run), arguments.ids("thread_ids", thread_ids)
+        if deletes:
+            for thread_id in chosen:
                 self._repository.delete(thread_id, report)
-            else:
-                self._repository.prune(thread_id, count, report)
+        else:
+            self._repository.prune(chosen, count, report)
         return report
 
     def threads(
@@ -293,7 +303,11 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
     @property
     def _repository(self) -> Repository:
         # Users and LangGraph assign `serde` after opening.
-        return self._opened.with_serde(self.serde)
+        return self._opened.using(self.serde, counts_in_text=self._counts_in_text)
+
+    @cached_property
+    def _counts_in_text(self) -> bool:
+        return isinstance(self.get_next_version(None, None), str)
 
     async def asetup(self) -> None:
         await self._workers.run(self.setup)
@@ -335,7 +349,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             return await self._workers.run(self.put, config, checkpoint, metadata, new_versions)
         new = arguments.new_checkpoint(config, checkpoint, metadata, new_versions)
         await asyncio.wrap_future(self._repository.submit(new))
-        return config_of(new.parent.thread_id, new.parent.namespace, new.id)
+        return config_of(new.at.thread_id, new.at.namespace, new.id)
 
     async def aput_writes(
         self,

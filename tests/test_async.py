@@ -26,7 +26,9 @@ def test_two_event_loops_and_sync_calls_inside_them(saver):
 
 def test_every_operation_has_an_async_twin_with_its_arguments():
     own = {name: f for name, f in vars(AerospikeSaver).items() if inspect.isfunction(f)}
-    plain = [n for n in own if not n.startswith(("_", "a")) and n != "get_next_version"]
+    # A lock serves `async with` itself.
+    sync_only = ("get_next_version", "lock")
+    plain = [n for n in own if not n.startswith(("_", "a")) and n not in sync_only]
     assert len(plain) == 18
     for name in plain:
         assert (

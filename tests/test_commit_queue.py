@@ -7,7 +7,6 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
@@ -121,28 +120,32 @@ async def test_saves_that_lose_their_races_do_not_fail_a_read(backend):
 
 
 @pytest.fixture
-def interrupt_after():
-    """Have a signal handler raise `KeyboardInterrupt` after some seconds. 0 disarms it."""
+def interrupted():
+    """Return a function that makes a call while a signal handler raises `KeyboardInterrupt`.
+
+    It takes the seconds until the signal and the call, and returns whether the call was cut short.
+    """
+    armed = []
 
     def handler(*_):
-        raise KeyboardInterrupt
+        # On a busy machine a signal can come after its call has ended.
+        if armed:
+            raise armed.pop()
+
+    def run(seconds, call):
+        try:
+            armed.append(KeyboardInterrupt)
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            call()
+            armed.clear()
+        except KeyboardInterrupt:
+            return True
+        return False
 
     previous = signal.signal(signal.SIGALRM, handler)
-    yield lambda seconds: signal.setitimer(signal.ITIMER_REAL, seconds)
+    yield run
+    signal.setitimer(signal.ITIMER_REAL, 0)
     signal.signal(signal.SIGALRM, previous)
-
-
-def interrupted(interrupt_after, seconds, call):
-    """Make a call under an interrupt, and return whether that cut it short."""
-    returned = False
-    with suppress(KeyboardInterrupt):
-        try:
-            interrupt_after(seconds)
-            call()
-            returned = True
-        finally:
-            interrupt_after(0)
-    return not returned
 
 
 # These tests use SIGALRM themselves. An interrupt that lands in a finalizer is only reported.
@@ -152,7 +155,7 @@ may_hit_finalizer = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableE
 
 @uses_alarm
 @may_hit_finalizer
-def test_an_interrupt_at_any_moment_harms_neither_the_thread_nor_others(backend, interrupt_after):
+def test_an_interrupt_at_any_moment_harms_neither_the_thread_nor_others(backend, interrupted):
     saver, rng, stop = backend.open(), random.Random(0), threading.Event()
     config, returned = put(saver, on()), set()
 
@@ -167,8 +170,7 @@ def test_an_interrupt_at_any_moment_harms_neither_the_thread_nor_others(backend,
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(bystander)
         hits = sum(
-            interrupted(interrupt_after, rng.uniform(1e-6, 2e-4), lambda n=n: write(str(n)))
-            for n in range(1500)
+            interrupted(rng.uniform(1e-6, 2e-4), lambda n=n: write(str(n))) for n in range(1500)
         )
         stop.set()
         other.result()
@@ -180,7 +182,7 @@ def test_an_interrupt_at_any_moment_harms_neither_the_thread_nor_others(backend,
 @uses_alarm
 @may_hit_finalizer
 @pytest.mark.parametrize("seed", range(6))
-def test_a_mix_of_closing_cancelling_outages_and_interrupts(backend, interrupt_after, seed):
+def test_a_mix_of_closing_cancelling_outages_and_interrupts(backend, interrupted, seed):
     saver, rng = backend.open(), random.Random(seed)
     configs, outage, outcomes = [put(saver, on(name)) for name in "ab"], threading.Event(), {}
 
@@ -210,7 +212,7 @@ def test_a_mix_of_closing_cancelling_outages_and_interrupts(backend, interrupt_a
             call = (rng.choice(configs), str(number))
             action = rng.choice(["async"] * 4 + ["thread", "cancel", "interrupt"])
             if action == "interrupt":
-                interrupted(interrupt_after, rng.uniform(1e-6, 1e-3), lambda c=call: write(*c))
+                interrupted(rng.uniform(1e-6, 1e-3), lambda c=call: write(*c))
             else:
                 work = asyncio.to_thread(write, *call) if action == "thread" else awrite(*call)
                 tasks.append(asyncio.create_task(work))

@@ -3,6 +3,7 @@
 import tracemalloc
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 
 import pytest
 import zstandard
@@ -16,6 +17,7 @@ from langgraph_aerospike import UnreadableError
 from langgraph_aerospike.checkpoints import items
 from langgraph_aerospike.storage import chunks, format
 from langgraph_aerospike.storage.parts import open_part
+from tests.support import command
 from tests.support.graphs import (
     CHANNELS,
     Counting,
@@ -69,6 +71,35 @@ def test_a_damaged_thread_can_be_deleted_and_does_not_stop_a_sweep(backend):
         saver.sweep()
     saver.delete_thread("t")
     assert saver.get_tuple(on()) is None
+
+
+@pytest.mark.parametrize(
+    "harm", [{"state": b"garbled"}, {"state": None, "tip": None}, {"format": "?"}], ids=str
+)
+def test_bulk_calls_do_the_rest_and_then_report_a_damaged_header(backend, caplog, capsys, harm):
+    writer, names = backend.open(), ["a", "bad", "c"]
+    for name in names:
+        put_chain(writer, put(writer, on(name), {"v": noise(9000)}), 2, user_id="c1", run_id="r")
+    digest = backend.layout.thread_key("bad")
+    backend.overwrite(backend.layout.threads, digest, **harm)
+    saver, listed = backend.open(), []
+    for options in ({}, {"limit": 9}, {"filter": {"user_id": "c1"}}):
+        caplog.clear()
+        assert [thread.thread_id for thread in saver.threads(**options)] == ["c", "a"]
+        assert digest.hex() in caplog.text
+    with pytest.raises(UnreadableError, match=f"left 1 unreadable.*{digest.hex()}"):
+        listed.extend(found.config["configurable"]["thread_id"] for found in saver.list(None))
+    assert listed == [*"aaaccc"]
+    with pytest.raises(UnreadableError, match=r"pruned 2 thread.*'bad'"):
+        saver.prune(names, keep_last=2)
+    with pytest.raises(UnreadableError, match="all other threads"):
+        saver.delete_for_runs(["r"])
+    assert saver.get_tuple(on("c")) is None
+    with pytest.raises(UnreadableError, match="left 1 unreadable"):
+        saver.delete_threads(older_than=timedelta(0))
+    words = ["bad"] if "format" in harm else ["--digest", digest.hex()]
+    assert command.run(capsys, backend, "delete", *words, "--yes").code == 0
+    assert (list(saver.list(None)), backend.parts()) == ([], {})
 
 
 @pytest.mark.leaves_damage

@@ -4,6 +4,7 @@ import os
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import count
 from typing import Annotated, TypedDict
 
 import ormsgpack
@@ -19,7 +20,7 @@ from langgraph.types import Command, interrupt
 from langgraph_aerospike import UsageError
 from tests.support import command
 from tests.support.admin import Admin
-from tests.support.backend import before_next
+from tests.support.backend import before_next, intercept
 from tests.support.graphs import (
     Log,
     chain,
@@ -233,3 +234,45 @@ async def test_an_object_whose_class_is_not_installed_keeps_its_class(from_sqlit
     put(from_sqlite.saver, on(checkpoint_ns=""), {"order": order})
     await backend.open().aimport_threads(from_sqlite.saver)
     assert ormsgpack.packb(order) in backend.plain_bytes()
+
+
+@pytest.mark.parametrize("removal", ["delete_thread", "sweep", "delete_threads"])
+def test_what_an_interrupted_import_left_is_never_listed_and_can_be_removed(backend, removal):
+    source, victim, saver = InMemorySaver(), backend.open(), backend.open()
+    say(chat(source), on(user_id="c1"), "secret", "two")
+    swaps = count()
+
+    def crash_in_the_middle(name, call, arguments):
+        if name == "swap" and next(swaps) >= 5:
+            raise KeyboardInterrupt
+        return call()
+
+    intercept(victim, crash_in_the_middle)
+    with pytest.raises(KeyboardInterrupt):
+        victim.import_threads(source)
+    assert b"secret" in backend.plain_bytes()
+    assert (
+        saver.threads() == saver.threads(filter={"user_id": "c1"}) == list(saver.list(None)) == []
+    )
+    if removal == "delete_thread":
+        saver.delete_thread("t")
+    elif removal == "sweep":
+        assert saver.sweep().records == 1
+    else:
+        assert saver.delete_threads(filter={"user_id": "c1"}).threads == []
+    assert b"secret" not in backend.plain_bytes()
+
+
+@pytest.mark.parametrize("moment", range(1, 5))
+def test_a_sweep_during_an_import_loses_nothing(backend, moment):
+    source, saver, swaps = InMemorySaver(), backend.open(), count()
+    say(chat(source), on(), "one", "two")
+
+    def sweep_once(name, call, arguments):
+        if name == "swap" and next(swaps) == moment:
+            assert backend.open().sweep().records
+        return call()
+
+    intercept(saver, sweep_once)
+    assert saver.import_threads(source).problems == {}
+    assert contents(saver) == contents(source)

@@ -81,7 +81,12 @@ class Machine(RuleBasedStateMachine):
         self.clock += 1
         checkpoint = deepcopy(parent) if parent else empty_checkpoint()
         checkpoint["id"] = f"{self.clock:04}"
-        versions = dict.fromkeys(changes, f"{self.clock:032}.0")
+        # The savers take turns at counting, and each version must sort above all earlier ones.
+        highest = max(checkpoint["channel_versions"].values(), default=None)
+        counter = self.model if (pick + self.clock) % 3 == 0 else self.saver(pick)
+        version = counter.get_next_version(highest, None)
+        assert version > (highest or "")
+        versions = dict.fromkeys(changes, version)
         checkpoint["channel_versions"].update(versions)
         merged = {**checkpoint["channel_values"], **changes}
         checkpoint["channel_values"] = {c: v for c, v in merged.items() if v is not ...}

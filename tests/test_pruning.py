@@ -144,6 +144,11 @@ def test_chunks_that_are_freed_under_a_put_are_sent_again(backend, moment, rival
         "delete": lambda: other.delete_thread("t"),
     }
     pending = before_next(saver, moment, actions[rival])
+    if rival == "delete":
+        with pytest.raises(ConflictError, match="deleted"):
+            put(saver, first, {"v": old + noise(50_000, 1)})
+        assert (pending, backend.parts()) == ([], {})
+        return
     fork = put(saver, first, {"v": old + noise(50_000, 1)})
     assert not pending
     assert values_of(backend.open().get_tuple(fork)) == {"v": old + noise(50_000, 1)}
@@ -186,12 +191,14 @@ def test_a_delta_channel_is_never_rebuilt_from_a_broken_chain(backend):
     graph = chat(saver, "delta")
     say(graph, on(), "one")
     loaded = saver.get_tuple(on())
-    other.delete_thread("t")
+    say(chat(other, "delta"), on(), *map(str, range(20)))
+    other.prune(["t"])
+    latest = other.get_tuple(on())
     with pytest.raises(NotFoundError, match="pruned, deleted or expired"):
         saver.get_delta_channel_history(config=loaded.config, channels=["messages"])
     with pytest.raises(ConflictError, match="rebuilds messages from its parent"):
         saver.put(loaded.config, {**loaded.checkpoint, "id": "next"}, loaded.metadata, {})
-    assert saver.get_tuple(on()) is None
+    assert saver.get_tuple(on()) == latest
 
 
 @every_channel

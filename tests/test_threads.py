@@ -114,7 +114,12 @@ def test_deleting_leaves_no_user_data(backend):
     assert b"secret" in backend.plain_bytes()
     backend.open().delete_thread(thread_id)
     assert backend.parts() == {}
-    assert sorted(map(sorted, backend.all_records()))[1] == ["format", "tip"]
+    assert min(map(sorted, backend.all_records()), key=len) == [
+        "commits",
+        "deleted",
+        "format",
+        "tip",
+    ]
     assert b"secret" not in backend.plain_bytes()
     assert ids(saver.threads()) == ["other"]
     put(saver, config, {"n": 2})
@@ -223,3 +228,25 @@ def test_the_servers_record_count_falls_after_a_prune_a_delete_and_an_expiry(ser
     # The count follows the server's own clean-up, every nsup-period and sindex-gc-period.
     while counts() != [1, 1, 0]:
         time.sleep(0.2)
+
+
+def test_a_filter_for_none_picks_no_thread_that_lacks_the_key(saver):
+    put(saver, on("anonymous"))
+    put(saver, on("customer"), user_id="c1")
+    assert saver.threads(filter={"user_id": None}) == []
+    assert saver.delete_threads(filter={"user_id": None}).threads == []
+    assert len(saver.threads()) == 2
+
+
+def test_a_threads_own_time_is_in_since_and_not_in_until(saver):
+    for number in range(20):
+        put(saver, on(number))
+    for position, thread in enumerate(everything := saver.threads()):
+        assert saver.threads(since=thread.updated_at) == everything[: position + 1]
+        assert saver.threads(until=thread.updated_at) == everything[position + 1 :]
+
+
+def test_the_agent_servers_name_for_deleting(saver):
+    put(saver, on())
+    assert saver.prune(["t"], strategy="delete_all").threads == ["t"]
+    assert saver.get_tuple(on()) is None

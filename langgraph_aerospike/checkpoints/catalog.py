@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any
 
 from langgraph_aerospike.checkpoints.codec import Codec
-from langgraph_aerospike.checkpoints.model import PER_STEP_KEYS, ThreadSearch, matches
+from langgraph_aerospike.checkpoints.model import DRAFT, PER_STEP_KEYS, ThreadSearch
 from langgraph_aerospike.errors import UnreadableError
 from langgraph_aerospike.reports import ThreadInfo
 from langgraph_aerospike.storage import directory
@@ -21,6 +21,7 @@ from langgraph_aerospike.storage.database import Database
 from langgraph_aerospike.storage.directory import Listed
 from langgraph_aerospike.storage.format import HALF_DELETED, NEVER, Header, locate
 from langgraph_aerospike.storage.keys import to_bytes, to_text
+from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
 
@@ -88,10 +89,16 @@ def tag_if_waiting(txn: Transaction) -> None:
         txn.tags = [WAITING, *others] if waits else others
 
 
-def thread_ids(database: Database) -> list[str]:
+def is_listed(header: Header) -> bool:
+    return bool(header.count) and not header.thread_id.startswith(to_bytes(DRAFT))
+
+
+def thread_ids(database: Database, problems: Problems) -> list[str]:
     """Return the id of every thread, in the order in which they were created."""
-    headers = (found.header for found in directory.everything(database))
-    return [to_text(n) for _, n in sorted((h.created, h.thread_id) for h in headers if h.count)]
+    headers = (found.header for found in directory.everything(database, problems))
+    return [
+        to_text(n) for _, n in sorted((h.created, h.thread_id) for h in headers if is_listed(h))
+    ]
 
 
 def find(
@@ -99,20 +106,21 @@ def find(
     codec: Codec,
     search: ThreadSearch,
     limit: int | None,
+    problems: Problems,
     *,
-    empty_too: bool = False,
+    unlisted_too: bool = False,
 ) -> list[ThreadInfo]:
     """Return the threads that match, the last written first."""
     found: list[ThreadInfo] = []
-    for candidates in _candidates(database, search, widening=limit is not None):
+    for candidates in _candidates(database, search, problems, widening=limit is not None):
         admitted = {
             c.key: c
             for c in candidates
-            if admits(search, c.header) and (c.header.count or empty_too)
+            if admits(search, c.header) and (unlisted_too or is_listed(c.header))
         }
         newest_first = sorted(admitted.values(), key=lambda c: -c.header.updated)
-        described = (_describe(database, codec, candidate) for candidate in newest_first)
-        found = list(islice((t for t in described if matches(t.metadata, search.metadata)), limit))
+        described = _described(database, codec, newest_first, problems)
+        found = list(islice((t for t in described if has(t.metadata, search.metadata)), limit))
         if len(found) == limit:
             break
     return found
@@ -120,27 +128,44 @@ def find(
 
 def admits(search: ThreadSearch, header: Header) -> bool:
     """Whether a thread matches in all but its metadata."""
-    in_time = search.since <= header.updated < search.until
+    # To the microsecond, as `ThreadInfo` gives it, so that a time from there is an exact bound.
+    updated = datetime.fromtimestamp(header.updated, UTC).timestamp()
+    in_time = search.since <= updated < search.until
     return bool(header.incarnation) and in_time and search.interrupted in (None, is_waiting(header))
 
 
+def has(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    """A missing key matches nothing. A `user_id` that is `None` by mistake must not pick others."""
+    return all(key in metadata and metadata[key] == value for key, value in wanted.items())
+
+
 def _candidates(
-    database: Database, search: ThreadSearch, *, widening: bool
+    database: Database, search: ThreadSearch, problems: Problems, *, widening: bool
 ) -> Iterator[Iterable[Listed]]:
     # Text first: an id picks out fewer threads than a flag or a count does.
     by_kind = sorted(search.metadata.items(), key=lambda pair: not isinstance(pair[1], str))
     if tags := [tag for pair in by_kind if (tag := tag_of(*pair)) is not None]:
-        yield directory.tagged(database, [tags[0], NOT_ALL_TAGGED])
+        yield directory.tagged(database, [tags[0], NOT_ALL_TAGGED], problems)
     elif search.interrupted:
-        yield directory.tagged(database, [WAITING])
+        yield directory.tagged(database, [WAITING], problems)
     else:
-        yield from directory.written(database, search.since, search.until, widening=widening)
+        yield from directory.written(
+            database, search.since, search.until, problems, widening=widening
+        )
+
+
+def _described(
+    database: Database, codec: Codec, threads: Iterable[Listed], problems: Problems
+) -> Iterator[ThreadInfo]:
+    for thread in threads:
+        with problems.noted():
+            yield _describe(database, codec, thread)
 
 
 def _describe(database: Database, codec: Codec, thread: Listed) -> ThreadInfo:
     header, thread_id = thread.header, to_text(thread.header.thread_id)
     if header.metadata and header.metadata.chunks:
-        metadata = database.read(thread_id, lambda snapshot: metadata_of(snapshot, codec))
+        metadata = database.read(thread.key, lambda snapshot: metadata_of(snapshot, codec))
     else:
         parts = database.parts_of(thread.key, header.incarnation)
         try:

@@ -21,6 +21,8 @@ class Codec:
     serde: SerializerProtocol
     max_value_size: int
     cache: Cache
+    counts_in_text: bool = True
+    """False for a subclass of the saver whose versions are numbers."""
 
     def dump(self, value: Any, what: str) -> Value:
         """Serialize a value whole. A transaction cuts it into chunks, if it is large."""

@@ -7,7 +7,7 @@ from typing import Any
 from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
 from msgspec import Struct
 
-from langgraph_aerospike.checkpoints import transcripts
+from langgraph_aerospike.checkpoints import transcripts, versions
 from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.items import (
     END,
@@ -91,7 +91,7 @@ def read_batch(
             break
     try:
         load = codec.loader(snapshot.parts, chunked)
-        return Batch([_tuple_of(thread_id, *step, load) for step in found], resume_below)
+        return Batch([_tuple_of(thread_id, *step, load, codec) for step in found], resume_below)
     except UnreadableError as error:
         ids = dict.fromkeys(to_text(step[0].id) for step in (found[-1], found[0]))
         locate(error, "checkpoint " + " to ".join(ids))
@@ -104,6 +104,7 @@ def _tuple_of(
     details: tuple[Value, Value],
     tasks: list[TaskItem],
     load: Callable[[Value], Any],
+    codec: Codec,
 ) -> CheckpointTuple:
     namespace, checkpoint_id = to_text(stored.namespace), to_text(stored.id)
     values = {channel: load(value) for channel, value in stored.values.items()}
@@ -111,6 +112,7 @@ def _tuple_of(
         values[channel] = transcripts.ref_of(pointer)
     checkpoint = load(details[0])
     checkpoint.update(id=checkpoint_id, channel_values=values, channel_versions=stored.versions)
+    versions.widen(checkpoint, foreign_too=codec.counts_in_text)
     return CheckpointTuple(
         config_of(thread_id, namespace, checkpoint_id),
         checkpoint,

@@ -15,6 +15,9 @@ NEVER = format.NEVER
 PER_STEP_KEYS = frozenset({"source", "step", "parents", DELTA_COUNTERS, "writes"})
 """Metadata that describes one checkpoint, and so is not the thread's."""
 
+DRAFT = "\0importing "
+"""Starts the id under which an import builds a thread, so that no run resumes from half of it."""
+
 
 class Options(NamedTuple):
     """A saver's keywords, checked."""
@@ -39,11 +42,14 @@ class Address(Struct):
 class NewCheckpoint(Struct):
     """The arguments of a `put`."""
 
-    parent: Address
+    at: Address
+    """Its parent."""
     id: str
     checkpoint: Mapping[str, Any]
     metadata: Mapping[str, Any]
     new_versions: Mapping[str, object]
+    is_imported: bool = False
+    """Whether it is past history, which continues no run."""
 
 
 class NewWrites(Struct):
@@ -54,6 +60,7 @@ class NewWrites(Struct):
     task_id: str
     task_path: str
     run_id: object = None
+    is_imported: bool = False
 
 
 class CheckpointQuery(NamedTuple):

@@ -1,5 +1,6 @@
 """The one interface to stored checkpoints."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +11,8 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_aerospike.checkpoints import (
     catalog,
+    continuity,
+    deletion,
     items,
     listing,
     loading,
@@ -30,13 +33,18 @@ from langgraph_aerospike.checkpoints.model import (
     ThreadSearch,
 )
 from langgraph_aerospike.checkpoints.saving import SerializedCheckpoint, SerializedWrites
+from langgraph_aerospike.checkpoints.versions import next_version
 from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
 from langgraph_aerospike.engines.protocol import Engine
 from langgraph_aerospike.reports import CleanupReport, Progress, ThreadInfo
-from langgraph_aerospike.storage import garbage
 from langgraph_aerospike.storage.commit_queue import CommitQueue, PendingSave, Stage
 from langgraph_aerospike.storage.database import Database, Schema
+from langgraph_aerospike.storage.locks import Claim, Locks
+from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.snapshot import Snapshot
+from langgraph_aerospike.storage.transaction import Transaction
+
+__all__ = ["Claim", "Repository", "next_version"]
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,7 @@ class Repository:
 
     _database: Database
     _queue: CommitQueue
+    _locks: Locks
     _options: Options
     _codec: Codec
 
@@ -59,18 +68,21 @@ class Repository:
         except BaseException:
             engine.close()
             raise
-        queue = CommitQueue(partial(database.write, ttl=options.ttl))
-        return cls(database, queue, options, Codec(serde, options.max_value_size, database.cache))
+        queue = CommitQueue(partial(_write, database, options.ttl))
+        codec = Codec(serde, options.max_value_size, database.cache)
+        return cls(database, queue, Locks(database, options.ttl), options, codec)
 
     @property
     def serde(self) -> SerializerProtocol:
         return self._codec.serde
 
-    def with_serde(self, serde: SerializerProtocol) -> Self:
+    def using(self, serde: SerializerProtocol, *, counts_in_text: bool) -> Self:
         """Return a repository with another serde, that shares all else with this one."""
-        if serde is self.serde:
+        if serde is self.serde and counts_in_text == self._codec.counts_in_text:
             return self
-        return replace(self, _codec=replace(self._codec, serde=serde))
+        return replace(
+            self, _codec=replace(self._codec, serde=serde, counts_in_text=counts_in_text)
+        )
 
     def build_indexes(self) -> None:
         self._database.prepare(needs_expiry=False)
@@ -78,33 +90,49 @@ class Repository:
 
     def close(self) -> None:
         self._queue.close()
-        self._database.engine.close()
+        self._locks.release_all()
+        self._database.close()
 
     def submit(self, new: NewCheckpoint | NewWrites) -> PendingSave:
         """Queue a save, and return its future. This does no I/O, and serializes nothing."""
+        at, database = new.at, self._database
+        claim, submitted_at = self._locks.holder(at.thread_id), time.time()
+
+        def stage(serialized: SerializedCheckpoint | SerializedWrites, txn: Transaction) -> None:
+            if claim:
+                claim.check(txn)
+            if not new.is_imported:
+                continuity.check(txn, new, submitted_at, database.watermarks.lost_at(txn.base.key))
+            serialized.stage(txn)
 
         def serialize() -> Stage:
             if isinstance(new, NewCheckpoint):
-                return SerializedCheckpoint(self._codec, new).stage
-            return SerializedWrites(self._codec, new).stage
+                return partial(stage, SerializedCheckpoint(self._codec, new))
+            return partial(stage, SerializedWrites(self._codec, new))
 
         if isinstance(new, NewCheckpoint):
-            at = new.parent
             save = PendingSave(serialize, at.checkpoint_id, checkpoint_id=new.id)
         else:
-            at, channel = new.at, str(new.writes[0][0])
+            channel = str(new.writes[0][0])
             # No checkpoint follows an interrupt, an error or an answer.
             kind = "" if channel in WRITES_IDX_MAP else f"{new.task_path} {channel}"
             save = PendingSave(serialize, at.checkpoint_id, kind=kind)
         self._queue.submit(at.thread_id, save)
         return save
 
+    def new_claim(self, thread_id: str) -> Claim:
+        """Return a claim on a thread's lock, which has not tried to take it yet."""
+        return Claim(self._locks, thread_id)
+
     def load(self, at: Address) -> CheckpointTuple | None:
         def look(thread: Snapshot) -> CheckpointTuple | None:
             self._on_read(at.thread_id, thread)
             return loading.read_one(thread, self._codec, at)
 
-        return self._database.read(at.thread_id, look)
+        found = self._database.read(at.thread_id, look)
+        if found:
+            continuity.wait_out_small_skew(found.checkpoint["id"])
+        return found
 
     def batches(self, query: CheckpointQuery) -> Iterator[list[CheckpointTuple]]:
         """Stream the checkpoints that match, a few at a time."""
@@ -131,7 +159,10 @@ class Repository:
         )
 
     def threads(self, search: ThreadSearch, limit: int | None) -> list[ThreadInfo]:
-        return catalog.find(self._database, self._codec, search, limit)
+        problems = Problems()
+        found = catalog.find(self._database, self._codec, search, limit, problems)
+        problems.log_any("The search gave the threads that it could read")
+        return found
 
     def copy(self, source_id: str, target_id: str, only: Selection | None = None) -> None:
         rewriting.copy(self._database, source_id, target_id, self._options.ttl, only)
@@ -139,23 +170,32 @@ class Repository:
     def set_pinned(self, thread_id: str, *, pinned: bool) -> None:
         self._database.set_pinned(thread_id, self._options.ttl, pinned=pinned)
 
-    def prune(self, thread_id: str, keep_last: int, report: CleanupReport) -> None:
-        retention.prune(self._database, thread_id, keep_last, report)
+    def prune(self, thread_ids: Sequence[str], keep_last: int, report: CleanupReport) -> None:
+        retention.prune(self._database, thread_ids, keep_last, report)
 
     def delete_runs(self, run_ids: Sequence[str]) -> None:
         retention.delete_runs(self._database, self._codec, run_ids)
 
-    def delete(self, thread_id: str, report: CleanupReport | None = None) -> None:
-        retention.delete(self._database, thread_id, report)
+    def delete(self, thread: str | bytes, report: CleanupReport | None = None) -> None:
+        """Delete a thread by its id or, if damage hides that, by the digest that errors name."""
+        deletion.delete(self._database, thread, report)
 
     def delete_matching(
         self, search: ThreadSearch, report: CleanupReport, progress: Progress | None
     ) -> None:
-        retention.delete_matching(self._database, self._codec, search, report, progress)
+        deletion.delete_matching(self._database, self._codec, search, report, progress)
 
     def sweep(self, report: CleanupReport, progress: Progress | None) -> None:
-        report.records += garbage.sweep(self._database, progress, dry_run=report.dry_run)
+        deletion.sweep(self._database, report, progress)
 
     def _on_read(self, thread_id: str, thread: Snapshot) -> None:
         if self._options.refresh_on_read and self._options.ttl:
             self._database.extend(thread_id, thread, self._options.ttl)
+
+
+def _write(database: Database, ttl: int | None, thread_id: str, stage: Stage) -> None:
+    try:
+        database.write(thread_id, stage, ttl)
+    except continuity.DeletedError:
+        deletion.remove_remains(database, thread_id)
+        raise

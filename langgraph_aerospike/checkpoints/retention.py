@@ -1,4 +1,4 @@
-"""Choosing what to remove: whole threads, old checkpoints, or the checkpoints of given runs."""
+"""Removing some of a thread's checkpoints: the old ones, or those of given runs."""
 
 from collections.abc import Collection, Mapping
 from itertools import groupby
@@ -7,63 +7,26 @@ from typing import Any
 from langgraph_aerospike.checkpoints import catalog
 from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.items import ROOT, CheckpointItem, TaskItem, run_name, space_in
-from langgraph_aerospike.checkpoints.model import ThreadSearch, matches
 from langgraph_aerospike.checkpoints.rewriting import rewrite
 from langgraph_aerospike.checkpoints.steps import Step, all_steps, has_open_interrupt
-from langgraph_aerospike.reports import CleanupReport, Progress
+from langgraph_aerospike.reports import CleanupReport
 from langgraph_aerospike.storage import directory, garbage
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.snapshot import Snapshot
+from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.transaction import Transaction
 
 
-def delete(database: Database, thread_id: str, report: CleanupReport | None) -> None:
-    if report is None:
-        garbage.delete(database, thread_id)
-        return
-    header = database.read(thread_id, lambda thread: thread.header)
-    if not report.dry_run:
-        report.records += garbage.delete(database, thread_id)
-    if header.incarnation:
-        report.threads.append(thread_id)
-        report.checkpoints += header.count
-
-
-def delete_matching(
-    database: Database,
-    codec: Codec,
-    search: ThreadSearch,
-    report: CleanupReport,
-    progress: Progress | None,
+def prune(
+    database: Database, thread_ids: Collection[str], keep_last: int, report: CleanupReport
 ) -> None:
-    def is_still_due(thread: Snapshot) -> bool:
-        """The thread may have been pinned, written to or replaced since the search found it."""
-        return (
-            not thread.header.pinned
-            and catalog.admits(search, thread.header)
-            and matches(catalog.metadata_of(thread, codec), search.metadata)
-        )
-
-    if not report.dry_run:
-        for key in garbage.half_deleted(database):
-            report.records += garbage.finish_deleting(database, key)
-    matching = catalog.find(database, codec, search, None, empty_too=True)
-    for done, info in enumerate(matching, 1):
-        if info.pinned:
-            report.pinned.append(info.thread_id)
-        else:
-            freed = (
-                0 if report.dry_run else garbage.delete_if(database, info.thread_id, is_still_due)
-            )
-            if freed is not None:
-                report.threads.append(info.thread_id)
-                report.checkpoints += info.checkpoints
-                report.records += freed
-        if progress:
-            progress(done, len(matching))
+    problems = Problems()
+    for thread_id in thread_ids:
+        with problems.noted():
+            _prune(database, thread_id, keep_last, report)
+    problems.raise_any(f"The call pruned {len(report.threads)} thread(s)")
 
 
-def prune(database: Database, thread_id: str, keep_last: int, report: CleanupReport) -> None:
+def _prune(database: Database, thread_id: str, keep_last: int, report: CleanupReport) -> None:
     def build(txn: Transaction) -> int:
         steps = all_steps(txn.base)
         kept = _worth_keeping(steps, keep_last)
@@ -127,10 +90,13 @@ def _as_of(steps: list[Step], callers: list[CheckpointItem]) -> list[Step]:
 
 def delete_runs(database: Database, codec: Codec, run_ids: Collection[str]) -> None:
     runs = {run_name(run_id) for run_id in run_ids}
+    problems = Problems()
     for key in directory.marked_by(database, runs):
-        database.update(key, lambda txn: _remove_runs(txn, codec, runs))
-        # This frees the markers last of all, so a second call finishes an interrupted one.
-        garbage.collect(database, key)
+        with problems.noted():
+            database.update(key, lambda txn: _remove_runs(txn, codec, runs))
+            # This frees the markers last of all, so a second call finishes an interrupted one.
+            garbage.collect(database, key)
+    problems.raise_any("The call deleted the runs from all other threads")
 
 
 def _remove_runs(txn: Transaction, codec: Codec, runs: set[bytes]) -> None:

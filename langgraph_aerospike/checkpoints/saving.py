@@ -10,7 +10,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.types import INTERRUPT
 from msgspec.structs import replace
 
-from langgraph_aerospike.checkpoints import catalog, items, transcripts
+from langgraph_aerospike.checkpoints import catalog, items, transcripts, versions
 from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.items import (
     CheckpointItem,
@@ -38,16 +38,18 @@ class SerializedCheckpoint:
 
     def __init__(self, codec: Codec, new: NewCheckpoint) -> None:
         self._codec = codec
-        self._namespace = to_bytes(new.parent.namespace)
-        self._parent = to_bytes(new.parent.checkpoint_id)
+        self._namespace = to_bytes(new.at.namespace)
+        self._parent = to_bytes(new.at.checkpoint_id)
         self._id = to_bytes(new.id)
         self._metadata = new.metadata
         self._changed = {*new.new_versions}
         rest = {**new.checkpoint}
         del rest["id"]
         self._values = {**rest.pop("channel_values")}
-        self._versions = {**rest.pop("channel_versions")}
+        self._versions = versions.shortened(rest.pop("channel_versions"))
         check_checkpoint(self._values, self._versions, new.metadata)
+        if seen := rest.get("versions_seen"):
+            rest["versions_seen"] = {node: versions.shortened(read) for node, read in seen.items()}
         self._details = (codec.dump(rest, "checkpoint"), codec.dump(new.metadata, "metadata"))
         self._appends: dict[str, transcripts.Append] = {}
         self._dumped: dict[str, Value] = {}
@@ -114,7 +116,7 @@ class SerializedCheckpoint:
         return (
             channel not in self._changed
             and channel in self._versions
-            and parent.versions.get(channel) == self._versions[channel]
+            and versions.are_same(parent.versions.get(channel), self._versions[channel])
         )
 
 

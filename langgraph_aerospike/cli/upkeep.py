@@ -1,5 +1,6 @@
 """The commands that remove data, protect it, and check the server."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated
 
@@ -21,7 +22,7 @@ from langgraph_aerospike.cli.options import (
 from langgraph_aerospike.diagnosis import diagnose
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.reports import CleanupReport, Progress
-from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver
+from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver, repository_of
 
 commands = typer.Typer()
 Threads = Annotated[list[str], typer.Argument(metavar="THREAD...")]
@@ -92,6 +93,17 @@ def _each(saver: AerospikeSaver, thread_ids: list[str], strategy: str, keep: int
     return work
 
 
+def _by_digest(saver: AerospikeSaver, digest: str) -> Work:
+    if not re.fullmatch(r"[0-9a-fA-F]{40}", digest.strip()):
+        raise UsageError("--digest takes the 40 hexadecimal digits that the error gave.")
+
+    def work(dry: bool, progress: Progress) -> list[CleanupReport]:
+        repository_of(saver).delete(bytes.fromhex(digest), report := CleanupReport(dry))
+        return [report]
+
+    return work
+
+
 @commands.command()
 def prune(
     thread_ids: Threads,
@@ -120,6 +132,9 @@ def delete(
         str | None, typer.Option(help='Idle since: 30d, "6 months ago", a date.')
     ] = None,
     where: Where = None,
+    digest: Annotated[
+        str | None, typer.Option(help="A damaged thread, by the digest that its error names.")
+    ] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     url: Url = None,
@@ -128,9 +143,10 @@ def delete(
     as_json: Json = False,
 ) -> None:
     """Delete threads by id, or by age and metadata, which spares pinned ones."""
-    if bool(thread_ids) == bool(older_than or where):
+    if [bool(thread_ids), bool(older_than or where), bool(digest)].count(True) != 1:
         raise UsageError(
-            "Name the threads, or choose them with --older-than and --where; not both."
+            "Name the threads, give a --digest, or choose them with --older-than and --where; "
+            "not both."
         )
     cutoff = parsing.moment(older_than)
     with opened(url, prefix, graph) as history:
@@ -145,6 +161,7 @@ def delete(
             ]
 
         work = _each(saver, thread_ids, "delete", None) if thread_ids else matching
+        work = _by_digest(saver, digest) if digest else work
         _destroy(work, "delete", dry_run, yes, as_json)
 
 

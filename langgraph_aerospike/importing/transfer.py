@@ -8,16 +8,22 @@ from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.types import RESUME
+from msgspec.structs import replace
 
 from langgraph_aerospike import arguments
-from langgraph_aerospike.checkpoints.model import Address, config_of
+from langgraph_aerospike.checkpoints.model import (
+    DRAFT,
+    Address,
+    NewCheckpoint,
+    NewWrites,
+    config_of,
+)
 from langgraph_aerospike.checkpoints.repository import Repository
-from langgraph_aerospike.errors import ConflictError, RefusedError, UnavailableError
+from langgraph_aerospike.errors import ConflictError, NotFoundError, RefusedError, UnavailableError
 from langgraph_aerospike.importing import sources
 from langgraph_aerospike.reports import ImportReport, Progress
 
-# A new thread is built under this id, so that no run can resume from half of its history.
-_STAGING = "\0importing "
+_TRIES = 3
 
 
 def import_threads(
@@ -39,7 +45,11 @@ def import_threads(
 
 
 def _import_thread(
-    target: Repository, source: sources.Source, thread_id: str, report: ImportReport
+    target: Repository,
+    source: sources.Source,
+    thread_id: str,
+    report: ImportReport,
+    tries: int = _TRIES,
 ) -> list[str]:
     there = sorted(source.checkpoint_ids(thread_id))
     if not there:
@@ -55,7 +65,7 @@ def _import_thread(
             ]
         # It was imported before, and has gone on here.
         wanted = []
-    into = thread_id if here else _STAGING + thread_id
+    into = thread_id if here else DRAFT + thread_id
     if not here:
         target.delete(into)
     problems, brought = [], set()
@@ -66,7 +76,7 @@ def _import_thread(
                 Address(into, namespace, checkpoint_id)
             )
             if not mine or _progress(saved.writes) > _progress(mine.pending_writes or []):
-                _save(target, into, namespace, saved)
+                _save(target, into, namespace, saved, writes_first=bool(here))
             brought.add((namespace, checkpoint_id))
         except (UnavailableError, RefusedError):
             raise
@@ -76,7 +86,11 @@ def _import_thread(
         try:
             if not brought.issuperset(newest_there.items()):
                 return [*problems, "Left behind, because it would resume from an older state."]
-            target.copy(into, thread_id)
+            target.copy(into, thread_id, dict.fromkeys(brought, True))
+        except NotFoundError:
+            if tries == 1:
+                return ["Sweeps kept removing it while it was built. Import it again."]
+            return _import_thread(target, source, thread_id, report, tries - 1)
         except ConflictError as error:
             return [str(error)]
         finally:
@@ -91,18 +105,30 @@ def _progress(writes: Sequence[tuple[Any, ...]]) -> int:
     return sum(len(w[-1]) if w[-2] == RESUME and isinstance(w[-1], list) else 1 for w in writes)
 
 
-def _save(target: Repository, thread_id: str, namespace: str, saved: sources.Saved) -> None:
+def _save(
+    target: Repository, thread_id: str, namespace: str, saved: sources.Saved, *, writes_first: bool
+) -> None:
+    """Save a checkpoint and its writes.
+
+    In a thread that others can see, the writes go first, so that the checkpoint has them all. In a
+    draft they go last, so that a sweep which removes any of them also takes a checkpoint along.
+    """
     checkpoint = saved.checkpoint
-    at, saves = config_of(thread_id, namespace, checkpoint["id"]), []
+    at, tasks = config_of(thread_id, namespace, checkpoint["id"]), []
     for (path, task_id), task in groupby(saved.writes, itemgetter(0, 1)):
         # A write's place in the list is its identity, and special writes have places of their own.
         writes = sorted((write[2:] for write in task), key=lambda write: write[0] in WRITES_IDX_MAP)
-        saves.append(target.submit(arguments.new_writes(at, writes, task_id, path)))
-    # Writes first, so that a checkpoint that is here has them all.
-    futures.wait(saves)
-    for save in saves:
-        save.result()
+        tasks.append(arguments.new_writes(at, writes, task_id, path))
     versions = checkpoint["channel_versions"]
     stored = {c: versions[c] for c in checkpoint["channel_values"] if c in versions}
     parent = config_of(thread_id, namespace, saved.parent_id)
-    target.submit(arguments.new_checkpoint(parent, checkpoint, saved.metadata, stored)).wait()
+    own = [arguments.new_checkpoint(parent, checkpoint, saved.metadata, stored)]
+    for group in (tasks, own) if writes_first else (own, tasks):
+        _save_together(target, group)
+
+
+def _save_together(target: Repository, group: Sequence[NewCheckpoint | NewWrites]) -> None:
+    saves = [target.submit(replace(new, is_imported=True)) for new in group]
+    futures.wait(saves)
+    for save in saves:
+        save.result()

@@ -4,6 +4,7 @@ Only this module writes a thread record. The swap is guarded by the revision tha
 transaction began from, so of two writers with the same snapshot exactly one wins.
 """
 
+import math
 import time
 from typing import Any
 from zlib import crc32
@@ -11,7 +12,8 @@ from zlib import crc32
 from msgspec import Struct, field
 
 from langgraph_aerospike.concurrency import random_id
-from langgraph_aerospike.engines.protocol import KEEP, Engine, Guard
+from langgraph_aerospike.engines.protocol import KEEP, Engine, Guard, is_full
+from langgraph_aerospike.errors import RefusedError
 from langgraph_aerospike.storage import leases
 from langgraph_aerospike.storage.format import (
     FORMAT,
@@ -25,6 +27,7 @@ from langgraph_aerospike.storage.parts import batches
 from langgraph_aerospike.storage.snapshot import PartsOf, Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
 from langgraph_aerospike.storage.tree import Fold
+from langgraph_aerospike.storage.watermarks import next_count
 
 # The server rewrites the whole thread record at each commit, and a full log costs a request.
 LOG_SIZE = 16 * 1024
@@ -55,7 +58,8 @@ class Commit(Struct):
         """Return the thread after the change, or `None` if the change must be staged again."""
         before: Snapshot | None = txn.base
         after, disruptions = txn.view, self._engine.disruptions
-        after.tags, after.tree.parts = txn.tags, self._parts_of(self._key, txn.header.incarnation)
+        after.tags, after.lock, after.deleted_at = txn.tags, txn.lock, txn.deleted_at
+        after.tree.parts = self._parts_of(self._key, txn.header.incarnation)
         placement = _place(txn)
         fold = placement.fold
         uploads = bool(fold or txn.chunks or txn.runs or txn.borrowed)
@@ -100,7 +104,7 @@ class Commit(Struct):
         """Store a new thread without its items, or a sweep would take its uploads for garbage."""
         new = txn.header
         bare = Snapshot.empty(self._key, None, self._parts_of)
-        bare.tags = txn.base.tags
+        bare.tags, bare.lock, bare.deleted_at = txn.base.tags, txn.base.lock, txn.base.deleted_at
         bare.header = Header(new.thread_id, new.incarnation, 0, new.created, new.updated)
         bare.header.truncated = new.truncated
         bare.header.lease, bare.header.next_lease = new.lease, new.next_lease
@@ -125,15 +129,23 @@ class Commit(Struct):
     def _swap(
         self, txn: Transaction, before: Snapshot, after: Snapshot, placement: _Placement
     ) -> bool:
-        after.revision = random_id()
+        after.revision, after.commits = random_id(), next_count(before.commits)
         after.expires = before.expires if txn.ttl == KEEP else leases.expiry_time(txn.ttl)
         bins = {**placement.bins, **_summary_bins(before, after)}
         if int(time.time()) > txn.valid_until:
             return False
         guard = None if before.revision is None else Guard("tip", before.revision)
         disruptions = self._engine.disruptions
-        if self._engine.swap(self._set_name, self._key, guard, bins, placement.append, txn.ttl):
-            return True
+        try:
+            if self._engine.swap(self._set_name, self._key, guard, bins, placement.append, txn.ttl):
+                return True
+        except RefusedError as error:
+            if not (is_full(error) and guard and txn.replaces_all and not after.alive):
+                raise
+            # A full server still takes a removal. See `full_server`.
+            after.revision = None
+            removed = self._engine.remove(self._set_name, self._key, guard)
+            return removed or self._engine.read(self._set_name, self._key) is None
         if self._engine.disruptions == disruptions:
             return False
         # The answer was lost. If the record has our revision, the write did land.
@@ -174,7 +186,7 @@ def _place(txn: Transaction) -> _Placement:
 
 def _summary_bins(before: Snapshot, after: Snapshot) -> dict[str, Any]:
     """Return the bins, other than the root and the log, that differ. `None` drops a bin."""
-    bins: dict[str, Any] = {"tip": after.revision}
+    bins: dict[str, Any] = {"tip": after.revision, "commits": after.commits}
     bins["state"] = encode_header(after.header) if after.alive else None
     if not before.alive:
         bins["format"] = FORMAT
@@ -182,6 +194,10 @@ def _summary_bins(before: Snapshot, after: Snapshot) -> dict[str, Any]:
         bins["minute"] = _minute(after)
     if after.tags != before.tags:
         bins["tags"] = list(after.tags) or None
+    if after.lock != before.lock:
+        bins["lock"] = list(after.lock) or None
+    if after.deleted_at != before.deleted_at:
+        bins["deleted"] = math.ceil(after.deleted_at * 1e6)
     if before.is_damaged or before.priority_ms:
         bins["hold"] = None
     return bins

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from langgraph_aerospike.engines.fitness import require_fit
-from langgraph_aerospike.engines.protocol import Engine
+from langgraph_aerospike.engines.protocol import FOREVER, Engine
 from langgraph_aerospike.errors import (
     NotFoundError,
     RefusedError,
@@ -18,11 +18,13 @@ from langgraph_aerospike.storage.cache import Cache
 from langgraph_aerospike.storage.commit import Commit
 from langgraph_aerospike.storage.contention import Contention
 from langgraph_aerospike.storage.format import NewerFormatError, locate
+from langgraph_aerospike.storage.full_server import OwedTombstones
 from langgraph_aerospike.storage.keys import Layout
 from langgraph_aerospike.storage.parts import MissingPartError, Parts
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
 from langgraph_aerospike.storage.usage import PartsInUse, References
+from langgraph_aerospike.storage.watermarks import Watermarks
 
 T = TypeVar("T")
 Build = Callable[[Transaction], T]
@@ -49,6 +51,8 @@ class Database:
         self.layout = Layout(prefix)
         self.cache = Cache(cache_size)
         self.schema = schema
+        self.watermarks = Watermarks(engine, self.layout.threads)
+        self._owed_tombstones = OwedTombstones(self._write_tombstone)
 
     def prepare(self, *, needs_expiry: bool) -> None:
         """Create the missing indexes. No read or commit uses one, so this does not wait."""
@@ -62,6 +66,10 @@ class Database:
         for index in self.layout.indexes:
             self.engine.find(index, b"-" if index.kind == "bytes" else 0, ["format"])
 
+    def close(self) -> None:
+        self._owed_tombstones.close()
+        self.engine.close()
+
     def key_of(self, thread: ThreadRef) -> bytes:
         return thread if isinstance(thread, bytes) else self.layout.thread_key(thread)
 
@@ -72,6 +80,11 @@ class Database:
 
     def parts_of(self, key: bytes, incarnation: int) -> Parts:
         return Parts(self.engine, self.layout.parts, self.cache, key, incarnation)
+
+    def cached(self, thread: ThreadRef) -> Snapshot | None:
+        """Return the thread as this process last saw it, as a `guess` for `update`."""
+        known: Snapshot | None = self.cache.get(self.key_of(thread))
+        return known
 
     def read(self, thread: ThreadRef, look: Callable[[Snapshot], T]) -> T:
         """Call `look` on the thread as it is now, and again if parts are freed under it."""
@@ -116,13 +129,16 @@ class Database:
                     if not txn.changes_anything:
                         return result
                     if after := commit.attempt(txn):
+                        if after.revision is None:
+                            self.watermarks.forget(key)
+                            self._owed_tombstones.add(key)
                         self._remember(after)
                         return result
                 except leases.RenewalDueError as due:
                     if has_renewed:
                         contention.pause("its writers keep changing its ttl. Give them the same")
                     self._renew(key, due.ttl)
-                    has_renewed, guess = True, self.cache.get(key)
+                    has_renewed, guess = True, self.cached(key)
                     continue
                 except MissingPartError as error:
                     _allow_once(error, missed)
@@ -149,8 +165,7 @@ class Database:
             leases.claim(txn, ttl)
             return build(txn)
 
-        guess = self.cache.get(self.key_of(thread_id))
-        return self.update(thread_id, build_as_activity, guess=guess)
+        return self.update(thread_id, build_as_activity, guess=self.cached(thread_id))
 
     def extend(self, thread_id: str, seen: Snapshot, ttl: int) -> None:
         """Let a thread that was just read live for at least `ttl` more."""
@@ -182,27 +197,30 @@ class Database:
             self.parts_of(key, announced.incarnation).renew(announced, in_use.names)
             self.update(key, partial(leases.finish, announced=announced))
 
+    def _write_tombstone(self, key: bytes) -> None:
+        def build(txn: Transaction) -> None:
+            if txn.base.revision is None:
+                txn.ttl, txn.deleted_at = FOREVER, time.time()
+
+        self.update(key, build)
+
     def _fetch(self, key: bytes, *, even_if_damaged: bool = False) -> Snapshot:
         """Ask the server for the whole thread record, and decode it unless it is cached."""
-        record = self.engine.read(self.layout.threads, key)
-        known: Snapshot | None = self.cache.get(key)
+        record = self.watermarks.read(key)
+        known = self.cached(key)
         if record is None:
             thread = Snapshot.empty(key, None, self.parts_of)
         elif known and known.revision == record.bins.get("tip"):
             known.quiet_until = time.monotonic() + _QUIET_SECONDS
             return known
         else:
+            expires = leases.expiry_time(record.ttl)
             try:
-                expires = leases.expiry_time(record.ttl)
                 thread = Snapshot.of_record(key, record.bins, expires, self.parts_of)
             except UnreadableError as error:
                 if not even_if_damaged or isinstance(error, NewerFormatError):
                     raise
-                # Without a revision every swap fails, until a priority request has written one.
-                revision = found if isinstance(found := record.bins.get("tip"), int) else 0
-                thread = Snapshot.empty(key, revision, self.parts_of)
-                thread.is_damaged = True
-                return thread
+                return Snapshot.of_damaged_record(key, record.bins, expires, self.parts_of)
         self._remember(thread, others_write=known is not None)
         return thread
 
@@ -211,7 +229,7 @@ class Database:
 
         Asking for the revision alone spares sending the log, and wastes a request if it differs.
         """
-        known: Snapshot | None = self.cache.get(key)
+        known = self.cached(key)
         if known and known.revision and (now := time.monotonic()) < known.quiet_until:
             record = self.engine.read(self.layout.threads, key, "tip")
             if record and record.bins.get("tip") == known.revision:
@@ -220,6 +238,8 @@ class Database:
         return None
 
     def _remember(self, thread: Snapshot, *, others_write: bool = False) -> None:
+        if not self.watermarks.note(thread):
+            return
         if not others_write:
             thread.quiet_until = time.monotonic() + _QUIET_SECONDS
         ids = len(thread.header.thread_id) + 8 * len(thread.header.latest) + 40 * len(thread.tags)

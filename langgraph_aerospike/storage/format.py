@@ -120,6 +120,10 @@ HEADER = msgspec.msgpack.Decoder(Header)
 LOG = msgspec.msgpack.Decoder(dict[bytes, bytes])
 
 
+class DamagedError(UnreadableError):
+    """One thread's records are broken. Other threads are not affected."""
+
+
 class NewerFormatError(UnreadableError):
     """A later release wrote the record. Unlike a damaged one, it must not even be deleted."""
 
@@ -131,8 +135,8 @@ def decode(decoder: msgspec.msgpack.Decoder[T], data: bytes) -> T:
         raise damaged(f"a record does not decode ({error})") from error
 
 
-def damaged(what: str) -> UnreadableError:
-    return UnreadableError(f"{what}. Restore the thread from a backup, or delete it.")
+def damaged(what: str) -> DamagedError:
+    return DamagedError(f"{what}. Restore the thread from a backup, or delete it.")
 
 
 def locate(error: UnreadableError, place: str) -> None:
@@ -159,7 +163,7 @@ def encode_header(header: Header) -> bytes:
 def decode_header(bins: Bins) -> Header:
     check_format(bins)
     stored = bins.get("state")
-    if stored is None and "root" not in bins and "log" not in bins:
+    if stored is None and bins.keys().isdisjoint(("root", "log", "minute")):
         return Header()
     if not (isinstance(stored, bytes) and crc32(stored[4:]).to_bytes(4) == stored[:4]):
         raise damaged("its record fails its checksum")

@@ -11,46 +11,45 @@ epoch, which the removal leaves alone.
 
 from collections.abc import Callable
 
-from langgraph_aerospike.engines.protocol import Guard
-from langgraph_aerospike.errors import UnreadableError
+from langgraph_aerospike.engines.protocol import Guard, is_full
+from langgraph_aerospike.errors import RefusedError, UnreadableError
 from langgraph_aerospike.reports import Progress
 from langgraph_aerospike.storage.database import Database, ThreadRef
 from langgraph_aerospike.storage.format import HALF_DELETED
+from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
 from langgraph_aerospike.storage.usage import PartsInUse
 
 
-def delete(database: Database, thread_id: str) -> int:
-    """Delete a thread, even a damaged one. Return how many records that freed."""
+def delete(
+    database: Database, thread: ThreadRef, is_due: Callable[[Snapshot], bool] | None = None
+) -> int | None:
+    """Delete a thread, even a damaged one. Return how many records that freed.
 
-    def build(txn: Transaction) -> bool:
-        txn.delete()
-        return txn.base.revision is not None
-
-    if database.update(thread_id, build, even_if_damaged=True):
-        return finish_deleting(database, thread_id)
-    return collect(database, thread_id, even_without_record=True)
-
-
-def delete_if(database: Database, thread_id: str, is_due: Callable[[Snapshot], bool]) -> int | None:
-    """Delete a thread if it is due at the moment of the commit. Return `None` if it is not."""
+    With `is_due`, delete it only if that holds at the moment of the commit, or else return `None`.
+    """
     has_tried = False
 
     def build(txn: Transaction) -> bool:
         nonlocal has_tried
-        if not txn.base.alive:
+        if is_due and not txn.base.alive:
             # An attempt whose answer was lost may have landed.
             return has_tried
-        if is_due(txn.base):
-            has_tried = True
-            txn.delete()
-        return txn.changes_anything
+        if is_due and not is_due(txn.base):
+            return False
+        has_tried = True
+        txn.delete()
+        return True
 
-    return finish_deleting(database, thread_id) if database.update(thread_id, build) else None
+    if not database.update(thread, build, even_if_damaged=is_due is None):
+        return None
+    return finish_deleting(database, thread, even_without_record=True)
 
 
-def finish_deleting(database: Database, thread: ThreadRef) -> int:
+def finish_deleting(
+    database: Database, thread: ThreadRef, *, even_without_record: bool = False
+) -> int:
     """Free a thread's garbage, and then take off the tag that says it is half deleted."""
     before = database.read(thread, lambda snapshot: snapshot)
 
@@ -59,9 +58,14 @@ def finish_deleting(database: Database, thread: ThreadRef) -> int:
         if txn.base.revision == before.revision:
             txn.tags = [tag for tag in txn.tags if tag != HALF_DELETED]
 
-    freed = collect(database, thread)
+    freed = collect(database, thread, even_without_record=even_without_record)
     if HALF_DELETED in before.tags:
-        database.update(thread, untag, guess=before)
+        try:
+            database.update(thread, untag, guess=before)
+        except RefusedError as error:
+            # The tag does no harm, and must not stop a deletion that makes room.
+            if not is_full(error):
+                raise
     return freed
 
 
@@ -75,21 +79,15 @@ def sweep(database: Database, progress: Progress | None, *, dry_run: bool) -> in
     """Free the garbage of every thread. Return how many records that is."""
     keys = {r.bins["thread"] for r in database.engine.scan(database.layout.parts, ["thread"])}
     keys.update(half_deleted(database))
-    freed, problems = 0, []
+    freed, problems = 0, Problems(UnreadableError)
     for done, key in enumerate(keys, 1):
-        try:
+        with problems.noted():
             freed += (
                 collect(database, key, dry_run=True) if dry_run else finish_deleting(database, key)
             )
-        except UnreadableError as error:
-            problems.append(error)
         if progress:
             progress(done, len(keys))
-    if problems:
-        raise UnreadableError(
-            f"The sweep found {freed} records to free, and left {len(problems)} unreadable "
-            f"threads alone. The first: {problems[0]}"
-        )
+    problems.raise_any(f"The sweep found {freed} records to free")
     return freed
 
 

@@ -13,12 +13,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from langgraph_aerospike.engines.protocol import FOREVER, Bins, Engine, Guard
-from langgraph_aerospike.errors import UnreadableError
 from langgraph_aerospike.storage.cache import Cache
 from langgraph_aerospike.storage.format import (
     FORMAT,
     NEVER,
     PAGE,
+    DamagedError,
     Header,
     Page,
     check_format,
@@ -39,7 +39,7 @@ _idle_compressors: list[zstandard.ZstdCompressor] = []
 _idle_decompressors: list[zstandard.ZstdDecompressor] = []
 
 
-class MissingPartError(UnreadableError):
+class MissingPartError(DamagedError):
     """A part is not there. It may have been freed since the thread record was read."""
 
     def __init__(self, name: bytes) -> None:

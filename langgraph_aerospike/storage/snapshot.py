@@ -39,6 +39,12 @@ class Snapshot(Struct):
     expires: int = NEVER
     priority_ms: int = 0
     """For how long a writer that keeps losing has asked the others to wait."""
+    commits: int = 0
+    """Rises with each commit, also across incarnations. See `watermarks`."""
+    lock: Sequence[int] = ()
+    """The holder's token and when it runs out, or empty. See `locks`."""
+    deleted_at: float = 0
+    """If the id was ever deleted: the time of the last write that went with it."""
     is_damaged: bool = False
     """Whether the record could not be decoded. The thread then looks empty."""
     quiet_until: float = 0
@@ -51,22 +57,43 @@ class Snapshot(Struct):
     @classmethod
     def of_record(cls, key: bytes, bins: Bins, expires: int, parts_of: PartsOf) -> "Snapshot":
         header = decode_header(bins)
-        root, log, revision = bins.get("root", b""), bins.get("log", b""), bins.get("tip")
+        root, log = bins.get("root", b""), bins.get("log", b"")
+        thread = cls.of_damaged_record(key, bins, expires, parts_of)
         tags, priority_ms = bins.get("tags", []), bins.get("hold", 0)
         if not (
             isinstance(root, bytes)
             and isinstance(log, bytes)
-            and isinstance(revision, int)
             and isinstance(tags, list)
             and isinstance(priority_ms, int)
+            and thread.revision
             and crc32(log, crc32(root)) == header.checksum
         ):
             raise damaged("its record fails its checksum")
-        children = decode(ROOT, root) if root else ()
-        tree = Tree(
-            parts_of(key, header.incarnation), children, decode_log(log, header.log_entries)
+        children, items = decode(ROOT, root) if root else (), decode_log(log, header.log_entries)
+        thread.header, thread.tree = (
+            header,
+            Tree(parts_of(key, header.incarnation), children, items),
         )
-        return cls(key, revision, header, tree, len(log), tags, expires, priority_ms)
+        thread.log_size, thread.tags, thread.priority_ms = len(log), tags, priority_ms
+        thread.is_damaged = False
+        return thread
+
+    @classmethod
+    def of_damaged_record(
+        cls, key: bytes, bins: Bins, expires: int, parts_of: PartsOf
+    ) -> "Snapshot":
+        """Keep only what outlasts an incarnation, which is enough to delete the thread."""
+
+        def number(name: str) -> int:
+            return found if isinstance(found := bins.get(name), int) else 0
+
+        # With no revision every swap fails, until a priority request has written one.
+        thread = cls.empty(key, number("tip"), parts_of)
+        thread.expires, thread.commits, thread.is_damaged = expires, number("commits"), True
+        thread.deleted_at = number("deleted") / 1e6
+        lock = bins.get("lock")
+        thread.lock = tuple(lock) if isinstance(lock, list) and len(lock) == 2 else ()
+        return thread
 
     @property
     def alive(self) -> bool:

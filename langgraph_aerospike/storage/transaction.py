@@ -25,13 +25,15 @@ _LARGEST_ITEM = 16 * 1024
 
 
 class Transaction(Struct):
-    """What one attempt at a change would write. Change `header` and `tags` in place."""
+    """What one attempt at a change would write. A caller may set any field but the first two."""
 
     base: Snapshot
     view: Snapshot
     """The thread with the items that are staged so far."""
     header: Header
     tags: Sequence[int]
+    lock: Sequence[int]
+    deleted_at: float
     ttl: int = KEEP
     valid_until: int = NEVER
     """The last second in which the commit may be sent."""
@@ -48,7 +50,14 @@ class Transaction(Struct):
     def begin(cls, base: Snapshot) -> Self:
         header = replace(base.header)
         tree = Tree(base.tree.parts, base.tree.root, base.tree.log.copy())
-        return cls(base, Snapshot(base.key, None, header, tree), header, base.tags)
+        return cls(
+            base,
+            Snapshot(base.key, None, header, tree),
+            header,
+            base.tags,
+            base.lock,
+            base.deleted_at,
+        )
 
     @property
     def changes_anything(self) -> bool:
@@ -56,6 +65,7 @@ class Transaction(Struct):
             bool(self.items or self.replaces_all or self.ttl != KEEP)
             or self.header != self.base.header
             or self.tags != self.base.tags
+            or (self.lock, self.deleted_at) != (self.base.lock, self.base.deleted_at)
         )
 
     def create(self, thread_id: str) -> None:
@@ -67,6 +77,7 @@ class Transaction(Struct):
     def delete(self) -> None:
         """Leave a tombstone, if there is a thread. `garbage.finish_deleting` frees its parts."""
         if self.base.alive or self.base.is_damaged:
+            self.deleted_at = max(self.deleted_at, self.header.updated or time.time())
             self.header = self.view.header = Header()
             self.items, self.replaces_all, self.tags = {}, True, [HALF_DELETED]
 

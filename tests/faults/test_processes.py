@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from datetime import timedelta
 
-from langgraph_aerospike import AerospikeSaver
+from langgraph_aerospike import AerospikeSaver, ConflictError
 from tests.faults.work import cargo_at, check_history, processes, run_ledger, running
 from tests.support.graphs import on, put, values_of
 from tests.support.servers import ROOT
@@ -83,7 +83,11 @@ def write_values(url, prefix, writer, ttl):
     with AerospikeSaver.from_conn_string(url, prefix=prefix, ttl=ttl) as saver:
         config = on()
         for n in range(100):
-            config = put(saver, config, {"n": n, "cargo": cargo_at(n)}, writer=writer)
+            try:
+                config = put(saver, config, {"n": n, "cargo": cargo_at(n)}, writer=writer)
+            except ConflictError:
+                # The thread was deleted, so this writer begins a new history.
+                config = on()
 
 
 WRITERS = [

@@ -5,16 +5,12 @@ from collections import Counter
 from contextlib import contextmanager
 
 import zstandard
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike import AerospikeSaver
-from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.model import Address, NewWrites
 from langgraph_aerospike.engines.opening import open_url
 from langgraph_aerospike.engines.protocol import KEEP
 from langgraph_aerospike.saver import repository_of
-from langgraph_aerospike.storage.cache import Cache
-from langgraph_aerospike.storage.format import LARGEST_VALUE
 from langgraph_aerospike.storage.keys import Layout
 
 ENGINE_CALLS = (
@@ -36,7 +32,6 @@ class Backend:
         self.prefix = prefix
         self.layout = Layout(prefix)
         self.engine = open_url(url)
-        self.codec = Codec(JsonPlusSerializer(), LARGEST_VALUE, Cache(0))
         self._savers = []
 
     def __enter__(self):

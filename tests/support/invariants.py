@@ -1,19 +1,28 @@
 """What must hold of the stored records after any call, and after any crash."""
 
 from langgraph_aerospike.checkpoints import catalog, items
+from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.steps import all_steps, has_open_interrupt
+from langgraph_aerospike.compat import serde_with_hook
 from langgraph_aerospike.storage import directory
+from langgraph_aerospike.storage.cache import Cache
 from langgraph_aerospike.storage.database import Database, Schema
 from langgraph_aerospike.storage.format import HALF_DELETED, NEVER
 from langgraph_aerospike.storage.keys import to_text
+from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.usage import PartsInUse
+
+# It builds no object, and so imports nothing that a test has stored.
+PLAIN_DATA = Codec(serde_with_hook(lambda *_: None, pickle_fallback=False), NEVER, Cache(0))
 
 
 def check_invariants(backend):
     database = Database(backend.engine, backend.prefix, 0, Schema("thread", items.references))
     lives = {r.key: r.ttl % 2**32 for r in backend.engine.scan(backend.layout.parts, ["format"])}
-    for listed in directory.everything(database):
+    problems = Problems()
+    for listed in directory.everything(database, problems):
         database.read(listed.key, lambda thread: _check_thread(backend, thread, lives))
+    problems.raise_any("The check passed")
 
 
 def _check_thread(backend, thread, lives):
@@ -23,7 +32,7 @@ def _check_thread(backend, thread, lives):
         # It has expired just now.
         return
     if not thread.alive:
-        assert record.bins.keys() <= {"format", "tip", "tags", "hold"}
+        assert record.bins.keys() <= {"format", "tip", "tags", "hold", "commits", "deleted", "lock"}
         assert set(thread.tags) <= {HALF_DELETED}
         return
     assert backend.layout.thread_key(to_text(header.thread_id)) == thread.key
@@ -44,15 +53,15 @@ def _check_thread(backend, thread, lives):
     assert header.latest == (roots[0].live.id if roots else b"")
     waits = bool(roots) and has_open_interrupt(roots[0].tasks)
     assert waits == catalog.is_waiting(header) == (catalog.WAITING in thread.tags)
-    _check_tags(backend, thread)
+    _check_tags(thread)
 
 
-def _check_tags(backend, thread):
+def _check_tags(thread):
     stored = thread.header.metadata
     if stored and stored.type != "msgpack":
         # It is encrypted.
         return
-    metadata = catalog.metadata_of(thread, backend.codec)
+    metadata = catalog.metadata_of(thread, PLAIN_DATA)
     expected = {catalog.tag_of(*pair) for pair in metadata.items()} - {None}
     found = {tag for tag in thread.tags if tag >= 0}
     assert found < expected if catalog.NOT_ALL_TAGGED in thread.tags else found == expected

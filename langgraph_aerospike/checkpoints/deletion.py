@@ -1,0 +1,107 @@
+"""Deleting whole threads: by id, by a search, or as what an import or a late run left."""
+
+import time
+
+from langgraph_aerospike.checkpoints import catalog
+from langgraph_aerospike.checkpoints.codec import Codec
+from langgraph_aerospike.checkpoints.model import DRAFT, ThreadSearch
+from langgraph_aerospike.errors import UnreadableError
+from langgraph_aerospike.reports import CleanupReport, Progress, ThreadInfo
+from langgraph_aerospike.storage import directory, garbage
+from langgraph_aerospike.storage.database import Database, ThreadRef
+from langgraph_aerospike.storage.format import DamagedError
+from langgraph_aerospike.storage.keys import to_bytes
+from langgraph_aerospike.storage.problems import Problems
+from langgraph_aerospike.storage.snapshot import Snapshot
+from langgraph_aerospike.storage.transaction import Transaction
+
+
+def delete(database: Database, thread: ThreadRef, report: CleanupReport | None) -> None:
+    """Delete a thread, with what an interrupted import of it has left."""
+    if report is not None:
+        _add_to_report(database, thread, report)
+    if report is None or not report.dry_run:
+        freed = garbage.delete(database, thread) or 0
+        if isinstance(thread, str):
+            freed += garbage.delete(database, DRAFT + thread, lambda _: True) or 0
+        if report is not None:
+            report.records += freed
+
+
+def _add_to_report(database: Database, thread: ThreadRef, report: CleanupReport) -> None:
+    name = thread if isinstance(thread, str) else thread.hex()
+    try:
+        header = database.read(thread, lambda snapshot: snapshot.header)
+    except DamagedError:
+        report.threads.append(name)
+    else:
+        report.threads += [name] if header.incarnation else []
+        report.checkpoints += header.count
+
+
+def remove_remains(database: Database, thread_id: str) -> None:
+    """Remove what a run has saved since its thread was deleted, and refuse all that it has begun.
+
+    Its writes and its subgraphs' first checkpoints can pass for those of a new conversation.
+    """
+
+    def build(txn: Transaction) -> bool:
+        if txn.header.latest:
+            # The id has a new conversation.
+            return False
+        txn.delete()
+        txn.deleted_at = max(txn.deleted_at, time.time())
+        return txn.base.alive
+
+    if database.update(thread_id, build):
+        garbage.finish_deleting(database, thread_id)
+
+
+def sweep(database: Database, report: CleanupReport, progress: Progress | None) -> None:
+    # `garbage.sweep` reports the threads that cannot be read.
+    threads = directory.everything(database, Problems(UnreadableError))
+    for draft in [t for t in threads if t.header.thread_id.startswith(to_bytes(DRAFT))]:
+        # Its thread record counts too: that may be all it has.
+        report.records += 1 + (0 if report.dry_run else garbage.delete(database, draft.key) or 0)
+    report.records += garbage.sweep(database, progress, dry_run=report.dry_run)
+
+
+def delete_matching(
+    database: Database,
+    codec: Codec,
+    search: ThreadSearch,
+    report: CleanupReport,
+    progress: Progress | None,
+) -> None:
+    def is_still_due(thread: Snapshot) -> bool:
+        """The thread may have been pinned, written to or replaced since the search found it."""
+        return (
+            not thread.header.pinned
+            and catalog.admits(search, thread.header)
+            and catalog.has(catalog.metadata_of(thread, codec), search.metadata)
+        )
+
+    def remove(info: ThreadInfo) -> None:
+        freed = 0 if report.dry_run else garbage.delete(database, info.thread_id, is_still_due)
+        report.records += freed or 0
+        if freed is not None and not info.thread_id.startswith(DRAFT):
+            report.threads.append(info.thread_id)
+            report.checkpoints += info.checkpoints
+
+    problems = Problems()
+    for key in () if report.dry_run else garbage.half_deleted(database):
+        with problems.noted():
+            report.records += garbage.finish_deleting(database, key)
+    matching = catalog.find(database, codec, search, None, problems, unlisted_too=True)
+    for done, info in enumerate(matching, 1):
+        if info.pinned:
+            report.pinned.append(info.thread_id)
+        else:
+            with problems.noted():
+                remove(info)
+        if progress:
+            progress(done, len(matching))
+    if report.dry_run:
+        problems.log_any("The dry run looked at all other threads")
+    else:
+        problems.raise_any(f"The call deleted {len(report.threads)} thread(s)")
