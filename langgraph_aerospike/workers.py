@@ -1,5 +1,6 @@
 """A pool of threads, for commits and for async calls."""
 
+import _thread
 import asyncio
 import contextvars
 import threading
@@ -40,12 +41,11 @@ class Workers(ForkAware):
                 raise closed_error()
             # In this order, an interrupt at any point costs at most one idle thread.
             self._unfinished += 1
-            if len(self._threads) < min(self._unfinished, self._most):
-                thread = threading.Thread(
-                    target=self._work, name="langgraph-aerospike", daemon=True
-                )
-                thread.start()
-                self._threads.add(thread)
+            if len(self._running) < min(self._unfinished, self._most):
+                running = threading.Lock()
+                running.acquire()
+                # `Thread.start` waits on a condition, which an interrupt can break.
+                self._running[_thread.start_new_thread(self._work, (running,))] = running
             self._jobs.put((future, partial(call, *args, **kwargs)))
         return future
 
@@ -58,10 +58,11 @@ class Workers(ForkAware):
         """Refuse new calls, and wait for the ones that were submitted."""
         with self._lock:
             self._closed = True
-            threads = self._threads - {threading.current_thread()}
+            others = [lock for ident, lock in self._running.items() if ident != _thread.get_ident()]
             self._jobs.put(None)
-        for thread in threads:
-            thread.join()
+        for running in others:
+            with running:
+                pass
 
     def after_fork(self, *, in_child: bool) -> None:
         if in_child:
@@ -70,16 +71,18 @@ class Workers(ForkAware):
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        self._threads: set[threading.Thread] = set()
+        self._running: dict[int, _thread.LockType] = {}
+        """By thread, a lock that it holds until it ends."""
         self._unfinished = 0
 
-    def _work(self) -> None:
+    def _work(self, running: _thread.LockType) -> None:
         while job := self._next_job():
             _run(*job)
             # An idle thread must not keep the job's data alive.
             del job
             with self._lock:
                 self._unfinished -= 1
+        running.release()
 
     def _next_job(self) -> tuple[Future[Any], Callable[[], Any]] | None:
         while True:
@@ -87,8 +90,8 @@ class Workers(ForkAware):
                 job = self._jobs.get(timeout=_IDLE_SECONDS)
             except Empty:
                 with self._lock:
-                    if self._jobs.empty() and len(self._threads) > self._unfinished:
-                        self._threads.discard(threading.current_thread())
+                    if self._jobs.empty() and len(self._running) > self._unfinished:
+                        self._running.pop(_thread.get_ident(), None)
                         return None
             else:
                 if job is None:

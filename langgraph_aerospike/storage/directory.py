@@ -52,10 +52,11 @@ def written(
     yield everything(database, problems)
 
 
-def marked_by(database: Database, runs: Iterable[bytes]) -> set[bytes]:
+def marked_by(database: Database, runs: Iterable[bytes]) -> list[bytes]:
     """Return the keys of the threads that have a marker of any of the runs."""
     index = database.layout.parts_by_run
-    return {r.bins["thread"] for run in runs for r in database.engine.find(index, run, ["thread"])}
+    markers = [found for run in runs for found in database.engine.find(index, run, ["thread"])]
+    return sorted({marker.bins["thread"] for marker in markers})
 
 
 def _listed(records: Iterable[Record], problems: Problems) -> Iterator[Listed]:
