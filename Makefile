@@ -4,7 +4,12 @@ CHECK_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit("This needs 
 	later, and $(PYTHON) is %d.%d. Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.12" \
 	% sys.version_info[:2])
 
-.PHONY: demo test test-faults lint bench
+# For test-oldest: the release to install, and the tests whose outcome a release can change.
+LANGGRAPH ?= 1.0.10
+RELEASE_TESTS := $(patsubst %,tests/test_%.py,async cli compat contract copying deltas format_1 \
+	importing pruning threads timetravel) -k 'not (embedded or 10_000 or record_count)'
+
+.PHONY: demo test test-faults test-oldest test-agent-server lint bench
 
 demo: .venv/with-base
 	@$(BIN)/python cookbooks/agent-path-correction/demo.py $(ARGS)
@@ -14,6 +19,12 @@ test: .venv/with-dev
 
 test-faults: .venv/with-dev
 	$(BIN)/python -m pytest -m 'slow_fault or not slow_fault' --require-asd tests/faults $(ARGS)
+
+test-oldest: .venvs/langgraph-$(LANGGRAPH)/ready
+	$(<D)/bin/python -m pytest --require-aerospike $(RELEASE_TESTS) $(ARGS)
+
+test-agent-server: .venvs/agent-server/ready
+	$(<D)/bin/python -m pytest --require-aerospike -m agent_server tests/test_agent_server.py $(ARGS)
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .
@@ -30,3 +41,19 @@ bench: .venv/with-bench
 	@echo "Installing into .venv; this happens once." >&2
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.$(if $(filter base,$*),,[$*])' >&2
 	@touch $@
+
+COMMA := ,
+
+# An environment for each set of packages that cannot share .venv: $(call apart,requirements)
+define apart
+@$(PYTHON) -c '$(CHECK_PYTHON)' && $(PYTHON) -m venv --clear $(@D)
+@echo "Installing into $(@D); this happens once." >&2
+@$(@D)/bin/pip install --quiet --disable-pip-version-check --editable $(1) >&2
+@touch $@
+endef
+
+.venvs/langgraph-%/ready: pyproject.toml
+	$(call apart,'.[test]' 'langgraph==$*')
+
+.venvs/agent-server/ready: pyproject.toml
+	$(call apart,'.[test$(COMMA)agent-server]')

@@ -3,19 +3,20 @@
 import time
 from typing import Annotated, TypedDict
 
-from deepagents import create_deep_agent
+import pytest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from langgraph.channels import DeltaChannel
 from langgraph.graph import END, START, StateGraph
 
 from tests.support.backend import count_calls
-from tests.support.graphs import extend, on, prose
+from tests.support.graphs import appending, needs_langgraph, on, prose
+
+pytestmark = needs_langgraph(1, 2)
 
 
 class Items(TypedDict):
-    items: Annotated[list, DeltaChannel(extend, snapshot_frequency=10_000)]
+    items: Annotated[list, appending(snapshot_frequency=10_000)]
 
 
 def test_eight_parallel_nodes_reload_in_the_live_order(backend):
@@ -82,6 +83,8 @@ class Scripted(BaseChatModel):
 
 
 def test_a_deep_agent_reloads_as_it_ran_also_when_copied_and_pruned(backend):
+    create_deep_agent = pytest.importorskip("deepagents").create_deep_agent
+
     def build():
         return create_deep_agent(Scripted(), checkpointer=backend.open())
 

@@ -9,7 +9,6 @@ from typing import Annotated, TypedDict
 
 import ormsgpack
 import pytest
-from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.aerospike import AerospikeSaver as TheirSaver
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
@@ -23,11 +22,11 @@ from tests.support.admin import Admin
 from tests.support.backend import before_next, intercept
 from tests.support.graphs import (
     Log,
+    appending,
     chain,
     chat,
     contents,
     exchange,
-    extend,
     id_of,
     on,
     put,
@@ -99,7 +98,7 @@ def source(request):
 
 
 class Items(TypedDict):
-    items: Annotated[list, DeltaChannel(extend)]
+    items: Annotated[list, appending()]
 
 
 def busy_graph(saver):

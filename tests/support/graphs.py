@@ -87,6 +87,11 @@ def extend(items, writes):
     return [*items, *(item for write in writes for item in write)]
 
 
+def appending(**options):
+    """A DeltaChannel of a list or, on a release without it, the reducer that does the same."""
+    return channels.DeltaChannel(extend, **options) if RELEASE >= (1, 2) else operator.add
+
+
 def _merge_messages(messages, writes):
     return add_messages(messages, extend([], writes))
 
