@@ -25,7 +25,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_aerospike import arguments
 from langgraph_aerospike.arguments import Id, Moment, TtlOption
-from langgraph_aerospike.checkpoints.model import config_of
+from langgraph_aerospike.checkpoints.model import ParentLink, config_of
 from langgraph_aerospike.checkpoints.repository import Repository, next_version
 from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
 from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
@@ -125,7 +125,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """Load a checkpoint, by default the latest. `None` only ever means that there is none."""
-        return self._repository.load(arguments.address(config))
+        return self._repository.load(arguments.address(config), or_stub=type(config) is ParentLink)
 
     def list(
         self,

@@ -118,8 +118,12 @@ def _tuple_of(
         checkpoint,
         load(details[1]),
         config_of(thread_id, namespace, to_text(stored.parent)) if stored.parent else None,
-        _pending(_in_order(tasks), load) if tasks else [],
+        pending_writes(tasks, load),
     )
+
+
+def pending_writes(tasks: list[TaskItem], load: Callable[[Value], Any]) -> list[PendingWrite]:
+    return _pending(_in_order(tasks), load) if tasks else []
 
 
 def _in_order(tasks: list[TaskItem]) -> list[tuple[Any, bytes, StoredWrite]]:

@@ -97,6 +97,10 @@ Selection = Mapping[tuple[str, str], bool]
 """Checkpoints by namespace and id, each with whether its pending writes go along."""
 
 
+class ParentLink(dict[str, Any]):
+    """A `parent_config` through which `get_tuple` also finds a stub. `stubs.py` says why."""
+
+
 def config_of(thread_id: str, namespace: str, checkpoint_id: str) -> RunnableConfig:
     return {
         "configurable": {

@@ -19,6 +19,7 @@ from langgraph_aerospike.checkpoints import (
     outlines,
     retention,
     rewriting,
+    stubs,
     transcripts,
 )
 from langgraph_aerospike.checkpoints.codec import Codec
@@ -124,10 +125,12 @@ class Repository:
         """Return a claim on a thread's lock, which has not tried to take it yet."""
         return Claim(self._locks, thread_id)
 
-    def load(self, at: Address) -> CheckpointTuple | None:
+    def load(self, at: Address, *, or_stub: bool = False) -> CheckpointTuple | None:
         def look(thread: Snapshot) -> CheckpointTuple | None:
             self._on_read(at.thread_id, thread)
-            return loading.read_one(thread, self._codec, at)
+            if whole := loading.read_one(thread, self._codec, at):
+                return stubs.linked(whole)
+            return stubs.read(thread, self._codec, at) if or_stub else None
 
         found = self._database.read(at.thread_id, look)
         if found:
