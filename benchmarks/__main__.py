@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from benchmarks import contenders, fresh, growth, network, speed
+from benchmarks import contenders, fresh, growth, history, network, speed
 from benchmarks.mongodb import mongodb
 from tests.support.postgres import postgres
 from tests.support.servers import ROOT, any_server
 
-SECTIONS = ("speed", "storage", "sizing", "cold", "memory", "network")
+SECTIONS = ("speed", "storage", "sizing", "cold", "memory", "history", "network")
 DOC = ROOT / "docs" / "performance.md"
 
 
@@ -48,6 +48,8 @@ def _section(section: str, urls: Mapping[str, str], options: argparse.Namespace)
             return growth.sizing(ours)
         if section == "cold":
             return fresh.cold(savers, urls, name)
+        if section == "history":
+            return history.run(ours, urls["aerospike"])
         if section == "memory":
             return fresh.memory(ours, urls["aerospike"])
         return speed.run(savers, meters, options.only)
