@@ -41,7 +41,9 @@ def _chat(saver: Any, channel: Any, turns: int) -> Any:
     builder.add_node("ask", lambda s: {"messages": [HumanMessage(text(s, 0, QUESTION))]})
     builder.add_node("reply", lambda s: {"messages": [AIMessage(text(s, QUESTION, ANSWER))]})
     builder.add_edge("ask", "reply")
-    builder.add_conditional_edges("reply", lambda s: "ask" if len(s["messages"]) < 2 * turns else END)
+    builder.add_conditional_edges(
+        "reply", lambda s: "ask" if len(s["messages"]) < 2 * turns else END
+    )
     return builder.add_edge(START, "ask").compile(checkpointer=saver)
 
 
@@ -53,7 +55,9 @@ def _readings(thread: str, turns: int) -> dict[str, Callable[[History], bool]]:
 
     return {
         "`log`": lambda history: sum(bool(e.changes) for e in history.log(thread)) == 2 * turns,
-        "Newest 50": lambda history: sum(bool(e.changes) for e in history.log(thread, limit=50)) == 50,
+        "Newest 50": lambda history: (
+            sum(bool(e.changes) for e in history.log(thread, limit=50)) == 50
+        ),
         "`find`": lambda history: history.find(thread, is_last) is not None,
         "`show`": lambda history: history.show(thread)[0].ran == ("reply",),
         "`diff`": lambda history: any((found := history.diff(thread)).changes or found.unknown),

@@ -233,3 +233,9 @@ def test_an_empty_correction_ends_as_the_original_did_and_the_log_names_who_ran(
                 thread_id = f"{entry.step} {n}" if n % 2 else None
                 fork = travel.fork(entry, {"log": []}, node, thread_id)
                 assert graph.invoke(None, fork) == ending, (entry.step, node)
+    # The same where the steps before are no longer stored.
+    entry = entries[seed % len(entries)]
+    travel.fork(entry, thread_id="pruned")
+    graph.checkpointer.prune(["pruned"])
+    for node in sorted({*entry.ran} - {*entry.next}):
+        assert graph.invoke(None, travel.fork("pruned", {"log": []}, node, f"of {node}")) == ending

@@ -1,15 +1,25 @@
 """The commands that find a conversation, look through it and fork it."""
 
+from dataclasses import replace
+from itertools import islice
 from typing import Annotated
 
 import typer
 
-from langgraph_aerospike.cli import output, parsing, views
+from langgraph_aerospike.cli import conversations, output, parsing, views
+from langgraph_aerospike.cli.credentials import masked
 from langgraph_aerospike.cli.options import Graph, Json, Prefix, Reference, Url, Where, opened
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.saver import DEFAULT_PREFIX
+from langgraph_aerospike.timetravel.phrases import Phrase
 
 commands = typer.Typer()
+
+Grep = Annotated[
+    str | None,
+    typer.Option(metavar="PHRASE", help="Only where this was said or written, in any case."),
+]
+Limit = Annotated[int, typer.Option(min=0, help="At most this many; 0 for all.")]
 
 
 @commands.command()
@@ -22,7 +32,8 @@ def threads(
     interrupted: Annotated[
         bool, typer.Option("--interrupted", help="Waiting for a person.")
     ] = False,
-    limit: Annotated[int, typer.Option(min=0, help="At most this many; 0 for all.")] = 50,
+    grep: Grep = None,
+    limit: Limit = 50,
     url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     graph: Graph = None,
@@ -30,6 +41,7 @@ def threads(
 ) -> None:
     """List threads, the last written first."""
     start, end = parsing.moment(since), parsing.moment(until)
+    phrase = None if grep is None else Phrase(grep)
     with opened(url, prefix, graph) as history:
         found = [
             thread
@@ -39,12 +51,21 @@ def threads(
                 until=end,
                 filter=wanted,
                 interrupted=interrupted or None,
-                limit=limit + 1 if limit else None,
+                limit=limit + 1 if limit and not phrase else None,
             )
         ]
-    found.sort(key=lambda thread: thread.updated_at, reverse=True)
+        found.sort(key=lambda thread: thread.updated_at, reverse=True)
+        if phrase:
+            with output.progress("Searching") as progress:
+                matches = history.mentioning(found, phrase, progress)
+                found = list(islice(matches, limit + 1 if limit else None))
+    found = [replace(thread, metadata=masked(thread.metadata)) for thread in found]
     (output.print_json if as_json else views.threads)(found[: limit or None])
-    if limit and len(found) > limit:
+    _note_limit(limit, len(found))
+
+
+def _note_limit(limit: int, found: int) -> None:
+    if 0 < limit < found:
         output.say(f"There are more than {limit}. --limit 0 lists them all.", "yellow", errors=True)
 
 
@@ -54,6 +75,8 @@ def log(
     everything: Annotated[
         bool, typer.Option("--all", help="Also steps that changed nothing.")
     ] = False,
+    grep: Grep = None,
+    limit: Limit = 0,
     url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     graph: Graph = None,
@@ -61,11 +84,32 @@ def log(
 ) -> None:
     """Draw a thread's branches, a line a step. A REF with @ shows only what led to it."""
     with opened(url, prefix, graph) as history, output.progress("Reading"):
-        entries = history.log(ref, all_branches=None)
+        entries = history.log(ref, all_branches=None, limit=limit + 1 if limit else None, grep=grep)
     if as_json:
-        output.print_json(entries)
+        output.print_json(entries[: limit or None])
     else:
-        views.log(entries, everything=everything)
+        views.log(entries[: limit or None], everything=everything, as_tree=grep is None)
+    _note_limit(limit, len(entries))
+
+
+@commands.command()
+def messages(
+    ref: Reference,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
+    url: Url = None,
+    prefix: Prefix = DEFAULT_PREFIX,
+    graph: Graph = None,
+    as_json: Json = False,
+) -> None:
+    """Print all that was said on a branch, also what a summary has since removed."""
+    if markdown and as_json:
+        raise UsageError("Pass --markdown or --json, not both.")
+    with opened(url, prefix, graph) as history, output.progress("Reading"):
+        conversation = history.messages(ref)
+    if as_json:
+        output.print_json(conversation)
+    else:
+        (conversations.as_markdown if markdown else conversations.as_text)(conversation)
 
 
 @commands.command()
@@ -81,10 +125,14 @@ def show(
         entry, frame = history.show(ref)
     if as_json:
         output.print_json(
-            {**output.plain(entry), "metadata": frame.saved.metadata, "values": frame.values}
+            {
+                **output.plain(entry),
+                "metadata": masked(frame.saved.metadata),
+                "values": frame.values,
+            }
         )
     else:
-        views.state(entry, frame.values)
+        views.state(entry, frame.shown)
 
 
 @commands.command()
@@ -94,6 +142,9 @@ def diff(
         str | None,
         typer.Argument(metavar="[REF]", help="By default, REF is compared with its parent."),
     ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also all that two branches added after they parted.")
+    ] = False,
     url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     graph: Graph = None,
@@ -101,7 +152,11 @@ def diff(
 ) -> None:
     """Show what differs between two checkpoints, and where they diverged."""
     with opened(url, prefix, graph) as history:
-        (output.print_json if as_json else views.diff)(history.diff(ref, other))
+        found = history.diff(ref, other)
+    if as_json:
+        output.print_json(found)
+    else:
+        views.diff(found, everything=everything)
 
 
 @commands.command()

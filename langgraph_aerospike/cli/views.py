@@ -1,8 +1,11 @@
 """Threads, logs, states and diffs, laid out for a person."""
 
 import json
+import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import groupby
 from typing import Any
 
 from rich.padding import Padding
@@ -26,45 +29,60 @@ _COLOURS = {
     "failed": "red",
 }
 _LONGEST_VALUE = 2000
+_SHOWN_OF_A_RUN = 3
 
 
 def threads(found: Sequence[ThreadInfo]) -> None:
     if not found:
         say("No thread matches.")
         return
-    table = Table(box=None, pad_edge=False)
-    # An id is never cut short, because it is what the next command takes.
-    table.add_column(
-        "thread", overflow="fold", min_width=min(36, max(len(t.thread_id) for t in found))
+    out = console()
+    rows = [("thread", "updated", "saved", "state", "metadata"), *map(_thread_row, found)]
+    widths = [max(safe(row[column]).cell_len for row in rows) for column in range(4)]
+    for row in rows:
+        # Nothing is cut to fit: an id is what the next command takes, and so is a value.
+        line = Text(style="bold" if row is rows[0] else "")
+        for column, width in enumerate(widths):
+            cell = safe(row[column], "cyan" if column == 0 and row is not rows[0] else "")
+            cell.align("right" if column == 2 else "left", width)
+            line.append_text(cell).append("  ")
+        metadata = safe(row[-1])
+        fits = line.cell_len + metadata.cell_len <= out.width
+        line.append_text(metadata if fits else Text())
+        line.rstrip()
+        out.print(line, soft_wrap=True)
+        if metadata and not fits and row is not rows[0]:
+            out.print(Padding(metadata, (0, 0, 0, 4), expand=False), overflow="fold")
+
+
+def _thread_row(thread: ThreadInfo) -> tuple[str, str, str, str, str]:
+    own = {k: v for k, v in thread.metadata.items() if not str(k).startswith(("ls_", "lc_"))}
+    return (
+        thread.thread_id,
+        f"{thread.updated_at.astimezone():%Y-%m-%d %H:%M}",
+        str(thread.checkpoints),
+        " ".join(["waiting"] * thread.interrupted + ["pinned"] * thread.pinned),
+        " ".join(f"{key}={_cut(_one_line(value), 60)}" for key, value in own.items()),
     )
-    table.add_column("updated", no_wrap=True)
-    table.add_column("saved", justify="right")
-    table.add_column("state")
-    table.add_column("metadata", overflow="fold")
-    for thread in found:
-        state = " ".join(["waiting"] * thread.interrupted + ["pinned"] * thread.pinned)
-        own = {k: v for k, v in thread.metadata.items() if not str(k).startswith(("ls_", "lc_"))}
-        metadata = " ".join(f"{key}={_one_line(value)[:60]}" for key, value in own.items())
-        when = f"{thread.updated_at.astimezone():%Y-%m-%d %H:%M}"
-        table.add_row(
-            safe(thread.thread_id, "cyan"), when, str(thread.checkpoints), state, safe(metadata)
-        )
-    console().print(table)
 
 
-def log(entries: Sequence[LogEntry], *, everything: bool) -> None:
+def log(entries: Sequence[LogEntry], *, everything: bool, as_tree: bool = True) -> None:
     out, day = console(), None
-    children = [entry.parent for entry in entries]
+    children = Counter(entry.parent for entry in entries)
+    told = {ref for entry in entries for ref in entry.called}
     hidden = 0
-    for entry, joins, lanes in _lanes(entries):
+    for entry, joins, lanes in _lanes(entries) if as_tree else ((e, [], "") for e in entries):
+        # A subgraph whose step is not over is shown where that step began.
+        called = [*entry.called, *(r for r in entry.subgraphs if as_tree and r not in told)]
         eventful = (
             entry.changes
             or entry.interrupts
             or entry.answers
             or entry.errors
             or entry.source == "update"
+            or called
         )
-        if not (everything or eventful or children.count(entry.ref) != 1):
+        if not (everything or eventful or children[entry.ref] != 1):
             hidden += 1
             continue
         for join in joins:
@@ -76,9 +94,14 @@ def log(entries: Sequence[LogEntry], *, everything: bool) -> None:
         if when.date() != day:
             day = when.date()
             out.print(
-                Text(f"{lanes.replace('*', ' ' if entry.ref not in children else '|')}{day}", "dim")
+                Text(f"{lanes.replace('*', '|' if children[entry.ref] else ' ')}{day}", "dim")
             )
         out.print(line, no_wrap=True, overflow="ellipsis")
+        for ref in called:
+            way_in = safe(f"subgraph: log {shlex.quote(ref)}", "dim")
+            out.print(Text.assemble((lanes.replace("*", "|"), "magenta"), way_in), soft_wrap=True)
+    if not entries:
+        say("No step matches.")
     if hidden:
         say(f"Hidden: {hidden} that changed nothing. --all shows them.", "dim")
     if unknown := ", ".join(sorted({channel for entry in entries for channel in entry.unknown})):
@@ -119,11 +142,12 @@ def _step_summary(entry: LogEntry) -> Text:
     for answer in entry.answers:
         line.append_text(safe(f" [answered {_innermost(answer)}]", "yellow"))
     told = [
+        *(f"task returned {_one_line(result)}" for result in entry.results),
         *map(_brief, entry.changes),
         *entry.errors,
         *(f"asks {_one_line(q)}" for q in entry.interrupts),
     ]
-    return Text.assemble(line, safe(" " + "; ".join(told)[:500]) if told else "")
+    return Text.assemble(line, safe(" " + _cut("; ".join(told), 500)) if told else "")
 
 
 def _innermost(answer: Any) -> str:
@@ -131,7 +155,7 @@ def _innermost(answer: Any) -> str:
     answer = plain(answer)
     while isinstance(answer, dict | list) and len(answer) == 1:
         (answer,) = answer.values() if isinstance(answer, dict) else answer
-    return _one_line(answer)[:30]
+    return _cut(_one_line(answer), 30)
 
 
 def _brief(change: Change) -> str:
@@ -140,10 +164,12 @@ def _brief(change: Change) -> str:
     value = plain(change.before if change.kind == "removed" else change.after)
     sign = "-" if change.kind == "removed" else ""
     if isinstance(value, list) and value and all(map(_is_message, value)):
-        return sign + "; ".join(map(_message, value[-3:]))
+        return sign + "; ".join(["..."] * (len(value) > 3) + [*map(_message, value[-3:])])
     if _is_message(value):
         return sign + _message(value)
-    return f"-{change.path}" if sign else f"{_short_path(change.path)}={_one_line(value)}"
+    return (
+        f"-{change.path}" if sign else f"{_short_path(change.path) or 'state'}={_one_line(value)}"
+    )
 
 
 def _short_path(path: str) -> str:
@@ -163,12 +189,15 @@ def _message(message: dict[str, Any]) -> str:
             b.get("text", f"<{b.get('type')}>") if isinstance(b, dict) else b for b in content
         )
         content = " ".join(map(str, blocks))
-    calls = map(_tool_call, message.get("tool_calls") or [])
+    calls = map(tool_call, message.get("tool_calls") or [])
     return f"{message['type']}: " + " ".join(filter(None, [str(content), *calls]))
 
 
-def _tool_call(call: dict[str, Any]) -> str:
-    arguments = (f"{name}={_one_line(value)}" for name, value in call.get("args", {}).items())
+def tool_call(call: dict[str, Any]) -> str:
+    given = call.get("args") or {}
+    if not isinstance(given, dict):
+        return f"{call.get('name')}({given})"
+    arguments = (f"{name}={_one_line(value)}" for name, value in given.items())
     return f"{call.get('name')}({', '.join(arguments)})"
 
 
@@ -177,6 +206,10 @@ def _one_line(value: Any) -> str:
     if _is_message(value):
         return _message(value)
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
 
 
 def _block(value: Any, indent: int, style: str = "") -> Padding:
@@ -188,21 +221,25 @@ def _block(value: Any, indent: int, style: str = "") -> Padding:
 
 def state(entry: LogEntry, values: Any) -> None:
     out = console()
-    heading = f"{entry.ref}  step {entry.step}  {_time(entry.time)}  ({entry.source})"
+    heading = f"{entry.ref}  step {entry.step}  {local_time(entry.time)}  ({entry.source})"
     out.print(safe(heading, "bold"))
     facts = {
         "parent": [entry.parent] if entry.parent else [],
         "ran": entry.ran,
+        "task": entry.results,
         "next": entry.next,
         "waiting": entry.interrupts,
         "answered": entry.answers,
         "failed": entry.errors,
         "pending": [_brief(change) for change in entry.pending],
+        "called": entry.called,
         "subgraph": entry.subgraphs,
     }
     for label, items in facts.items():
         for item in items:
-            out.print(Text.assemble((f"{label:9}", "dim"), safe(_one_line(item)[:_LONGEST_VALUE])))
+            out.print(
+                Text.assemble((f"{label:9}", "dim"), safe(_cut(_one_line(item), _LONGEST_VALUE)))
+            )
     values = plain(values)
     for key, value in values.items() if isinstance(values, dict) else [("state", values)]:
         out.print(safe(f"{key}:", "cyan"))
@@ -211,23 +248,36 @@ def state(entry: LogEntry, values: Any) -> None:
     _note_unknown(entry.unknown, "shown")
 
 
-def diff(found: Diff) -> None:
+def diff(found: Diff, *, everything: bool) -> None:
     out = console()
     out.print(safe(f"{found.before or '(nothing)'} -> {found.after}", "bold"))
     if found.diverged_at not in (None, found.before, found.after):
         out.print(safe(f"diverged at {found.diverged_at}", "dim"))
-    for change in found.changes:
-        sign = _SIGNS[change.kind]
-        out.print(safe(f"{sign} {change.path}", _COLOURS[sign]))
-        if change.kind != "added":
-            out.print(_block(change.before, 4, "red"))
-        if change.kind != "removed":
-            out.print(
-                _block(change.after if sign == "+" else f"-> {_one_line(change.after)}", 4, "green")
-            )
+    for entry in found.first_steps:
+        line = Text.assemble("  ", safe(entry.ref, "cyan"), (f" {entry.step} ", "dim"))
+        out.print(line.append_text(_step_summary(entry)), no_wrap=True, overflow="ellipsis")
+    for (kind, path), group in groupby(found.changes, lambda c: (c.kind, c.path.split("[")[0])):
+        # The rest of a long conversation would bury the place where the two part.
+        run = list(group)
+        is_folded = found.first_steps and kind in ("added", "removed") and not everything
+        shown = run[:_SHOWN_OF_A_RUN] if is_folded and len(run) > 2 * _SHOWN_OF_A_RUN else run
+        for change in shown:
+            _print_change(change)
+        if rest := len(run) - len(shown):
+            say(f"  ... and {rest} more {kind} in {safe(path).plain}. --all shows them.", "dim")
     if not (found.changes or found.unknown):
         say("The states are the same.")
     _note_unknown(found.unknown, "compared")
+
+
+def _print_change(change: Change) -> None:
+    out, sign = console(), _SIGNS[change.kind]
+    out.print(safe(f"{sign} {change.path or 'state'}", _COLOURS[sign]))
+    if change.kind != "added":
+        out.print(_block(change.before, 4, "red"))
+    if change.kind != "removed":
+        after = change.after if sign == "+" else f"-> {_one_line(change.after)}"
+        out.print(_block(after, 4, "green"))
 
 
 def _note_unknown(channels: Sequence[str], verb: str) -> None:
@@ -238,7 +288,7 @@ def _note_unknown(channels: Sequence[str], verb: str) -> None:
         )
 
 
-def _time(moment: datetime) -> str:
+def local_time(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 

@@ -95,8 +95,8 @@ class Frame:
 
     def errors(self) -> tuple[str, ...]:
         found = [str(value) for value in self.written_to(ERROR)]
-        # So is its error.
-        return tuple(dict.fromkeys(found) if self.is_entrypoint else found)
+        # A node has one error at most. The others are its tasks', which it raised again.
+        return tuple(dict.fromkeys(found) if len(found) > len(self.next) else found)
 
     def outputs(self) -> list[tuple[str, Any]]:
         """Return what the step's finished tasks wrote to the state."""

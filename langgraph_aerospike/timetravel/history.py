@@ -1,7 +1,7 @@
 """The one read model of a thread's past. `TimeTravel` and the command are both thin over it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import groupby, islice, takewhile, zip_longest
@@ -13,6 +13,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph_aerospike import arguments, compat
 from langgraph_aerospike.checkpoints.model import Outline
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.reports import Progress, ThreadInfo
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.timetravel.changes import Change
 from langgraph_aerospike.timetravel.conversation import Utterance, conversation
@@ -152,8 +153,16 @@ class History:
         thread, tip = self._resolve(ref)
         return conversation(thread, Frames(thread, self.graph), tip)
 
-    def mentions(self, thread_id: str, phrase: Phrase) -> bool:
-        """Whether any step of a thread has the phrase, on any branch or in any subgraph."""
+    def mentioning(
+        self, threads: Sequence[ThreadInfo], phrase: Phrase, progress: Progress
+    ) -> Iterator[ThreadInfo]:
+        """Yield the threads in which any step has the phrase, on any branch or in any subgraph."""
+        for done, thread in enumerate(threads):
+            progress(done, len(threads))
+            if self._mentions(thread.thread_id, phrase):
+                yield thread
+
+    def _mentions(self, thread_id: str, phrase: Phrase) -> bool:
         thread = ThreadTree(self._reading_saver(), thread_id)
         frames = Frames(thread, self.graph)
         return any(

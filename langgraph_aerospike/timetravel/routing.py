@@ -76,8 +76,10 @@ class Amendment:
         stored = self.source.stored
         due, decided = schedules.routes_in(stored), schedules.routes_in(updated)
         routes = self._rerouted(due, decided) if self.has_routers else due
-        if self.is_named and not self.parent:
-            routes = routes + [r for r in decided if r in self._edges() and r not in routes]
+        # The caller may have named a node that did not run last, to go on from there.
+        unfollowed = sorted(self._edges() - {END, *map(_kind, routes)})
+        if self.is_named and not self.parent and unfollowed:
+            routes = [*routes, *unfollowed]
         if routes is due:
             return Unchanged(self.source).schedule(updated)
         joins = {name: value for name, value in stored.items() if name.startswith(JOIN)}
