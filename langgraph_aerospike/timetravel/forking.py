@@ -63,7 +63,8 @@ class Fork:
                 "not given or is a subgraph that a tool calls. Fork at the step that called it."
             )
         if not self._new_thread:
-            self._saver = forking_in_place(root, checkpoint, corrects=corrects).checkpointer
+            own = root.copy({"checkpointer": saver})
+            self._saver = forking_in_place(own, checkpoint, corrects=corrects).checkpointer
         frames = Frames(thread, root)
         self._source = frames.to_run_from(checkpoint)
         self._updates |= self._source.is_mended

@@ -180,7 +180,8 @@ class History:
         self, ref: Ref, values: Any, as_node: str | None, thread_id: arguments.Id | None
     ) -> Fork:
         """Check and plan a fork. Nothing is stored until it is made."""
-        return Fork(self.saver, self.graph, self._resolve(ref), values, as_node, thread_id)
+        saver = self._reading_saver()
+        return Fork(saver, self.graph, resolve(saver, ref), values, as_node, thread_id)
 
     def _resolve(self, ref: Ref) -> tuple[ThreadTree, Outline]:
         return resolve(self._reading_saver(), ref)
