@@ -1,11 +1,13 @@
 """What threads, retries and forked processes need in every room."""
 
+import _thread
 import os
 import random
 import threading
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from langgraph_aerospike.errors import UnavailableError
@@ -19,6 +21,23 @@ randomness = random.Random()
 def random_id() -> int:
     """Return a number that fits an integer bin, and is never zero."""
     return randomness.getrandbits(63) | 1
+
+
+class Mutex(_thread.RLock):  # type: ignore[misc]
+    """A lock whose `with` a `KeyboardInterrupt` cannot leave locked.
+
+    Python 3.14 runs signal handlers between a built-in lock's `__enter__` and the block that
+    would release it. It runs none after a method written in Python returns, nor before the
+    built-in `__exit__`. Only an `RLock` can tell whether the interrupted thread had got it.
+    """
+
+    def __enter__(self, blocking: bool = True, timeout: float = -1) -> bool:
+        try:
+            return self.acquire(blocking, timeout)
+        except BaseException:
+            with suppress(RuntimeError):
+                self.release()
+            raise
 
 
 class Backoff:

@@ -11,7 +11,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
-from langgraph_aerospike.concurrency import ForkAware, Outage
+from langgraph_aerospike.concurrency import ForkAware, Mutex, Outage
 from langgraph_aerospike.errors import UsageError
 
 P = ParamSpec("P")
@@ -69,7 +69,7 @@ class Workers(ForkAware):
             self._reset()
 
     def _reset(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = Mutex()
         self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
         self._running: dict[int, _thread.LockType] = {}
         """By thread, a lock that it holds until it ends."""

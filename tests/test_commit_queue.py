@@ -13,6 +13,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike import SaverError, UnavailableError, UsageError
+from langgraph_aerospike.concurrency import Mutex
 from tests.support.backend import busy_queue, intercept
 from tests.support.graphs import counter, noise, on, put, values_of
 
@@ -151,6 +152,21 @@ def interrupted():
 # These tests use SIGALRM themselves. An interrupt that lands in a finalizer is only reported.
 uses_alarm = pytest.mark.timeout(120, method="thread")
 may_hit_finalizer = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+@uses_alarm
+def test_an_interrupt_leaves_no_mutex_locked(interrupted):
+    mutex = Mutex()
+
+    def spin():
+        while True:
+            with mutex:
+                pass
+
+    for n in range(500):
+        assert interrupted(2e-5 + n * 1e-7, spin)
+        with pytest.raises(RuntimeError, match="un-acquired"):
+            mutex.release()
 
 
 @uses_alarm

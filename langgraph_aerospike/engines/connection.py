@@ -2,7 +2,6 @@
 
 import ctypes
 import logging
-import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 import aerospike
 from aerospike.exception import AerospikeError
 
-from langgraph_aerospike.concurrency import Backoff, ForkAware
+from langgraph_aerospike.concurrency import Backoff, ForkAware, Mutex
 from langgraph_aerospike.engines import codes
 from langgraph_aerospike.engines.protocol import refusal_for_room
 from langgraph_aerospike.errors import RefusedError, SaverError, UnavailableError, UsageError
@@ -38,7 +37,7 @@ class Connection(ForkAware):
             **config,
         }
         self._first_limits = self._limits(timeout)
-        self._opening = threading.Lock()
+        self._opening = Mutex()
         self._closed = False
         try:
             self._client: aerospike.Client | None = client or aerospike.client(self._config)
@@ -103,7 +102,7 @@ class Connection(ForkAware):
         if self._client is not None:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._client))
         self._client = None
-        self._opening = threading.Lock()
+        self._opening = Mutex()
 
     def _reopen(self) -> aerospike.Client:
         if self._closed:

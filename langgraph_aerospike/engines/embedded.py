@@ -5,7 +5,6 @@ here works there. One file is safe across threads and processes.
 """
 
 import sqlite3
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from langgraph_aerospike.concurrency import Backoff, ForkAware, Outage
+from langgraph_aerospike.concurrency import Backoff, ForkAware, Mutex, Outage
 from langgraph_aerospike.engines.protocol import (
     FOREVER,
     KEEP,
@@ -56,7 +55,7 @@ class EmbeddedEngine(ForkAware):
     def __init__(self, path: str | None, timeout: float) -> None:
         self.timeout = timeout
         self._path = path
-        self._lock = threading.Lock()
+        self._lock = Mutex()
         self._db: sqlite3.Connection | None = None
         self._closed = False
         self._outage = Outage()

@@ -18,7 +18,7 @@ from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
 
-from langgraph_aerospike.concurrency import ForkAware, Outage
+from langgraph_aerospike.concurrency import ForkAware, Mutex, Outage
 from langgraph_aerospike.errors import RefusedError, UnavailableError
 from langgraph_aerospike.storage.transaction import Transaction
 from langgraph_aerospike.workers import Workers, closed_error
@@ -84,7 +84,7 @@ class CommitQueue(ForkAware):
         self._write = write
         self._workers = Workers(_WORKERS)
         self._outage = Outage()
-        self._lock = threading.Lock()
+        self._lock = Mutex()
         self._closed = False
         self._waiting: dict[str, SimpleQueue[PendingSave]] = {}
         """Has a thread for as long as a worker serves it."""
@@ -111,7 +111,7 @@ class CommitQueue(ForkAware):
 
     def after_fork(self, *, in_child: bool) -> None:
         if in_child:
-            self._lock, self._waiting = threading.Lock(), {}
+            self._lock, self._waiting = Mutex(), {}
 
     def _serve(self, thread_id: str, waiting: SimpleQueue[PendingSave]) -> None:
         grouping = _Grouping(waiting, self._unfollowed)

@@ -11,7 +11,7 @@ import logging
 import threading
 import time
 
-from langgraph_aerospike.concurrency import ForkAware, random_id
+from langgraph_aerospike.concurrency import ForkAware, Mutex, random_id
 from langgraph_aerospike.engines.protocol import FOREVER
 from langgraph_aerospike.errors import ConflictError, SaverError
 from langgraph_aerospike.storage import leases
@@ -58,7 +58,7 @@ class Claim:
         self._locks = locks
         self._thread_id = thread_id
         self._token = random_id()
-        self._one_call = threading.Lock()
+        self._one_call = Mutex()
         self._released = threading.Event()
         self._interval = _RENEWAL_SECONDS
         self.is_held = False
