@@ -220,7 +220,10 @@ class EmbeddedEngine(ForkAware):
 
     def _connect(self) -> sqlite3.Connection:
         db = sqlite3.connect(
-            self._path or ":memory:", self.timeout, isolation_level=None, check_same_thread=False
+            self._path or ":memory:",
+            timeout=self.timeout,
+            isolation_level=None,
+            check_same_thread=False,
         )
         backoff = Backoff(time.monotonic() + self.timeout, first=0.002, longest=0.05)
         while True:

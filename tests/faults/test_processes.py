@@ -115,7 +115,7 @@ def test_writers_race_deletion(backend):
 
 
 FORKING = """
-    import asyncio, os, sys, threading
+    import asyncio, os, sys, threading, warnings
     from langgraph_aerospike import AerospikeSaver
     from tests.support.admin import Admin
     from tests.support.graphs import counter, on, put
@@ -140,6 +140,8 @@ FORKING = """
     busy = threading.Thread(target=lambda: [put(saver, on("shared")) for _ in range(300)])
     busy.start()
     children = []
+    # Python 3.12 and later warn about a fork beside other threads, which is what is tested.
+    warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
     for n in range(2):
         if not (child := os.fork()):
             work(f"child {n}")
