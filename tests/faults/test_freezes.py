@@ -96,6 +96,33 @@ def test_no_checkpoint_vanishes_when_a_node_freezes_under_writers(start, connect
     assert missing(connect(url(nodes)), acknowledged) == {}
 
 
+def test_a_writer_notices_when_a_woken_node_undoes_its_checkpoints(start, connect):
+    nodes = start(3)
+    # This one still waits for the frozen node when that wakes, as another process might.
+    patient = connect(url(nodes), timeout=180)
+    first = {thread_id: put(patient, on(thread_id)) for thread_id in THREADS}
+    with ThreadPoolExecutor(len(THREADS)) as pool:
+        list(pool.map(patient.get_tuple, [*first.values()] * 20))
+        nodes[0].freeze()
+        late = [pool.submit(put, patient, config) for config in first.values()]
+        nodes[1].wait(2)
+        saver = connect(url(nodes[1:]), timeout=3)
+        acknowledged = {name: put_chain(saver, config, 5) for name, config in first.items()}
+        nodes[0].thaw()
+        for job in late:
+            job.exception()
+    wait_for_rejoining(nodes)
+    undone = missing(connect(url(nodes)), acknowledged)
+    assert undone, "the fault did not happen"
+
+    unaware = {}
+    for thread_id in undone:
+        with suppress(SaverError):
+            put(saver, acknowledged[thread_id][-1])
+            unaware[thread_id] = acknowledged[thread_id]
+    assert missing(connect(url(nodes)), unaware) == {}
+
+
 def lose_two_nodes(nodes):
     # A node that is killed loses its last second, which is another fault.
     time.sleep(2)
@@ -120,6 +147,19 @@ def go_on(saver, acknowledged):
 
     with ThreadPoolExecutor(len(THREADS)) as pool:
         list(pool.map(turn, THREADS))
+
+
+def test_a_writer_that_knew_a_thread_does_not_start_it_anew(start, connect):
+    nodes = start(3)
+    saver = connect(url(nodes), timeout=3)
+    acknowledged = {thread_id: put_chain(saver, on(thread_id), 5) for thread_id in THREADS}
+    lose_two_nodes(nodes)
+    go_on(saver, acknowledged)
+    bring_back(nodes)
+    assert missing(connect(url(nodes)), acknowledged) == {}
+    before = {thread_id: len(configs) for thread_id, configs in acknowledged.items()}
+    go_on(saver, acknowledged)
+    assert all(len(acknowledged[thread_id]) == before[thread_id] + 1 for thread_id in THREADS)
 
 
 def test_with_a_least_cluster_size_no_writer_starts_a_thread_anew(start, connect):
