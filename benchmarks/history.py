@@ -13,7 +13,7 @@ from benchmarks.contenders import Ours
 from benchmarks.graphs import ANSWER, QUESTION, TURN, new_thread
 from benchmarks.tables import figure, table
 from benchmarks.text import english
-from langgraph_aerospike import AerospikeSaver
+from langgraph_aerospike import AerospikeSaver, LogEntry
 from langgraph_aerospike.cli.inert import InertSerializer
 from langgraph_aerospike.timetravel.history import History
 
@@ -53,11 +53,12 @@ def _readings(thread: str, turns: int) -> dict[str, Callable[[History], bool]]:
     def is_last(state: Any) -> bool:
         return len(state["messages"]) == 2 * turns
 
+    def messages_in(log: list[LogEntry]) -> int:
+        return sum(len(entry.changes) for entry in log if entry.ran in (("ask",), ("reply",)))
+
     return {
-        "`log`": lambda history: sum(bool(e.changes) for e in history.log(thread)) == 2 * turns,
-        "Newest 50": lambda history: (
-            sum(bool(e.changes) for e in history.log(thread, limit=50)) == 50
-        ),
+        "`log`": lambda history: messages_in(history.log(thread)) == 2 * turns,
+        "Newest 50": lambda history: messages_in(history.log(thread, limit=50)) == 50,
         "`find`": lambda history: history.find(thread, is_last) is not None,
         "`show`": lambda history: history.show(thread)[0].ran == ("reply",),
         "`diff`": lambda history: any((found := history.diff(thread)).changes or found.unknown),
