@@ -29,6 +29,7 @@ from langgraph_aerospike.checkpoints.model import (
 )
 from langgraph_aerospike.errors import UsageError
 
+KEY_SIZE = 32
 LONGEST_ID = 64 * 1024
 # Parts get up to twice the TTL, and the server's limit is ten years.
 _LONGEST_TTL = 5 * 365 * 86_400
@@ -36,15 +37,41 @@ _LONGEST_TTL = 5 * 365 * 86_400
 Id = str | int | UUID
 Moment = datetime | timedelta
 TtlOption = Mapping[str, Any] | timedelta | None
+EncryptionKeys = Sequence[bytes | None] | None
 
 
-def options(prefix: str, ttl: TtlOption, max_value_size: int, cache_size: int) -> Options:
+def options(
+    prefix: str, ttl: TtlOption, max_value_size: int, cache_size: int, keys: EncryptionKeys
+) -> Options:
     return Options(
         checked_prefix(prefix),
         *_ttl(ttl),
         whole_number("max_value_size", max_value_size, 1, LARGEST_VALUE),
         whole_number("cache_size", cache_size, 0),
+        encryption_keys(keys),
     )
+
+
+def encryption_keys(given: EncryptionKeys) -> list[bytes | None]:
+    """No message here repeats a key."""
+    if given is None:
+        return [None]
+    if not isinstance(given, list | tuple) or not given:
+        raise UsageError(
+            "encryption_keys takes a list of one or more keys, as in [key]. "
+            "Leave it out to store without encryption."
+        )
+    for position, key in enumerate(given):
+        if key is not None and not (isinstance(key, bytes | bytearray) and len(key) == KEY_SIZE):
+            found = f"{len(key)} bytes" if isinstance(key, bytes) else f"a {type(key).__name__}"
+            raise UsageError(
+                f"encryption_keys[{position}] must be {KEY_SIZE} bytes, and is {found}. Make one "
+                "with os.urandom(32), and decode one that is kept as base64 or hex first."
+            )
+    if not any(given):
+        # Such as [os.environ.get("KEY")], which must not turn encryption off.
+        raise UsageError("encryption_keys holds only None. Give a key, or leave the keyword out.")
+    return list(dict.fromkeys(None if key is None else bytes(key) for key in given))
 
 
 def checked_prefix(prefix: str) -> str:

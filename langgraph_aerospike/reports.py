@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 Progress = Callable[[int, int], object]
-"""Takes how many threads are done, and how many there are."""
+"""Takes how many threads are done, and how many have been found so far."""
 
 
 @dataclass(frozen=True)

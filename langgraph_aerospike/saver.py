@@ -24,7 +24,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_aerospike import arguments
-from langgraph_aerospike.arguments import Id, Moment, TtlOption
+from langgraph_aerospike.arguments import EncryptionKeys, Id, Moment, TtlOption
 from langgraph_aerospike.checkpoints.model import ParentLink, config_of
 from langgraph_aerospike.checkpoints.repository import Repository, next_version
 from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
@@ -54,6 +54,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         timeout: Seconds after which a call that gets no answer raises. By default, 10.
         max_value_size: Bytes above which a serialized value is refused.
         cache_size: Bytes of stored data that this process may keep in memory.
+        encryption_keys: Keys of 32 bytes. The first writes, and any reads. `None` among them
+            stands for no encryption, and lets threads from before it be read.
     """
 
     def __init__(
@@ -67,9 +69,10 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         timeout: float | None = None,
         max_value_size: int = _MAX_VALUE_SIZE,
         cache_size: int = _CACHE_SIZE,
+        encryption_keys: EncryptionKeys = None,
     ) -> None:
         super().__init__(serde=serde)
-        options = arguments.options(prefix, ttl, max_value_size, cache_size)
+        options = arguments.options(prefix, ttl, max_value_size, cache_size, encryption_keys)
         engine = client if is_engine(client) else open_client(client, namespace, timeout)
         # LangGraph copies the saver to change its serde. The copies share these two.
         self._opened = Repository.open(engine, options, self.serde)
@@ -86,6 +89,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         timeout: float | None = None,
         max_value_size: int = _MAX_VALUE_SIZE,
         cache_size: int = _CACHE_SIZE,
+        encryption_keys: EncryptionKeys = None,
         client_config: Mapping[str, Any] | None = None,
     ) -> Self:
         """Open a saver that owns its connection, for use at once or in `with` or `async with`.
@@ -96,8 +100,10 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             client_config: More settings for `aerospike.client()`. They override the URL's.
         """
         # A bad option is reported before anything connects, or creates a file.
-        arguments.options(prefix, ttl, max_value_size, cache_size)
+        arguments.options(prefix, ttl, max_value_size, cache_size, encryption_keys)
         engine: Any = open_url(url, timeout, client_config)
+        # Left out unless given, because a subclass's constructor may not know the keyword.
+        keys: Any = {} if encryption_keys is None else {"encryption_keys": encryption_keys}
         return cls(
             engine,
             "",
@@ -106,6 +112,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             serde=serde,
             max_value_size=max_value_size,
             cache_size=cache_size,
+            **keys,
         )
 
     def setup(self) -> None:
@@ -280,6 +287,13 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         self._repository.sweep(report, on_progress)
         return report
 
+    def rekey(self, *, on_progress: Progress | None = None) -> int:
+        """Bring every thread under the first key, and to the present format. Safe at any time.
+
+        Return how many threads had to change.
+        """
+        return self._repository.rekey(on_progress)
+
     def pin(self, thread_id: Id) -> None:
         """Exempt a thread from expiry and from `delete_threads`."""
         self._repository.set_pinned(arguments.required_id("thread_id", thread_id), pinned=True)
@@ -434,6 +448,9 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         self, *, dry_run: bool = False, on_progress: Progress | None = None
     ) -> CleanupReport:
         return await self._workers.run(self.sweep, dry_run=dry_run, on_progress=on_progress)
+
+    async def arekey(self, *, on_progress: Progress | None = None) -> int:
+        return await self._workers.run(self.rekey, on_progress=on_progress)
 
     async def apin(self, thread_id: Id) -> None:
         await self._workers.run(self.pin, thread_id)

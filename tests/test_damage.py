@@ -16,7 +16,7 @@ from langgraph.types import Command
 from langgraph_aerospike import UnreadableError
 from langgraph_aerospike.checkpoints import items
 from langgraph_aerospike.storage import chunks, format
-from langgraph_aerospike.storage.parts import open_part
+from langgraph_aerospike.storage.parts import unpack
 from tests.support import command
 from tests.support.graphs import (
     CHANNELS,
@@ -60,8 +60,8 @@ def test_a_lost_or_damaged_chunk_names_the_thread_and_checkpoint(backend, harm):
 
 def test_a_damaged_thread_can_be_deleted_and_does_not_stop_a_sweep(backend):
     saver = backend.open()
-    put(saver, on(), {"v": noise(9000)})
-    for value in (noise(9000), 0):
+    put(saver, on(), {"v": noise(20_000)})
+    for value in (noise(20_000), 0):
         put(saver, on("other"), {"v": value}, checkpoint_id="1")
     backend.overwrite(backend.layout.threads, backend.layout.thread_key("t"), log=b"garbled")
     saver = backend.open()
@@ -79,7 +79,7 @@ def test_a_damaged_thread_can_be_deleted_and_does_not_stop_a_sweep(backend):
 def test_bulk_calls_do_the_rest_and_then_report_a_damaged_header(backend, caplog, capsys, harm):
     writer, names = backend.open(), ["a", "bad", "c"]
     for name in names:
-        put_chain(writer, put(writer, on(name), {"v": noise(9000)}), 2, user_id="c1", run_id="r")
+        put_chain(writer, put(writer, on(name), {"v": noise(20_000)}), 2, user_id="c1", run_id="r")
     digest = backend.layout.thread_key("bad")
     backend.overwrite(backend.layout.threads, digest, **harm)
     saver, listed = backend.open(), []
@@ -105,7 +105,7 @@ def test_bulk_calls_do_the_rest_and_then_report_a_damaged_header(backend, caplog
 @pytest.mark.leaves_damage
 def test_a_newer_format_is_refused_and_left_alone(backend):
     put(backend.open(), on())
-    backend.overwrite(backend.layout.threads, backend.layout.thread_key("t"), format=2)
+    backend.overwrite(backend.layout.threads, backend.layout.thread_key("t"), format=3)
     saver, before = backend.open(), backend.all_records()
     for call in (
         saver.threads,
@@ -113,7 +113,7 @@ def test_a_newer_format_is_refused_and_left_alone(backend):
         lambda: put(saver, on()),
         lambda: saver.delete_thread("t"),
     ):
-        with pytest.raises(UnreadableError, match=r"format 2.*Upgrade"):
+        with pytest.raises(UnreadableError, match=r"format 3.*Upgrade"):
             call()
     assert backend.all_records() == before
 
@@ -248,15 +248,15 @@ def test_the_decoders_refuse_garbage_without_a_large_allocation(sample, at, garb
 
 
 def test_a_compression_bomb_is_refused_unopened():
-    bomb = {"format": 1, "data": zstandard.compress(bytes(100_000_000))}
+    bomb = zstandard.compress(bytes(100_000_000))
     with pytest.raises(UnreadableError):
-        open_part(b"name", bomb)
-    assert peak_of(lambda: open_part(b"name", bomb)) < 100_000
+        unpack(b"name", bomb)
+    assert peak_of(lambda: unpack(b"name", bomb)) < 100_000
 
 
 def test_a_chunk_list_that_names_itself_is_refused():
     class Looping:
-        def chunks(self, names):
+        def chunks(self, names, total_size):
             return dict.fromkeys(names, bytes(32 * 64))
 
     value = format.Value("bytes", b"", format.Chunks(10_000, 32, bytes(32)))

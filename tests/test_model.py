@@ -21,7 +21,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 
 from langgraph_aerospike import ConflictError, NotFoundError
-from langgraph_aerospike.storage import commit, tree
+from langgraph_aerospike.storage import log, tree
 from tests.support.graphs import id_of, noise, on, values_of
 from tests.support.invariants import check_invariants
 
@@ -231,7 +231,7 @@ class Machine(RuleBasedStateMachine):
 
 def test_no_difference_from_in_memory_saver(backend, monkeypatch):
     # Small pages, so that short histories build deep trees.
-    monkeypatch.setattr(commit, "LOG_SIZE", 1500)
+    monkeypatch.setattr(log, "LARGEST_CONTENT", 1500)
     for name, size in [
         ("_LEAF_SIZE", 1500),
         ("_FULL_ENOUGH", 700),

@@ -6,7 +6,6 @@ from datetime import timedelta
 import pytest
 
 from langgraph_aerospike.compat import TranscriptEntry, TranscriptWrite
-from langgraph_aerospike.storage.format import decode_header
 from tests.support.backend import before_next, intercept, lose_answer
 from tests.support.graphs import contents, noise, on, put, put_chain, values_of
 
@@ -55,9 +54,8 @@ def test_a_commit_that_stalls_does_not_make_the_thread_outlive_its_parts(backend
         saver, "write_many", lambda: monkeypatch.setattr(time, "time", lambda: clock() + 1.2 * hour)
     )
     put(saver, first, {"v": noise(30_000, 1)})
-    (bins,) = backend.records(backend.layout.threads).values()
     assert not stall
-    assert decode_header(bins).lease >= time.time() + hour
+    assert backend.thread().header.lease >= time.time() + hour
 
 
 def test_a_writer_that_always_loses_gets_its_turn(backend):

@@ -50,20 +50,21 @@ def test_the_tree_is_an_ordered_map_that_leaks_no_page(appending):
 
 
 class ChunksInMemory(dict):
-    def chunks(self, names):
+    def chunks(self, names, total_size=0):
         return {name: self[name] for name in names}
 
     cached_chunks = chunks
 
 
+@pytest.mark.parametrize("loose", [False, True])
 @given(st.lists(st.tuples(st.floats(0, 1), st.integers(0, 9000), st.integers(0, 3000)), max_size=8))
-def test_a_new_version_is_whole_and_keeps_the_chunks_around_its_edit(edits):
+def test_a_new_version_is_whole_and_keeps_the_chunks_around_its_edit(loose, edits):
     data, parts, value = noise(60_000), ChunksInMemory(), Value("bytes", b"")
     for seed, (place, added, removed) in enumerate([(1, 0, 0), (1, 5000, 0), *edits]):
         at = int(place * len(data))
         data = data[:at] + noise(added, seed + 1) + data[at + removed :]
         earlier = chunks.reusable(parts, value)
-        value, cut = chunks.pack(Value("bytes", data), earlier)
+        value, cut = chunks.pack(Value("bytes", data), earlier, loose=loose)
         parts.update((name, bytes(chunk)) for name, chunk in cut.items())
         assert chunks.load(parts, [value]) == {value: data}
         assert {name for name, chunk in earlier.items() if chunk in data[16:]} <= cut.keys()

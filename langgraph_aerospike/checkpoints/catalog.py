@@ -5,20 +5,22 @@ The header counts the checkpoints, and names the `latest` root checkpoint and th
 checkpoints. The thread's *tags*, which an index holds, are hashes of that metadata, and flags.
 """
 
+import heapq
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from hashlib import sha256
-from itertools import islice
+from itertools import groupby, islice
+from operator import attrgetter
 from typing import Any
 
 from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.model import DRAFT, PER_STEP_KEYS, ThreadSearch
 from langgraph_aerospike.errors import UnreadableError
 from langgraph_aerospike.reports import ThreadInfo
-from langgraph_aerospike.storage import directory
 from langgraph_aerospike.storage.chunks import LARGEST_REPEATED_INLINE
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.directory import Listed
+from langgraph_aerospike.storage.directory import Directory, Listed
 from langgraph_aerospike.storage.format import HALF_DELETED, NEVER, Header, locate
 from langgraph_aerospike.storage.keys import to_bytes, to_text
 from langgraph_aerospike.storage.problems import Problems
@@ -93,37 +95,27 @@ def is_listed(header: Header) -> bool:
     return bool(header.count) and not header.thread_id.startswith(to_bytes(DRAFT))
 
 
-def thread_ids(database: Database, problems: Problems) -> list[str]:
-    """Return the id of every thread, in the order in which they were created."""
-    headers = (found.header for found in directory.everything(database, problems))
-    return [
-        to_text(n) for _, n in sorted((h.created, h.thread_id) for h in headers if is_listed(h))
-    ]
+def thread_ids(database: Database, problems: Problems, wanted: int | None) -> Iterator[str]:
+    """Stream the id of every thread, in the order in which they were created."""
+    threads = Directory(database, problems, wanted).oldest_first()
+    return (to_text(thread.header.thread_id) for thread in threads if is_listed(thread.header))
 
 
-def find(
-    database: Database,
-    codec: Codec,
-    search: ThreadSearch,
-    limit: int | None,
-    problems: Problems,
-    *,
-    unlisted_too: bool = False,
+def page(
+    database: Database, codec: Codec, search: ThreadSearch, limit: int | None, problems: Problems
 ) -> list[ThreadInfo]:
     """Return the threads that match, the last written first."""
-    found: list[ThreadInfo] = []
-    for candidates in _candidates(database, search, problems, widening=limit is not None):
-        admitted = {
-            c.key: c
-            for c in candidates
-            if admits(search, c.header) and (unlisted_too or is_listed(c.header))
-        }
-        newest_first = sorted(admitted.values(), key=lambda c: -c.header.updated)
-        described = _described(database, codec, newest_first, problems)
-        found = list(islice((t for t in described if has(t.metadata, search.metadata)), limit))
-        if len(found) == limit:
-            break
-    return found
+    directory, started = Directory(database, problems, limit), time.time()
+
+    def newest(search: ThreadSearch) -> dict[str, ThreadInfo]:
+        threads = (t for t in candidates(directory, search) if is_listed(t.header))
+        matching = described(database, codec, threads, search, problems)
+        return {info.thread_id: info for info in islice(matching, limit)}
+
+    found = newest(search)
+    if directory.has_split and started < search.until:
+        found.update(newest(search._replace(since=max(search.since, started))))
+    return sorted(found.values(), key=lambda info: info.updated_at, reverse=True)[:limit]
 
 
 def admits(search: ThreadSearch, header: Header) -> bool:
@@ -139,27 +131,33 @@ def has(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
     return all(key in metadata and metadata[key] == value for key, value in wanted.items())
 
 
-def _candidates(
-    database: Database, search: ThreadSearch, problems: Problems, *, widening: bool
-) -> Iterator[Iterable[Listed]]:
-    # Text first: an id picks out fewer threads than a flag or a count does.
+def candidates(directory: Directory, search: ThreadSearch) -> Iterator[Listed]:
+    """Stream, newest first, the threads that match but for their metadata, and may in that too."""
+    # Text first: format 1 is searched by one tag, and an id picks out fewer than a number does.
     by_kind = sorted(search.metadata.items(), key=lambda pair: not isinstance(pair[1], str))
-    if tags := [tag for pair in by_kind if (tag := tag_of(*pair)) is not None]:
-        yield directory.tagged(database, [tags[0], NOT_ALL_TAGGED], problems)
-    elif search.interrupted:
-        yield directory.tagged(database, [WAITING], problems)
-    else:
-        yield from directory.written(
-            database, search.since, search.until, problems, widening=widening
-        )
+    hashes = [tag for pair in by_kind if (tag := tag_of(*pair)) is not None]
+    flags = [WAITING] if search.interrupted else []
+    streams = [
+        directory.newest_first(tags, search.since, search.until)
+        for tags in ([hashes + flags, [NOT_ALL_TAGGED]] if hashes else [flags])
+    ]
+    merged = heapq.merge(*streams, key=lambda t: (-t.header.updated, t.header.thread_id))
+    distinct = (next(same) for _, same in groupby(merged, attrgetter("key")))
+    return (thread for thread in distinct if admits(search, thread.header))
 
 
-def _described(
-    database: Database, codec: Codec, threads: Iterable[Listed], problems: Problems
+def described(
+    database: Database,
+    codec: Codec,
+    threads: Iterable[Listed],
+    search: ThreadSearch,
+    problems: Problems,
 ) -> Iterator[ThreadInfo]:
+    """Describe those of the threads whose metadata matches."""
     for thread in threads:
         with problems.noted():
-            yield _describe(database, codec, thread)
+            if has((info := _describe(database, codec, thread)).metadata, search.metadata):
+                yield info
 
 
 def _describe(database: Database, codec: Codec, thread: Listed) -> ThreadInfo:
@@ -167,7 +165,7 @@ def _describe(database: Database, codec: Codec, thread: Listed) -> ThreadInfo:
     if header.metadata and header.metadata.chunks:
         metadata = database.read(thread.key, lambda snapshot: metadata_of(snapshot, codec))
     else:
-        parts = database.parts_of(thread.key, header.incarnation)
+        parts = database.parts_of(thread.key, header.incarnation, thread.cipher)
         try:
             metadata = codec.load(parts, header.metadata) if header.metadata else {}
         except UnreadableError as error:

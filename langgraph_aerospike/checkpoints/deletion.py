@@ -1,6 +1,7 @@
 """Deleting whole threads: by id, by a search, or as what an import or a late run left."""
 
 import time
+from itertools import islice
 
 from langgraph_aerospike.checkpoints import catalog
 from langgraph_aerospike.checkpoints.codec import Codec
@@ -9,11 +10,14 @@ from langgraph_aerospike.errors import UnreadableError
 from langgraph_aerospike.reports import CleanupReport, Progress, ThreadInfo
 from langgraph_aerospike.storage import directory, garbage
 from langgraph_aerospike.storage.database import Database, ThreadRef
+from langgraph_aerospike.storage.directory import Directory
 from langgraph_aerospike.storage.format import DamagedError
 from langgraph_aerospike.storage.keys import to_bytes
 from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
+
+_THREADS_AT_ONCE = 5000
 
 
 def delete(database: Database, thread: ThreadRef, report: CleanupReport | None) -> None:
@@ -92,15 +96,19 @@ def delete_matching(
     for key in () if report.dry_run else garbage.half_deleted(database):
         with problems.noted():
             report.records += garbage.finish_deleting(database, key)
-    matching = catalog.find(database, codec, search, None, problems, unlisted_too=True)
-    for done, info in enumerate(matching, 1):
-        if info.pinned:
-            report.pinned.append(info.thread_id)
-        else:
-            with problems.noted():
-                remove(info)
-        if progress:
-            progress(done, len(matching))
+    threads = catalog.candidates(Directory(database, problems), search)
+    matching, done = catalog.described(database, codec, threads, search, problems), 0
+    while batch := list(islice(matching, _THREADS_AT_ONCE)):
+        found_so_far = done + len(batch)
+        for info in batch:
+            if info.pinned:
+                report.pinned.append(info.thread_id)
+            else:
+                with problems.noted():
+                    remove(info)
+            done += 1
+            if progress:
+                progress(done, found_so_far)
     if report.dry_run:
         problems.log_any("The dry run looked at all other threads")
     else:

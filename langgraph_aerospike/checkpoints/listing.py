@@ -54,7 +54,7 @@ def batches(
         yield from of_thread(query.thread_id)
         return
     problems = Problems()
-    for thread_id in catalog.thread_ids(database, problems):
+    for thread_id in catalog.thread_ids(database, problems, query.limit):
         with problems.noted():
             yield from of_thread(thread_id)
         if left <= 0:

@@ -28,6 +28,8 @@ _BY_NAME = {kind.__name__: kind for kind in _STOCK_MESSAGES}
 _new, _assign = object.__new__, object.__setattr__
 _IDS_IN_KEY = 8
 _OVERHEAD_OF_ONE = 150
+# A larger conversation leaves the room to its chunks, which would have to be fetched again.
+_SHARE_OF_CACHE = 0.25
 # With these, anything but plain data fails to pack, so no two contents pack alike.
 _PLAIN_DATA_ONLY = (
     ormsgpack.OPT_PASSTHROUGH_DATACLASS
@@ -88,13 +90,16 @@ def dumps(serde: SerializerProtocol, cache: Cache, value: list[Any]) -> tuple[st
         known[at] = _Known.of(stored)
     del data  # It can be huge.
     data = encode([one.stored for one in known])
-    cache.put(key, known, len(data) + _OVERHEAD_OF_ONE * len(known))
+    if len(data) < cache.size * _SHARE_OF_CACHE:
+        cache.put(key, known, len(data) + _OVERHEAD_OF_ONE * len(known))
     return kind, data
 
 
 def loads(serde: SerializerProtocol, cache: Cache, kind: str, data: bytes) -> Any:
     """Return exactly what `serde.loads_typed((kind, data))` would."""
-    if not (kind == "msgpack" and len(data) < cache.size // 2 and is_unmodified(serde)):
+    if not (
+        kind == "msgpack" and len(data) < cache.size * _SHARE_OF_CACHE and is_unmodified(serde)
+    ):
         return serde.loads_typed((kind, data))
     try:
         items = _ITEMS.decode(data)

@@ -28,6 +28,8 @@ class Options(NamedTuple):
     refresh_on_read: bool
     max_value_size: int
     cache_size: int
+    keys: Sequence[bytes | None]
+    """The first writes. `None` stands for no encryption."""
 
 
 class Address(Struct):

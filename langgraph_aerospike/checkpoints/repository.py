@@ -38,6 +38,7 @@ from langgraph_aerospike.checkpoints.versions import next_version
 from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
 from langgraph_aerospike.engines.protocol import Engine
 from langgraph_aerospike.reports import CleanupReport, Progress, ThreadInfo
+from langgraph_aerospike.storage import rekeying
 from langgraph_aerospike.storage.commit_queue import CommitQueue, PendingSave, Stage
 from langgraph_aerospike.storage.database import Database, Schema
 from langgraph_aerospike.storage.locks import Claim, Locks
@@ -61,10 +62,9 @@ class Repository:
     @classmethod
     def open(cls, engine: Engine, options: Options, serde: SerializerProtocol) -> Self:
         """Take over an engine, which is closed with the repository, or if opening fails."""
-        database = Database(
-            engine, options.prefix, options.cache_size, Schema("thread", items.references)
-        )
+        schema = Schema("thread", items.references)
         try:
+            database = Database(engine, options.prefix, options.cache_size, schema, options.keys)
             database.prepare(needs_expiry=options.ttl is not None)
         except BaseException:
             engine.close()
@@ -163,7 +163,7 @@ class Repository:
 
     def threads(self, search: ThreadSearch, limit: int | None) -> list[ThreadInfo]:
         problems = Problems()
-        found = catalog.find(self._database, self._codec, search, limit, problems)
+        found = catalog.page(self._database, self._codec, search, limit, problems)
         problems.log_any("The search gave the threads that it could read")
         return found
 
@@ -190,6 +190,9 @@ class Repository:
 
     def sweep(self, report: CleanupReport, progress: Progress | None) -> None:
         deletion.sweep(self._database, report, progress)
+
+    def rekey(self, progress: Progress | None) -> int:
+        return rekeying.rekey(self._database, progress)
 
     def _on_read(self, thread_id: str, thread: Snapshot) -> None:
         if self._options.refresh_on_read and self._options.ttl:

@@ -91,7 +91,7 @@ def _as_of(steps: list[Step], callers: list[CheckpointItem]) -> list[Step]:
 def delete_runs(database: Database, codec: Codec, run_ids: Collection[str]) -> None:
     runs = {run_name(run_id) for run_id in run_ids}
     problems = Problems()
-    for key in directory.marked_by(database, runs):
+    for key in directory.marked_by(database, runs, problems):
         with problems.noted():
             database.update(key, lambda txn: _remove_runs(txn, codec, runs))
             # This frees the markers last of all, so a second call finishes an interrupted one.

@@ -25,7 +25,12 @@ from langgraph_aerospike.checkpoints.model import NewCheckpoint, NewWrites
 from langgraph_aerospike.checkpoints.steps import has_open_interrupt, step_at
 from langgraph_aerospike.compat import DELTA_COUNTERS, check_checkpoint, check_writes
 from langgraph_aerospike.errors import ConflictError, UsageError
-from langgraph_aerospike.storage.chunks import LARGEST_INLINE, LARGEST_REPEATED_INLINE
+from langgraph_aerospike.storage.chunks import (
+    LARGEST_CHUNK,
+    LARGEST_INLINE,
+    LARGEST_REPEATED_INLINE,
+    loose_size,
+)
 from langgraph_aerospike.storage.format import Value
 from langgraph_aerospike.storage.keys import to_bytes, to_text
 from langgraph_aerospike.storage.transaction import Transaction
@@ -68,9 +73,7 @@ class SerializedCheckpoint:
         parent = items.get(txn.view, parent_key, CheckpointItem) if self._parent else None
         new = self._item(parent)
         new.details = (txn.add(self._details[0]), txn.add(self._details[1]))
-        for channel, value in new.values.items():
-            if len(value.data) > LARGEST_REPEATED_INLINE:
-                new.values[channel] = _add_chunks(txn, value, parent_key, channel, with_writes=True)
+        _add_large_values(txn, new, parent_key)
         if counters := metadata.get(DELTA_COUNTERS):
             new.deltas = [c for c in counters if c in new.versions and not new.holds(c)]
             _check_chain(new, parent)
@@ -146,7 +149,9 @@ class SerializedWrites:
             if write.index < 0 or write.index not in slots:
                 slots[write.index] = write
                 if len(write.value.data) > LARGEST_INLINE:
-                    value = _add_chunks(txn, write.value, owner, write.channel, with_writes=False)
+                    value = txn.add_chunks(
+                        write.value, _stored_value(txn, owner, write.channel), ()
+                    )
                     slots[write.index] = replace(write, value=value)
         task = TaskItem(self._task_id, [*slots.values()])
         if task != old:
@@ -179,11 +184,26 @@ def _check_chain(new: CheckpointItem, parent: CheckpointItem | None) -> None:
         )
 
 
-def _add_chunks(
-    txn: Transaction, new: Value, key: bytes, channel: str, *, with_writes: bool
-) -> Value:
-    """Stage a value without the chunks that it shares with that channel at a stored step."""
+def _add_large_values(txn: Transaction, new: CheckpointItem, parent_key: bytes) -> None:
+    """Stage chunks for a checkpoint's large values, sharing them with its parent and its writes."""
+    room, parent_is_folded = LARGEST_CHUNK, parent_key not in txn.view.tree.log
+    for channel, value in new.values.items():
+        if not value.chunks and len(value.data) > LARGEST_REPEATED_INLINE:
+            earlier = _stored_value(txn, parent_key, channel)
+            # A value that is born large, such as a document, mostly stays as it is.
+            loose = earlier is not None or len(value.data) <= LARGEST_CHUNK
+            tasks = step_at(txn.base, parent_key).tasks if len(value.data) > LARGEST_INLINE else []
+            written = [w.value for task in tasks for w in task.writes if w.channel == channel]
+            value = txn.add_chunks(value, earlier, written, loose=loose)
+        elif parent_is_folded and loose_size(value):
+            # Unchanged, its ends would otherwise be repeated in every page from here on.
+            value = txn.tighten(value)
+        if loose_size(value) > room:
+            value = txn.tighten(value)
+        room -= loose_size(value)
+        new.values[channel] = value
+
+
+def _stored_value(txn: Transaction, key: bytes, channel: str) -> Value | None:
     checkpoint = items.get(txn.base, key, CheckpointItem)
-    tasks = step_at(txn.base, key).tasks if with_writes else []
-    written = [w.value for task in tasks for w in task.writes if w.channel == channel]
-    return txn.add_chunks(new, checkpoint.values.get(channel) if checkpoint else None, written)
+    return checkpoint.values.get(channel) if checkpoint else None

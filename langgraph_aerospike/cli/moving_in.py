@@ -12,6 +12,7 @@ from aerospike.exception import AerospikeError
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_aerospike.cli import output, parsing
+from langgraph_aerospike.cli.keys import encryption_keys
 from langgraph_aerospike.cli.options import Graph, Json, Prefix, Url, required_url, serde_of
 from langgraph_aerospike.engines.url import ServerAddress, parse_url
 from langgraph_aerospike.errors import UnavailableError, UsageError
@@ -43,9 +44,11 @@ def import_threads(
     serde = serde_of(parsing.graph_named(graph) if graph else None)
     with (
         _opened_source(source, sets, serde) as reader,
-        AerospikeSaver.from_conn_string(required_url(url), prefix=prefix, serde=serde) as saver,
+        AerospikeSaver.from_conn_string(required_url(url), prefix=prefix, serde=serde, encryption_keys=encryption_keys()) as saver,
         output.progress("Importing") as progress,
     ):
+        # This raises if stored threads need a key, so that none is imported unencrypted.
+        saver.threads(limit=0)
         report = transfer.import_threads(repository_of(saver), reader, thread_ids or None, progress)
     if as_json:
         output.print_json(report)

@@ -11,6 +11,7 @@ import typer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike.cli.inert import InertSerializer
+from langgraph_aerospike.cli.keys import encryption_keys
 from langgraph_aerospike.cli.parsing import graph_named
 from langgraph_aerospike.diagnosis import prefixes_in_use
 from langgraph_aerospike.engines.url import EmbeddedAddress, parse_url
@@ -27,7 +28,7 @@ Url = Annotated[
 Prefix = Annotated[str, typer.Option(envvar="AEROSPIKE_PREFIX", help="The application's prefix.")]
 Graph = Annotated[
     str | None,
-    typer.Option(metavar="MODULE:NAME", help="The graph: for DeltaChannels, encryption and --set."),
+    typer.Option(metavar="MODULE:NAME", help="The graph: for DeltaChannels, its serde and --set."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and change nothing.")]
@@ -69,7 +70,7 @@ def opened(
         raise NotFoundError(f"Nothing is stored under the prefix {prefix!r}. {hint}")
     graph = graph_named(graph_name) if graph_name else None
     serde = serde_of(graph) if graph else InertSerializer()
-    with AerospikeSaver.from_conn_string(url, prefix=prefix, serde=serde, ttl=ttl) as saver:
+    with AerospikeSaver.from_conn_string(url, prefix=prefix, serde=serde, ttl=ttl, encryption_keys=encryption_keys()) as saver:
         try:
             yield History(saver, graph.copy({"checkpointer": saver}) if graph else None)
         except UnreadableError as error:

@@ -182,6 +182,17 @@ def sweep(
         _destroy(work, "free", dry_run, yes, as_json)
 
 
+@commands.command()
+def rekey(url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: Json = False) -> None:
+    """Bring all threads under the first of AEROSPIKE_ENCRYPTION_KEYS, and to the present format."""
+    with opened(url, prefix) as history, output.progress("Rekeying") as progress:
+        changed = history.saver.rekey(on_progress=progress)
+    if as_json:
+        output.print_json({"threads": changed})
+    else:
+        output.say(f"Changed {changed:,} thread(s). All are now up to date.")
+
+
 def _set_pins(
     thread_ids: list[str], url: str | None, prefix: str, as_json: bool, *, pinned: bool
 ) -> None:

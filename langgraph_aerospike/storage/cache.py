@@ -1,5 +1,6 @@
 """A cache that is bounded in bytes."""
 
+from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,42 +8,44 @@ _ENTRY_OVERHEAD = 250
 
 
 class Cache:
-    """Keeps two generations of entries, and drops the older when the younger is full.
+    """Drops what was used least recently.
 
-    Unlike an exact LRU it needs no lock, so it costs a hot path little and survives a fork.
-    It holds stored bytes and immutable views of them, never the application's objects.
+    It holds stored bytes and immutable views of them, never the application's objects. Each step
+    is one atomic operation on a dict, so it needs no lock, and survives a fork or an interrupt.
     """
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._generation_size = size // 2
-        self._young: dict[bytes, tuple[Any, int]] = {}
-        self._old: dict[bytes, tuple[Any, int]] = {}
-        self._young_size = 0
+        self._entries: OrderedDict[bytes, tuple[Any, int]] = OrderedDict()
+        self._used = 0
 
     def get(self, key: bytes) -> Any:
-        if entry := self._young.get(key):
-            return entry[0]
-        if entry := self._old.get(key):
-            self.put(key, entry[0], entry[1] - _ENTRY_OVERHEAD)
-            return entry[0]
-        return None
+        try:
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+        except KeyError:
+            return None
 
     def get_many(self, keys: Iterable[bytes]) -> dict[bytes, Any]:
-        young = self._young
-        return {key: entry[0] if (entry := young.get(key)) else self.get(key) for key in keys}
+        return {key: self.get(key) for key in keys}
+
+    def has_room_for(self, size: int) -> bool:
+        """Whether that many bytes can stay. More would push out all else, and then themselves."""
+        return size <= 0.9 * self.size
 
     def put(self, key: bytes, value: object, size: int) -> None:
         self.drop(key)
-        size += _ENTRY_OVERHEAD
-        if size > self._generation_size:
-            return
-        if self._young_size + size > self._generation_size:
-            self._old, self._young, self._young_size = self._young, {}, 0
-        self._young[key] = (value, size)
-        self._young_size += size
+        entry = (value, size + _ENTRY_OVERHEAD)
+        # If another thread has put the key just now, its entry stays, and is counted once.
+        if self.has_room_for(entry[1]) and self._entries.setdefault(key, entry) is entry:
+            self._used += entry[1]
+        while self._used > self.size:
+            try:
+                freed = self._entries.popitem(last=False)[1][1]
+            except KeyError:
+                return
+            self._used -= freed
 
     def drop(self, key: bytes) -> None:
-        self._old.pop(key, None)
-        if entry := self._young.pop(key, None):
-            self._young_size -= entry[1]
+        if entry := self._entries.pop(key, None):
+            self._used -= entry[1]

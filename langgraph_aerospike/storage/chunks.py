@@ -1,6 +1,10 @@
 """Values of any size, as trees of chunks that are cut by content.
 
 An edit changes only the chunks around it, so the versions of a value share the rest.
+
+Most values change at their ends: a conversation grows, and a window also drops its start. A
+*loose* value keeps those ends in its item, where the log's compression absorbs what repeats. It
+then needs an upload only when it has filled another chunk.
 """
 
 import struct
@@ -10,30 +14,32 @@ from collections.abc import Iterable, Iterator, Mapping
 from pyfastcdc import FastCDC
 
 from langgraph_aerospike.storage.format import Chunks, Value, damaged
-from langgraph_aerospike.storage.parts import LARGEST_CACHED_CHUNK, Content, Parts, name_of
+from langgraph_aerospike.storage.parts import Content, Parts, name_of
 
-LARGEST_INLINE = 4096
+LARGEST_INLINE = 8192
 LARGEST_REPEATED_INLINE = 1024
 """For a value that every later checkpoint may repeat."""
 
 # A list or dict starts with its length. Kept apart, it does not change the first chunk.
 _HEAD_SIZE = 16
 _NAME_SIZE = 32
-_INLINE_NAMES = 8
+_INLINE_NAMES = 48
 _SMALLEST_CHUNK = 2048
-_HUGE_VALUE = 8 * 1024 * 1024
 _MOST_SEARCHES = 8
-# Tuned for chunks of similar size: each version stores its last chunk again, so long ones cost.
-_CUTTER = FastCDC(
-    4096, min_size=_SMALLEST_CHUNK, max_size=LARGEST_CACHED_CHUNK, normalized_chunking=3
-)
-_HUGE_CUTTER = FastCDC(32768, min_size=LARGEST_CACHED_CHUNK + 1, max_size=98304)
+LARGEST_CHUNK = 16 * 1024
+_CUTTER = FastCDC(8192, min_size=4096, max_size=LARGEST_CHUNK, normalized_chunking=3)
 
 
-def pack(whole: Value, earlier: Mapping[bytes, bytes]) -> tuple[Value, dict[bytes, Content]]:
+def pack(
+    whole: Value, earlier: Mapping[bytes, bytes], *, loose: bool = False
+) -> tuple[Value, dict[bytes, Content]]:
     """Return a value in chunks, and the chunks by name. `earlier` is from `reusable`."""
     data = whole.data
-    pieces = _cut(data, earlier)
+    pieces, head, tail = _cut(data, earlier), data[:_HEAD_SIZE], b""
+    if loose and pieces and pieces[-1][0] not in earlier:
+        tail = bytes(pieces.pop()[1])
+    if loose and earlier and len(pieces) > 1 and pieces[0][0] not in earlier:
+        head += pieces.pop(0)[1]
     names, chunks = [name for name, _ in pieces], dict(pieces)
     depth = 1
     while len(names) > _INLINE_NAMES:
@@ -41,18 +47,23 @@ def pack(whole: Value, earlier: Mapping[bytes, bytes]) -> tuple[Value, dict[byte
         names = [name_of(listing) for listing in lists]
         chunks.update(zip(names, lists, strict=True))
         depth += 1
-    return Value(whole.type, data[:_HEAD_SIZE], Chunks(len(data), depth, b"".join(names))), chunks
+    return Value(whole.type, head, Chunks(len(data), depth, b"".join(names), tail)), chunks
+
+
+def loose_size(value: Value) -> int:
+    """Return how many bytes of a chunked value are in its item only because it is loose."""
+    return len(value.data) - _HEAD_SIZE + len(value.chunks.tail) if value.chunks else 0
 
 
 def reusable(parts: Parts, value: Value) -> dict[bytes, bytes]:
     """Return, in order, the cached chunks of a value that its next version may keep."""
-    if value.chunks is None or value.chunks.size >= _HUGE_VALUE:
+    if value.chunks is None:
         return {}
     names = _split(value.chunks.names)
     for _ in range(1, value.chunks.depth):
         names = _split(b"".join(parts.chunks(names).values()))
-    # The last chunk and any short ones are left out, so that they can merge with what is added.
-    found = parts.cached_chunks(names[:-1])
+    # A chunk that ends the value, and any short ones, must be able to merge with what is added.
+    found = parts.cached_chunks(names if value.chunks.tail else names[:-1])
     return {name: chunk for name, chunk in found.items() if len(chunk) >= _SMALLEST_CHUNK}
 
 
@@ -79,8 +90,7 @@ def _cut(data: bytes, earlier: Mapping[bytes, bytes]) -> list[tuple[bytes, Conte
 
 
 def _by_content(data: memoryview) -> list[tuple[bytes, Content]]:
-    cutter = _CUTTER if len(data) < _HUGE_VALUE else _HUGE_CUTTER
-    pieces = [data[cut.offset : cut.offset + cut.length] for cut in cutter.cut_buf(data)]
+    pieces = [data[cut.offset : cut.offset + cut.length] for cut in _CUTTER.cut_buf(data)]
     return [(name_of(piece), piece) for piece in pieces]
 
 
@@ -96,14 +106,16 @@ def _lists_of(names: list[bytes]) -> Iterator[bytes]:
 def load(parts: Parts, values: Iterable[Value]) -> dict[Value, bytes]:
     """Return the bytes of each chunked value, with one round of reads a level."""
     pending = {v: (v.chunks, v.chunks.depth, _split(v.chunks.names)) for v in values if v.chunks}
-    loaded = {}
+    loaded, total_size = {}, sum(tree.size for tree, _, _ in pending.values())
     while pending:
-        found = parts.chunks(name for _, _, names in pending.values() for name in names)
+        wanted = (name for _, _, names in pending.values() for name in names)
+        are_lists = all(depth > 1 for _, depth, _ in pending.values())
+        found = parts.chunks(wanted, 0 if are_lists else total_size)
         for value, (tree, depth, names) in list(pending.items()):
             pieces = [found[name] for name in names]
             size = sum(map(len, pieces))
-            if depth == 1 and len(value.data) + size == tree.size:
-                loaded[value] = b"".join([value.data, *pieces])
+            if depth == 1 and len(value.data) + size + len(tree.tail) == tree.size:
+                loaded[value] = b"".join([value.data, *pieces, tree.tail])
                 del pending[value]
             elif depth > 1 and size < tree.size:
                 pending[value] = (tree, depth - 1, _split(b"".join(pieces)))

@@ -1,7 +1,7 @@
 """Reading and changing threads while other threads and processes change them too."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -17,6 +17,7 @@ from langgraph_aerospike.storage import leases
 from langgraph_aerospike.storage.cache import Cache
 from langgraph_aerospike.storage.commit import Commit
 from langgraph_aerospike.storage.contention import Contention
+from langgraph_aerospike.storage.encryption import Cipher, Keyring
 from langgraph_aerospike.storage.format import NewerFormatError, locate
 from langgraph_aerospike.storage.full_server import OwedTombstones
 from langgraph_aerospike.storage.keys import Layout
@@ -46,11 +47,19 @@ class Schema(NamedTuple):
 class Database:
     """Everything under one prefix."""
 
-    def __init__(self, engine: Engine, prefix: str, cache_size: int, schema: Schema) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        prefix: str,
+        cache_size: int,
+        schema: Schema,
+        keys: Sequence[bytes | None] = (None,),
+    ) -> None:
         self.engine = engine
         self.layout = Layout(prefix)
         self.cache = Cache(cache_size)
         self.schema = schema
+        self.keyring = Keyring(keys)
         self.watermarks = Watermarks(engine, self.layout.threads)
         self._owed_tombstones = OwedTombstones(self._write_tombstone)
 
@@ -78,8 +87,8 @@ class Database:
             return f"{self.schema.noun} {thread!r}"
         return f"the {self.schema.noun} with digest {thread.hex()}"
 
-    def parts_of(self, key: bytes, incarnation: int) -> Parts:
-        return Parts(self.engine, self.layout.parts, self.cache, key, incarnation)
+    def parts_of(self, key: bytes, incarnation: int, cipher: Cipher) -> Parts:
+        return Parts(self.engine, self.layout.parts, self.cache, key, incarnation, cipher)
 
     def cached(self, thread: ThreadRef) -> Snapshot | None:
         """Return the thread as this process last saw it, as a `guess` for `update`."""
@@ -114,7 +123,14 @@ class Database:
         only a `build` that always stages something.
         """
         key = self.key_of(thread)
-        commit = Commit(self.engine, self.layout.threads, self.parts_of, key)
+        commit = Commit(
+            self.engine,
+            self.layout.threads,
+            self.parts_of,
+            self.keyring,
+            self.schema.references,
+            key,
+        )
         contention = Contention(commit, self.describe(thread), self.engine.timeout)
         fetch = partial(self._fetch, key, even_if_damaged=even_if_damaged)
         missed: set[bytes] = set()
@@ -193,8 +209,8 @@ class Database:
     def _renew(self, key: bytes, ttl: int | None) -> None:
         if announced := self.update(key, partial(leases.announce, wanted=ttl)):
             in_use = PartsInUse(self.schema.references)
-            self.read(key, in_use.add)
-            self.parts_of(key, announced.incarnation).renew(announced, in_use.names)
+            cipher = self.read(key, in_use.add).parts.cipher
+            self.parts_of(key, announced.incarnation, cipher).renew(announced, in_use.names)
             self.update(key, partial(leases.finish, announced=announced))
 
     def _write_tombstone(self, key: bytes) -> None:
@@ -216,7 +232,7 @@ class Database:
         else:
             expires = leases.expiry_time(record.ttl)
             try:
-                thread = Snapshot.of_record(key, record.bins, expires, self.parts_of)
+                thread = Snapshot.of_record(key, record.bins, expires, self.parts_of, self.keyring)
             except UnreadableError as error:
                 if not even_if_damaged or isinstance(error, NewerFormatError):
                     raise
@@ -243,7 +259,10 @@ class Database:
         if not others_write:
             thread.quiet_until = time.monotonic() + _QUIET_SECONDS
         ids = len(thread.header.thread_id) + 8 * len(thread.header.latest) + 40 * len(thread.tags)
-        log = thread.log_size + 150 * len(thread.tree.log)
+        end = thread.log_end
+        log = (end.content_size + len(end.window) if end else 16 * 1024) + 150 * len(
+            thread.tree.log
+        )
         self.cache.put(thread.key, thread, ids + log + 4096)
 
 

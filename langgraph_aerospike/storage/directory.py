@@ -1,70 +1,199 @@
-"""Finding threads through the indexes and by scanning. Only their headers are read."""
+"""Finding threads through the indexes. Only their headers are read.
 
-import time
-from collections.abc import Iterable, Iterator
+An index returns a range in no order. So a search asks for a limited sample of its range. If that
+is all of it, it is sorted here. If not, the sample shows where to split the range, and the pieces
+are read in the same way, newest first, for as long as the caller wants more.
+"""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from langgraph_aerospike.engines.protocol import Record
+from langgraph_aerospike.engines.protocol import Index, Record
 from langgraph_aerospike.errors import UnreadableError
-from langgraph_aerospike.storage import leases
+from langgraph_aerospike.storage import index_values, leases
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.format import NEVER, Header, decode_header, locate
+from langgraph_aerospike.storage.encryption import KEY_IDS, Cipher
+from langgraph_aerospike.storage.format import FORMAT, NEVER, Header, locate
+from langgraph_aerospike.storage.index_values import ALL_THREADS, TICKS, key_slot, tag_slot, tick
 from langgraph_aerospike.storage.problems import Problems
+from langgraph_aerospike.storage.snapshot import read_header
 
-_BINS = ("format", "state", "minute")
-_WIDENING = 16
+_BINS = ("format", "state", "key")
+_SMALLEST_SAMPLE = 64
+_LARGEST_SAMPLE = 512
+_SAMPLES_A_PIECE = 8
+_ALL_MINUTES = range(2**40)
 
 
 class Listed(NamedTuple):
-    """A thread, or a tombstone, as a search found it."""
+    """A thread as a search found it."""
 
     key: bytes
     header: Header
     expires: int
+    cipher: Cipher
+    is_format_1: bool
+
+
+class Directory:
+    """The searches of one call. `wanted` is about how many threads the caller will take."""
+
+    def __init__(self, database: Database, problems: Problems, wanted: int | None = None) -> None:
+        self._database = database
+        self._engine, self._layout = database.engine, database.layout
+        self._problems = problems
+        self._sample_size = min(max(_SMALLEST_SAMPLE, 3 * (wanted or NEVER)), _LARGEST_SAMPLE)
+        self.has_split = False
+        """Whether a range was read in pieces. A thread that was written meanwhile can then have
+        moved from a piece that was still to come into one that was done."""
+        self._has_format_1 = self._check_keys()
+
+    def newest_first(
+        self, tags: Sequence[int] = (), since: float = 0, until: float = NEVER
+    ) -> Iterator[Listed]:
+        """Stream the threads that have all the tags and were last written in that time.
+
+        A few others can be among them, so the caller checks each.
+        """
+        ticks, streams = range(tick(since - 1), tick(until) + 1), []
+        # Format 1 first, so that a thread which is upgraded meanwhile is not missed.
+        if self._has_format_1:
+            streams.append(self._format_1(tags, since, until))
+        for key in self._database.keyring.keys:
+            slots = sorted(tag_slot(tag, key) for tag in tags or [ALL_THREADS])
+            pieces = self._pieces(self._layout.threads_by_tag, slots, ticks, _written_tick)
+            streams.append(_sorted_in_turn(pieces, _newness))
+        return _once_each(heapq.merge(*streams, key=_newness))
+
+    def oldest_first(self) -> Iterator[Listed]:
+        """Stream all threads in the order in which they were created."""
+        # Format 1 has no index by that time.
+        old = sorted(self._format_1((), 0, NEVER), key=_age) if self._has_format_1 else []
+        streams = [iter(old)]
+        for key in self._database.keyring.keys:
+            index, slots = self._layout.threads_by_tag, [key_slot(key.id)]
+            pieces = self._pieces(index, slots, range(TICKS), index_values.creation_tick)
+            streams.append(_sorted_in_turn(pieces, _age))
+        return _once_each(heapq.merge(*streams, key=_age))
+
+    def _check_keys(self) -> bool:
+        """Raise if any thread is under a key that is not given, since no search would find it.
+
+        Return whether any thread is still in format 1, which has index values of its own.
+        """
+        layout, first = self._layout, 0
+        for own in [*sorted(key.id for key in self._database.keyring.keys), KEY_IDS]:
+            if first < own:
+                others = range(key_slot(first), key_slot(own))
+                self._listed(self._engine.sample(layout.threads_by_tag, others, _BINS, 1)[0])
+            first = own + 1
+        old, _ = self._engine.sample(layout.threads_by_minute, _ALL_MINUTES, _BINS, 1)
+        self._listed(old)
+        return bool(old)
+
+    def _format_1(self, tags: Sequence[int], since: float, until: float) -> Iterator[Listed]:
+        if tags:
+            found = self._listed(self._engine.find(self._layout.threads_by_tag, tags[0], _BINS))
+            return _sorted_in_turn([found], _newness)
+        minutes = range(max(0, int(since - 1) // 60), min(int(until) // 60 + 1, _ALL_MINUTES.stop))
+        index = self._layout.threads_by_minute
+        pieces = self._pieces(index, [0], minutes, lambda header: int(header.updated // 60))
+        return _sorted_in_turn(pieces, _newness)
+
+    def _pieces(
+        self, index: Index, slots: list[int], span: range, position: Callable[[Header], int]
+    ) -> Iterator[list[Listed]]:
+        """Yield the threads in a span of any one slot, a piece at a time from the top."""
+        waiting = [span] if span else []
+        while waiting:
+            span = waiting.pop()
+            records, is_whole = self._sample(index, slots, span)
+            found = self._listed(records)
+            if is_whole:
+                yield found
+                continue
+            self.has_split = True
+            seen = sorted(at for thread in found if (at := position(thread.header)) in span)
+            # What lies above the whole sample is the smallest piece, and often all that is needed.
+            cuts = [seen[-1] + 1, *seen[-_SAMPLES_A_PIECE::-_SAMPLES_A_PIECE]] if seen else []
+            if not any(span.start < cut < span.stop for cut in cuts):
+                cuts = [span[len(span) // 2]]
+            bounds = sorted({span.start, span.stop, *cuts})
+            waiting += map(range, bounds, bounds[1:])
+
+    def _sample(self, index: Index, slots: list[int], span: range) -> tuple[list[Record], bool]:
+        for slot in slots:
+            values = range(slot + span.start, slot + span.stop)
+            records, is_whole = self._engine.sample(index, values, _BINS, self._sample_size)
+            if is_whole:
+                # The rarest tag is likely to be so in the next piece too.
+                slots.insert(0, slots.pop(slots.index(slot)))
+                return records, True
+        if len(span) == 1:
+            return self._engine.find(index, values, _BINS), True
+        return records, False
+
+    def _listed(self, records: Iterable[Record]) -> list[Listed]:
+        return list(_listed(self._database, records, self._problems, are_indexed=True))
 
 
 def everything(database: Database, problems: Problems) -> Iterator[Listed]:
-    return _listed(database.engine.scan(database.layout.threads, _BINS), problems)
+    """Stream all thread records in no order, tombstones too, without using an index."""
+    records = database.engine.scan(database.layout.threads, _BINS)
+    return _listed(database, records, problems, are_indexed=False)
 
 
-def tagged(database: Database, tags: Iterable[int], problems: Problems) -> Iterator[Listed]:
-    """Return the threads that have any of the tags."""
-    index = database.layout.threads_by_tag
-    return _listed([r for tag in tags for r in database.engine.find(index, tag, _BINS)], problems)
-
-
-def written(
-    database: Database, since: float, until: float, problems: Problems, *, widening: bool
-) -> Iterator[Iterable[Listed]]:
-    """Yield ever larger sets of threads. Each holds the newest of that time, and the last all."""
-    engine, index = database.engine, database.layout.threads_by_minute
-    now, first, end = int(time.time() // 60), int((since - 1) // 60), int(until // 60) + 1
-    span = 1 if widening else NEVER
-    while (start := max(first, min(now, end) - span)) > 0:
-        records = engine.find(index, range(start, max(start + 1, end)), _BINS)
-        # A thread that is written meanwhile moves in the index, and the query can miss it.
-        if start < now < end:
-            records += engine.find(index, range(now, end), _BINS)
-        yield _listed(records, problems)
-        if start == first:
-            return
-        span *= _WIDENING
-    yield everything(database, problems)
-
-
-def marked_by(database: Database, runs: Iterable[bytes]) -> list[bytes]:
+def marked_by(database: Database, runs: Iterable[bytes], problems: Problems) -> list[bytes]:
     """Return the keys of the threads that have a marker of any of the runs."""
+    # This raises if a marker could be under a key that is not given.
+    Directory(database, problems)
     index = database.layout.parts_by_run
-    markers = [found for run in runs for found in database.engine.find(index, run, ["thread"])]
+    values = [key.disguise(run) for run in runs for key in database.keyring.keys]
+    markers = [
+        found for value in values for found in database.engine.find(index, value, ["thread"])
+    ]
     return sorted({marker.bins["thread"] for marker in markers})
 
 
-def _listed(records: Iterable[Record], problems: Problems) -> Iterator[Listed]:
+def _listed(
+    database: Database, records: Iterable[Record], problems: Problems, *, are_indexed: bool
+) -> Iterator[Listed]:
     for record in records:
         with problems.noted():
             try:
-                header = decode_header(record.bins)
+                header, cipher = read_header(
+                    record.key, record.bins, database.keyring, must_exist=are_indexed
+                )
             except UnreadableError as error:
-                locate(error, f"Cannot read the thread with digest {record.key.hex()}")
+                locate(error, f"Cannot read {database.describe(record.key)}")
                 raise
-            yield Listed(record.key, header, leases.expiry_time(record.ttl))
+            expires = leases.expiry_time(record.ttl)
+            yield Listed(record.key, header, expires, cipher, record.bins["format"] < FORMAT)
+
+
+def _sorted_in_turn(
+    pieces: Iterable[list[Listed]], order: Callable[[Listed], tuple[float, bytes]]
+) -> Iterator[Listed]:
+    return (thread for piece in pieces for thread in sorted(piece, key=order))
+
+
+def _once_each(threads: Iterable[Listed]) -> Iterator[Listed]:
+    """A thread that two streams have found comes twice in a row, unless it was written between."""
+    last = b""
+    for thread in threads:
+        if thread.key != last:
+            last = thread.key
+            yield thread
+
+
+def _written_tick(header: Header) -> int:
+    return tick(header.updated)
+
+
+def _newness(thread: Listed) -> tuple[float, bytes]:
+    return -thread.header.updated, thread.header.thread_id
+
+
+def _age(thread: Listed) -> tuple[float, bytes]:
+    return thread.header.created, thread.header.thread_id

@@ -1,10 +1,10 @@
-"""Format 1: the shape of what `storage` itself stores, as MessagePack arrays.
+"""Format 2: the shape of what `storage` itself stores, as MessagePack arrays.
 
 Field order and tags are the format. Ids are bytes, because text may hold lone surrogates.
+Format 1 lacks the fields that come last and have a default, so the same decoders read it.
 """
 
 from typing import Annotated, TypeVar
-from zlib import crc32
 
 import msgspec
 from msgspec import Meta, Struct
@@ -14,7 +14,7 @@ from langgraph_aerospike.errors import UnreadableError
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
 LARGEST_VALUE = 2**31
 NEVER = 2**62
 """As a time: the expiry of what does not expire."""
@@ -25,13 +25,15 @@ HALF_DELETED = -3
 Count = Annotated[int, Meta(ge=0)]
 
 
-class Chunks(Struct, array_like=True, frozen=True, gc=False):
+class Chunks(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False):
     """The top of the tree of chunks that holds a large value."""
 
     size: Annotated[int, Meta(ge=0, le=LARGEST_VALUE)]
     depth: Annotated[int, Meta(ge=1, le=32)]
     """1 if `names` are the value's own chunks, 2 if they are lists of those, and so on."""
     names: bytes
+    tail: bytes = b""
+    """What comes after the chunks: the end of a value that is still growing."""
 
 
 class Value(Struct, array_like=True, frozen=True, gc=False):
@@ -109,7 +111,9 @@ class Header(Struct, array_like=True, gc=False):
     """When new parts will expire. It differs from `lease` while a renewal runs."""
     log_entries: Annotated[int, Meta(ge=0, lt=2**32)] = 0
     checksum: int = 0
-    """CRC-32 of the root and the log."""
+    """Of the root and the log."""
+    tags: list[int] = []
+    """The numbers that the thread can be found by."""
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -151,29 +155,5 @@ def check_format(bins: Bins) -> None:
             f"a record has format {version}, and this release reads up to {FORMAT}. "
             "Upgrade langgraph-aerospike."
         )
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise damaged("a record has no format version")
-
-
-def encode_header(header: Header) -> bytes:
-    body = encode(header)
-    return crc32(body).to_bytes(4) + body
-
-
-def decode_header(bins: Bins) -> Header:
-    check_format(bins)
-    stored = bins.get("state")
-    if stored is None and bins.keys().isdisjoint(("root", "log", "minute")):
-        return Header()
-    if not (isinstance(stored, bytes) and crc32(stored[4:]).to_bytes(4) == stored[:4]):
-        raise damaged("its record fails its checksum")
-    return decode(HEADER, stored[4:])
-
-
-def encode_log(items: dict[bytes, bytes]) -> bytes:
-    """Encode items as a map without its leading count, so that the server can append more."""
-    return encode(items)[1 if len(items) < 2**4 else 3 if len(items) < 2**16 else 5 :]
-
-
-def decode_log(log: bytes, entries: int) -> dict[bytes, bytes]:
-    return decode(LOG, b"\xdf" + entries.to_bytes(4) + log)

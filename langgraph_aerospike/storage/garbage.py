@@ -9,7 +9,8 @@ the epoch first. That fails every commit in flight, and their retries upload aga
 epoch, which the removal leaves alone.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 from langgraph_aerospike.engines.protocol import Guard, is_full
 from langgraph_aerospike.errors import RefusedError, UnreadableError
@@ -20,6 +21,9 @@ from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
 from langgraph_aerospike.storage.usage import PartsInUse
+
+_KEYS_A_SCAN = 100_000
+_ABOVE_ALL_KEYS = b"\xff" * 21
 
 
 def delete(
@@ -77,18 +81,38 @@ def half_deleted(database: Database) -> list[bytes]:
 
 def sweep(database: Database, progress: Progress | None, *, dry_run: bool) -> int:
     """Free the garbage of every thread. Return how many records that is."""
-    keys = {r.bins["thread"] for r in database.engine.scan(database.layout.parts, ["thread"])}
-    keys.update(half_deleted(database))
-    freed, problems = 0, Problems(UnreadableError)
-    for done, key in enumerate(keys, 1):
-        with problems.noted():
-            freed += (
-                collect(database, key, dry_run=True) if dry_run else finish_deleting(database, key)
-            )
-        if progress:
-            progress(done, len(keys))
+    freed, done, problems = 0, 0, Problems(UnreadableError)
+    for keys in _owners_of_parts(database):
+        total = done + len(keys)
+        for key in keys:
+            with problems.noted():
+                freed += (
+                    collect(database, key, dry_run=True)
+                    if dry_run
+                    else finish_deleting(database, key)
+                )
+            done += 1
+            if progress:
+                progress(done, total)
     problems.raise_any(f"The sweep found {freed} records to free")
     return freed
+
+
+def _owners_of_parts(database: Database) -> Iterator[list[bytes]]:
+    """Yield the keys of the threads to sweep. If they are very many, each scan takes some."""
+    floor = b""
+    while floor != _ABOVE_ALL_KEYS:
+        parts = database.engine.scan(database.layout.parts, ["thread"])
+        keys: set[bytes] = set()
+        ceiling = _ABOVE_ALL_KEYS
+        for key in chain(half_deleted(database), (part.bins["thread"] for part in parts)):
+            if floor <= key < ceiling:
+                keys.add(key)
+                if len(keys) > 2 * _KEYS_A_SCAN:
+                    *lowest, ceiling = sorted(keys)[: _KEYS_A_SCAN + 1]
+                    keys = set(lowest)
+        yield sorted(keys)
+        floor = ceiling
 
 
 def collect(
@@ -126,7 +150,8 @@ def collect(
     freed = engine.remove_many(layout.parts, dead)
     if unused:
         epoch = database.update(thread, raise_epoch)
-        database.read(thread, in_use.add)
+        # Read again, also because the thread may have been encrypted, which moves its parts.
+        snapshot = database.read(thread, in_use.add)
         unused -= set(map(snapshot.parts.key, in_use.names))
         freed += engine.remove_many(layout.parts, list(unused), Guard("epoch", epoch - 1))
     return freed

@@ -1,6 +1,7 @@
 """Parts: the immutable records of one incarnation of a thread.
 
-A chunk or a page is compressed, named by its SHA-256 and checked against that when read.
+A chunk or a page is named by its SHA-256, compressed, and sealed by the thread's cipher. It is
+checked against its name when read.
 A run marker has no content: it lets an index find the threads that a run wrote to.
 """
 
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 from langgraph_aerospike.engines.protocol import FOREVER, Bins, Engine, Guard
 from langgraph_aerospike.storage.cache import Cache
+from langgraph_aerospike.storage.encryption import Cipher
 from langgraph_aerospike.storage.format import (
     FORMAT,
     NEVER,
@@ -29,11 +31,8 @@ from langgraph_aerospike.storage.keys import part_key
 
 Content = bytes | memoryview
 
-LARGEST_CACHED_CHUNK = 16 * 1024
-"""Only huge values have larger chunks, and one of those would flush the whole cache."""
-
 _LARGEST_PART = 1024 * 1024
-_BATCH_PARTS = 128
+_BATCH_PARTS = 256
 # A Zstandard context is slow to set up and serves one caller at a time, so idle ones are kept.
 _idle_compressors: list[zstandard.ZstdCompressor] = []
 _idle_decompressors: list[zstandard.ZstdDecompressor] = []
@@ -59,6 +58,7 @@ class Parts(Struct, frozen=True):
     _cache: Cache
     _thread_key: bytes
     _incarnation: int
+    cipher: Cipher
     _staged: Mapping[bytes, Content] = {}
 
     def including(self, staged: Mapping[bytes, Content]) -> "Parts":
@@ -66,14 +66,16 @@ class Parts(Struct, frozen=True):
         return replace(self, _staged=staged)
 
     def key(self, name: bytes) -> bytes:
-        return part_key(self._thread_key, self._incarnation, name)
+        return part_key(self._thread_key, self._incarnation, self.cipher.disguise(name))
 
-    def chunks(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
+    def chunks(self, names: Iterable[bytes], total_size: int = 0) -> dict[bytes, bytes]:
+        """Return chunks. `total_size` is that of the values which they are read for."""
         found = self._cache.get_many(names)
         found.update((name, bytes(self._staged[name])) for name in found.keys() & self._staged)
         if missing := [name for name, chunk in found.items() if chunk is None]:
-            fetched = self._fetch(missing)
-            self.remember_chunks(fetched)
+            fetched = self.fetch(missing)
+            if self._cache.has_room_for(total_size):
+                self.remember_chunks(fetched)
             found.update(fetched)
         return found
 
@@ -90,14 +92,14 @@ class Parts(Struct, frozen=True):
     def pages(self, names: Sequence[bytes]) -> list[Page]:
         found = self._cache.get_many(names)
         if missing := [name for name, page in found.items() if page is None]:
-            for name, content in self._fetch(missing).items():
+            for name, content in self.fetch(missing).items():
                 found[name] = decode(PAGE, content)
                 self.remember_page(name, found[name], len(content))
         return list(found.values())
 
     def remember_chunks(self, chunks: Mapping[bytes, Content]) -> None:
-        for name, chunk in chunks.items():
-            if len(chunk) <= LARGEST_CACHED_CHUNK:
+        if self._cache.has_room_for(sum(map(len, chunks.values()))):
+            for name, chunk in chunks.items():
                 self._cache.put(name, bytes(chunk), len(chunk))
 
     def remember_page(self, name: bytes, page: Page, size: int) -> None:
@@ -109,9 +111,11 @@ class Parts(Struct, frozen=True):
         for names in batches(list(contents)):
             records: dict[bytes, Bins] = {}
             for name in names:
-                content = contents[name]
-                body = {"run": name} if content is None else {"data": _compress(content)}
-                records[self.key(name)] = {**owner, **body}
+                key, content = self.key(name), contents[name]
+                if content is None:
+                    records[key] = {**owner, "run": self.cipher.master.disguise(name)}
+                else:
+                    records[key] = {**owner, "data": self.cipher.seal(_compress(content), key)}
             self._stamp(header, records, create=True)
 
     def absent(self, names: Collection[bytes]) -> set[bytes]:
@@ -122,11 +126,10 @@ class Parts(Struct, frozen=True):
         self._stamp(header, {self.key(name): {} for name in names}, create=False)
 
     def remove(self, names: Collection[bytes]) -> None:
-        if not names:
-            return
         for name in names:
             self._cache.drop(name)
-        self._engine.remove_many(self._set_name, [self.key(name) for name in names])
+        if names:
+            self._engine.remove_many(self._set_name, [self.key(name) for name in names])
 
     def _stamp(self, header: Header, records: Mapping[bytes, Bins], *, create: bool) -> None:
         # The guard stops a writer that is behind from undoing a later epoch's stamp or expiry.
@@ -138,14 +141,19 @@ class Parts(Struct, frozen=True):
             create=create,
         )
 
-    def _fetch(self, wanted: Sequence[bytes]) -> dict[bytes, bytes]:
+    def fetch(self, wanted: Sequence[bytes]) -> dict[bytes, bytes]:
+        """Read the contents of parts from the server, whatever the cache holds."""
         found = {}
         for names in batches(wanted):
-            records = self._engine.read_many(self._set_name, [self.key(name) for name in names])
-            for name, bins in zip(names, records, strict=True):
+            keys = [self.key(name) for name in names]
+            records = self._engine.read_many(self._set_name, keys)
+            for name, key, bins in zip(names, keys, records, strict=True):
                 if bins is None:
                     raise MissingPartError(name)
-                found[name] = open_part(name, bins)
+                check_format(bins)
+                data = bins.get("data")
+                sealed = data if isinstance(data, bytes) else b""
+                found[name] = unpack(name, self.cipher.open(sealed, key))
         return found
 
 
@@ -153,12 +161,10 @@ def batches(names: Sequence[bytes]) -> Iterable[Sequence[bytes]]:
     return (names[start : start + _BATCH_PARTS] for start in range(0, len(names), _BATCH_PARTS))
 
 
-def open_part(name: bytes, bins: Bins) -> bytes:
-    check_format(bins)
-    data = bins.get("data")
+def unpack(name: bytes, data: bytes) -> bytes:
     try:
         # The frame states its own size, and the decompressor would allocate whatever it says.
-        if isinstance(data, bytes) and 0 <= zstandard.frame_content_size(data) <= _LARGEST_PART:
+        if 0 <= zstandard.frame_content_size(data) <= _LARGEST_PART:
             content = _decompress(data)
             if name_of(content) == name:
                 return content

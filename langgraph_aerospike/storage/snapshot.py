@@ -3,27 +3,32 @@
 from collections.abc import Callable, Iterator, Sequence
 from zlib import crc32
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from langgraph_aerospike.engines.protocol import Bins
 from langgraph_aerospike.storage import chunks
+from langgraph_aerospike.storage.encryption import PLAIN, Cipher, Keyring
 from langgraph_aerospike.storage.format import (
+    FORMAT,
+    HALF_DELETED,
+    HEADER,
     NEVER,
     ROOT,
     SPILLED,
     SPILLED_START,
     Header,
     Value,
+    check_format,
     damaged,
     decode,
-    decode_header,
-    decode_log,
+    encode,
 )
+from langgraph_aerospike.storage.log import LogEnd, items_in, read_log
 from langgraph_aerospike.storage.parts import Parts
 from langgraph_aerospike.storage.tree import Tree
 
-PartsOf = Callable[[bytes, int], Parts]
-"""Takes a thread's key and an incarnation."""
+PartsOf = Callable[[bytes, int, Cipher], Parts]
+"""Takes a thread's key, an incarnation and its cipher."""
 
 
 class Snapshot(Struct):
@@ -34,7 +39,8 @@ class Snapshot(Struct):
     """Random, and new with each change of the record. `None` if there is no record."""
     header: Header
     tree: Tree
-    log_size: int = 0
+    log_end: LogEnd | None = field(default_factory=LogEnd)
+    """`None` in format 1, whose log the next commit writes anew."""
     tags: Sequence[int] = ()
     expires: int = NEVER
     priority_ms: int = 0
@@ -52,30 +58,37 @@ class Snapshot(Struct):
 
     @classmethod
     def empty(cls, key: bytes, revision: int | None, parts_of: PartsOf) -> "Snapshot":
-        return cls(key, revision, Header(), Tree(parts_of(key, 0), (), {}))
+        return cls(key, revision, Header(), Tree(parts_of(key, 0, PLAIN), (), {}))
 
     @classmethod
-    def of_record(cls, key: bytes, bins: Bins, expires: int, parts_of: PartsOf) -> "Snapshot":
-        header = decode_header(bins)
-        root, log = bins.get("root", b""), bins.get("log", b"")
+    def of_record(
+        cls, key: bytes, bins: Bins, expires: int, parts_of: PartsOf, keyring: Keyring
+    ) -> "Snapshot":
+        header, cipher = read_header(key, bins, keyring)
         thread = cls.of_damaged_record(key, bins, expires, parts_of)
-        tags, priority_ms = bins.get("tags", []), bins.get("hold", 0)
+        root, log = bins.get("root", b""), bins.get("log", b"")
+        indexed, priority_ms = bins.get("tags", []), bins.get("hold", 0)
         if not (
             isinstance(root, bytes)
             and isinstance(log, bytes)
-            and isinstance(tags, list)
+            and isinstance(indexed, list)
             and isinstance(priority_ms, int)
             and thread.revision
-            and crc32(log, crc32(root)) == header.checksum
         ):
+            raise damaged("its record has a bin of the wrong type")
+        if bins["format"] == FORMAT:
+            content, thread.log_end = read_log(root, log, cipher, header.checksum)
+            thread.tags = [*header.tags, *([HALF_DELETED] if HALF_DELETED in indexed else [])]
+        elif crc32(log, crc32(root)) == header.checksum:
+            content, thread.log_end, thread.tags = log, None, indexed
+        else:
             raise damaged("its record fails its checksum")
-        children, items = decode(ROOT, root) if root else (), decode_log(log, header.log_entries)
-        thread.header, thread.tree = (
-            header,
-            Tree(parts_of(key, header.incarnation), children, items),
+        thread.tree = Tree(
+            parts_of(key, header.incarnation, cipher),
+            decode(ROOT, cipher.open(root, b"root")) if root else (),
+            items_in(content, header.log_entries),
         )
-        thread.log_size, thread.tags, thread.priority_ms = len(log), tags, priority_ms
-        thread.is_damaged = False
+        thread.header, thread.priority_ms, thread.is_damaged = header, priority_ms, False
         return thread
 
     @classmethod
@@ -120,3 +133,25 @@ class Snapshot(Struct):
 
 def spilled_value(stored: bytes) -> Value | None:
     return decode(SPILLED, stored).value if stored.startswith(SPILLED_START) else None
+
+
+def stored_header(header: Header, cipher: Cipher) -> bytes:
+    body = encode(header)
+    return cipher.seal(crc32(body).to_bytes(4) + body, b"header")
+
+
+def read_header(
+    key: bytes, bins: Bins, keyring: Keyring, *, must_exist: bool = False
+) -> tuple[Header, Cipher]:
+    """Return a thread record's header, which is empty in a tombstone, and its cipher."""
+    check_format(bins)
+    stored = bins.get("state")
+    if stored is None and not must_exist and bins.keys().isdisjoint(("root", "log", "key")):
+        return Header(), PLAIN
+    if not isinstance(stored, bytes):
+        raise damaged("its record has lost its header")
+    cipher = keyring.cipher_of(key, bins)
+    checked = cipher.open(stored, b"header")
+    if crc32(checked[4:]).to_bytes(4) != checked[:4]:
+        raise damaged("its record fails its checksum")
+    return decode(HEADER, checked[4:]), cipher

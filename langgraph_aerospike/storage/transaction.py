@@ -21,7 +21,7 @@ from langgraph_aerospike.storage.parts import Content, Parts
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.tree import Tree
 
-_LARGEST_ITEM = 16 * 1024
+_LARGEST_ITEM = 32 * 1024
 
 
 class Transaction(Struct):
@@ -90,14 +90,23 @@ class Transaction(Struct):
         """Return a value as an item holds it: itself, or else the names of its staged chunks."""
         return whole if len(whole.data) <= inline_limit else self.add_chunks(whole, None, ())
 
-    def add_chunks(self, whole: Value, earlier: Value | None, similar: Iterable[Value]) -> Value:
-        """Stage a value's chunks, except those that it shares with values in the snapshot."""
-        parts = self.base.parts
-        value, cut = chunks.pack(whole, chunks.reusable(parts, earlier) if earlier else {})
+    def add_chunks(
+        self, whole: Value, earlier: Value | None, similar: Iterable[Value], *, loose: bool = False
+    ) -> Value:
+        """Stage a value's chunks, except those that it shares with stored or staged values."""
+        parts = self.base.parts.including(self.chunks)
+        value, cut = chunks.pack(
+            whole, chunks.reusable(parts, earlier) if earlier else {}, loose=loose
+        )
         stored = chunks.names_in(parts, [earlier, *similar] if earlier else similar)
         self.chunks.update((name, chunk) for name, chunk in cut.items() if name not in stored)
-        self.view.tree.parts = parts.including(self.chunks)
+        self.view.tree.parts = parts
         return value
+
+    def tighten(self, value: Value) -> Value:
+        """Return a loose value with its ends in chunks too."""
+        whole = chunks.load(self.view.parts, [value])[value]
+        return self.add_chunks(Value(value.type, whole), value, ())
 
     def mark_run(self, run: bytes) -> None:
         """Let an index find the thread by this name. Naming the last one again costs nothing."""

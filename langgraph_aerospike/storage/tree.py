@@ -18,7 +18,8 @@ from langgraph_aerospike.storage.parts import Parts, name_of
 
 T = TypeVar("T")
 
-_LEAF_SIZE = 32 * 1024
+# A little more than a full log, so that a fold mostly makes one leaf.
+_LEAF_SIZE = 128 * 1024
 _FULL_ENOUGH = 6 * 1024
 _BRANCH_SIZE = 8 * 1024
 _LEVEL_SIZE = 1024

@@ -20,12 +20,14 @@ class PartsInUse:
 
     def __init__(self, references: References) -> None:
         self.names: set[bytes] = set()
+        self.runs: set[bytes] = set()
+        """Those of the names that are run markers."""
         self._references = references
 
     def add(self, thread: Snapshot) -> Snapshot:
         header, parts = thread.header, thread.parts
         self.names |= chunks.names_in(parts, [header.metadata] if header.metadata else [])
-        self.names |= {header.run} - {b""}
+        self.runs |= {header.run} - {b""}
         self._add_items(thread, thread.tree.log.values())
         leaves: list[bytes] = []
         level = thread.tree.root
@@ -39,6 +41,7 @@ class PartsInUse:
             self._add_items(thread, [item for page in parts.pages(some) for item in page.items])
             self.names.update(some)
             del leaves[-_LEAVES_AT_ONCE:]
+        self.names |= self.runs
         return thread
 
     def _add_items(self, thread: Snapshot, stored_items: Iterable[bytes]) -> None:
@@ -47,5 +50,5 @@ class PartsInUse:
             own_values, runs = self._references(thread.item_of(stored))
             values += own_values
             values += filter(None, [spilled_value(stored)])
-            self.names.update(runs)
+            self.runs.update(runs)
         self.names |= chunks.names_in(thread.parts, values)

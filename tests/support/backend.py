@@ -1,8 +1,9 @@
 """A place for savers to store in, with a view of the raw records there."""
 
 import threading
+import zlib
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import zstandard
 
@@ -12,7 +13,11 @@ from langgraph_aerospike.engines.opening import open_url
 from langgraph_aerospike.engines.protocol import KEEP
 from langgraph_aerospike.saver import repository_of
 from langgraph_aerospike.storage.keys import Layout
+from langgraph_aerospike.checkpoints import items
+from langgraph_aerospike.storage.database import Database, Schema
+from langgraph_aerospike.storage.usage import PartsInUse
 
+KEY, OTHER_KEY = b"k" * 32, bytes(range(32))
 ENGINE_CALLS = (
     "read",
     "read_many",
@@ -21,13 +26,17 @@ ENGINE_CALLS = (
     "overwrite",
     "write_many",
     "remove_many",
+    "remove",
     "find",
+    "sample",
     "scan",
 )
 
 
 class Backend:
-    def __init__(self, url, prefix):
+    def __init__(self, url, prefix, **defaults):
+        self.defaults = defaults
+        """Options for every saver that is opened here."""
         self.url = url
         self.prefix = prefix
         self.layout = Layout(prefix)
@@ -43,9 +52,22 @@ class Backend:
 
     def open(self, **options):
         """Return a saver with empty caches, as in a new process."""
-        saver = AerospikeSaver.from_conn_string(self.url, **{"prefix": self.prefix, **options})
+        saver = AerospikeSaver.from_conn_string(self.url, **{"prefix": self.prefix, **self.defaults, **options})
         self._savers.append(saver)
         return saver
+
+    def database(self):
+        """Return the storage room's view, with no cache and with every key that tests use."""
+        schema = Schema("thread", items.references)
+        return Database(self.engine, self.prefix, 0, schema, [None, KEY, OTHER_KEY])
+
+    def thread(self, thread_id="t"):
+        return self.database().read(thread_id, lambda snapshot: snapshot)
+
+    def names_in_use(self, thread_id):
+        in_use = PartsInUse(items.references)
+        in_use.add(self.thread(thread_id))
+        return in_use.names
 
     def close_savers(self):
         while self._savers:
@@ -82,13 +104,23 @@ class Backend:
         self.engine.write_many(set_name, {key: bins}, KEEP)
 
     def plain_bytes(self):
-        """Return all that is stored, with the parts decompressed."""
+        """Return all that is stored, with parts and logs decompressed unless they are encrypted."""
         values = (value for bins in self.all_records() for value in plain_bins(bins).values())
         return b"\n".join(value for value in values if isinstance(value, bytes))
 
 
 def plain_bins(bins):
-    return {name: zstandard.decompress(v) if name == "data" else v for name, v in bins.items()}
+    plain = dict(bins)
+    with suppress(zstandard.ZstdError, zlib.error):
+        if "data" in bins:
+            plain["data"] = zstandard.decompress(bins["data"])
+        if bins.get("format") == 2 and "key" not in bins and (log := bins.get("log")):
+            stream = b""
+            while log:
+                end = 2 + int.from_bytes(log[:2])
+                stream, log = stream + log[2:end], log[end:]
+            plain["log"] = zlib.decompressobj(-15).decompress(stream)
+    return plain
 
 
 def size_of(bins):
@@ -133,6 +165,8 @@ def count_calls(saver):
         result = call()
         if name == "find":
             calls["found"] += len(result)
+        elif name == "sample":
+            calls["found"] += len(result[0])
         return result
 
     intercept(saver, hook)

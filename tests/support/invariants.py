@@ -4,7 +4,7 @@ from langgraph_aerospike.checkpoints import catalog, items
 from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.steps import all_steps, has_open_interrupt
 from langgraph_aerospike.compat import serde_with_hook
-from langgraph_aerospike.storage import directory
+from langgraph_aerospike.storage import directory, index_values
 from langgraph_aerospike.storage.cache import Cache
 from langgraph_aerospike.storage.database import Database, Schema
 from langgraph_aerospike.storage.format import HALF_DELETED, NEVER
@@ -17,7 +17,7 @@ PLAIN_DATA = Codec(serde_with_hook(lambda *_: None, pickle_fallback=False), NEVE
 
 
 def check_invariants(backend):
-    database = Database(backend.engine, backend.prefix, 0, Schema("thread", items.references))
+    database = backend.database()
     lives = {r.key: r.ttl % 2**32 for r in backend.engine.scan(backend.layout.parts, ["format"])}
     problems = Problems()
     for listed in directory.everything(database, problems):
@@ -36,7 +36,12 @@ def _check_thread(backend, thread, lives):
         assert set(thread.tags) <= {HALF_DELETED}
         return
     assert backend.layout.thread_key(to_text(header.thread_id)) == thread.key
-    assert record.bins["minute"] == header.updated // 60
+    if thread.log_end:
+        indexed = index_values.values_of(header, thread.parts.cipher.master)
+        assert set(record.bins["tags"]) - {HALF_DELETED} == set(indexed)
+        assert "minute" not in record.bins
+    else:
+        assert record.bins["minute"] == header.updated // 60
 
     in_use = PartsInUse(items.references)
     in_use.add(thread)

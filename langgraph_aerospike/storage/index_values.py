@@ -1,0 +1,48 @@
+"""What the index on threads holds: numbers that sort by a *slot*, and within it by time.
+
+A thread is in the slot of each of its tags, and in one that all threads share, at the time of its
+last write. So "the newest threads with this tag" is a range. It is also in the slot of its key's
+id, at the time of its creation counted backwards.
+
+The numbers are negative, which keeps them apart from format 1's plain tags.
+"""
+
+from langgraph_aerospike.storage.encryption import KEY_IDS, MasterKey
+from langgraph_aerospike.storage.format import Header
+
+ALL_THREADS = -4
+"""The tag that every thread has."""
+
+_TICK_BITS = 36
+TICKS = 1 << _TICK_BITS
+# Fine enough that a busy system writes few threads in one tick, and good for 136 years.
+_TICKS_A_SECOND = 16
+_FIRST_SECOND = 1_577_836_800
+_SLOTS = 1 << (63 - _TICK_BITS)
+
+
+def values_of(header: Header, master: MasterKey) -> list[int]:
+    written = tick(header.updated)
+    slots = {tag_slot(tag, master) for tag in (ALL_THREADS, *header.tags)}
+    return [
+        key_slot(master.id) + creation_tick(header),
+        *(slot + written for slot in sorted(slots)),
+    ]
+
+
+def tag_slot(tag: int, master: MasterKey) -> int:
+    """Return the first value of a tag's slot, which other tags may share."""
+    hashed = int.from_bytes(master.disguise(tag.to_bytes(8, signed=True)))
+    return key_slot(KEY_IDS + hashed % (_SLOTS - KEY_IDS - 1))
+
+
+def key_slot(key_id: int) -> int:
+    return -(2**63) + key_id * TICKS
+
+
+def tick(seconds: float) -> int:
+    return min(max(0, int((seconds - _FIRST_SECOND) * _TICKS_A_SECOND)), TICKS - 1)
+
+
+def creation_tick(header: Header) -> int:
+    return TICKS - 1 - tick(header.created)
