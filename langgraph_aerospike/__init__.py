@@ -1,4 +1,4 @@
-"""A LangGraph checkpoint saver on Aerospike."""
+"""A LangGraph checkpoint saver and memory store on Aerospike."""
 
 from langgraph_aerospike.errors import (
     ConflictError,
@@ -9,8 +9,10 @@ from langgraph_aerospike.errors import (
     UnreadableError,
     UsageError,
 )
+from langgraph_aerospike.importing.memories import MemoryImportReport
 from langgraph_aerospike.reports import CleanupReport, ImportReport, ThreadInfo
 from langgraph_aerospike.saver import AerospikeSaver
+from langgraph_aerospike.store import AerospikeStore
 from langgraph_aerospike.timetravel.changes import Change
 from langgraph_aerospike.timetravel.conversation import Utterance
 from langgraph_aerospike.timetravel.history import Branch, Diff
@@ -19,6 +21,7 @@ from langgraph_aerospike.timetravel.traveller import TimeTravel
 
 __all__ = [
     "AerospikeSaver",
+    "AerospikeStore",
     "Branch",
     "Change",
     "CleanupReport",
@@ -26,6 +29,7 @@ __all__ = [
     "Diff",
     "ImportReport",
     "LogEntry",
+    "MemoryImportReport",
     "NotFoundError",
     "RefusedError",
     "SaverError",

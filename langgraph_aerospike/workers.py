@@ -111,4 +111,4 @@ def _run(future: Future[T], call: Callable[[], T]) -> None:
 
 
 def closed_error() -> UsageError:
-    return UsageError("The saver is closed. Use it inside its `with` block.")
+    return UsageError("The saver or store is closed. Use it inside its `with` block.")

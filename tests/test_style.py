@@ -27,8 +27,8 @@ def test_each_class_has_a_docstring_and_a_name_of_its_own():
     assert [node.name for node in ours if not ast.get_docstring(node)] == []
     names = Counter(node.name for node in ours)
     names.update({node.name for node in nodes(langgraph.__path__, ast.ClassDef)} & names.keys())
-    # Aerospike's own saver, which the tests import from, has the first name too.
-    assert {name for name, count in names.items() if count > 1} <= {"AerospikeSaver"}
+    # Aerospike's own saver and store, which the tests import from, have these names too.
+    assert {name for name, n in names.items() if n > 1} <= {"AerospikeSaver", "AerospikeStore"}
 
 
 def test_every_imported_package_is_declared():

@@ -107,7 +107,7 @@ class Connection(ForkAware):
     def _reopen(self) -> aerospike.Client:
         if self._closed:
             raise UsageError(
-                "The saver is closed. Use it inside its `with` block, or open another."
+                "The saver or store is closed. Use it inside its `with` block, or open another."
             )
         with self._opening:
             if self._client is None:

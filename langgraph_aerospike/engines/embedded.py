@@ -203,7 +203,7 @@ class EmbeddedEngine(ForkAware):
         with self._lock:
             self._outage.check(queued_at)
             if self._closed:
-                raise UsageError("The saver is closed. Use it inside its `with` block.")
+                raise UsageError("The saver or store is closed. Use it inside its `with` block.")
             try:
                 db = self._db = self._db or self._connect()
                 with db:

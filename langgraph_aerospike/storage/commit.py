@@ -201,7 +201,7 @@ def _place(txn: Transaction, cipher: Cipher) -> _Placement:
     if txn.replaces_all:
         tree.root, tree.log = (), txn.items
     elif base.log_end and base.parts.cipher.data_key == cipher.data_key:
-        if appended := base.log_end.append(txn.items, cipher):
+        if not txn.folds and (appended := base.log_end.append(txn.items, cipher)):
             segment, after.log_end = appended
             header.log_entries += len(txn.items)
             header.checksum = after.log_end.checksum

@@ -80,7 +80,7 @@ class PendingSave(Future[None]):
 class CommitQueue(ForkAware):
     """This process's waiting saves, by thread. `write` commits one change to one thread."""
 
-    def __init__(self, write: Callable[[str, Stage], None]) -> None:
+    def __init__(self, write: Callable[[str, Stage], object]) -> None:
         self._write = write
         self._workers = Workers(_WORKERS)
         self._outage = Outage()

@@ -40,6 +40,8 @@ class Transaction(Struct):
     items: dict[bytes, bytes] = field(default_factory=dict)
     replaces_all: bool = False
     """Whether `items` become the whole map."""
+    folds: bool = False
+    """Whether to fold the log even if it has room, so that no record keeps what was removed."""
     chunks: dict[bytes, Content] = field(default_factory=dict)
     runs: set[bytes] = field(default_factory=set)
     """The run markers to write."""
@@ -85,6 +87,10 @@ class Transaction(Struct):
         if len(item) > _LARGEST_ITEM:
             item = encode(Spilled(self.add(Value("", item))))
         self.items[key] = self.view.tree.log[key] = item
+
+    def remove(self, key: bytes) -> None:
+        """Hide an item behind an empty one. The next fold drops both."""
+        self.put(key, b"")
 
     def add(self, whole: Value, inline_limit: int = LARGEST_INLINE) -> Value:
         """Return a value as an item holds it: itself, or else the names of its staged chunks."""

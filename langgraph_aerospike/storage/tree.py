@@ -55,7 +55,7 @@ class Tree(Struct):
         recent = sorted([key for key in log if low <= key < high])
         while recent and recent[-1] > last_stored:
             yield recent[-1], log[recent.pop()]
-        for leaf in self._leaves(low, high) if low <= last_stored else ():
+        for leaf in self.leaves(low, high) if low <= last_stored else ():
             keys = leaf.keys
             for at in range(bisect_left(keys, high) - 1, bisect_left(keys, low) - 1, -1):
                 while recent and recent[-1] >= keys[at]:
@@ -65,7 +65,7 @@ class Tree(Struct):
         for key in reversed(recent):
             yield key, log[key]
 
-    def _leaves(self, low: bytes, high: bytes) -> Iterator[Page]:
+    def leaves(self, low: bytes, high: bytes) -> Iterator[Page]:
         waiting = list(_within(self.root, low, high))
         read_ahead = 2
         while waiting:
@@ -93,7 +93,7 @@ def _within(children: Sequence[Child], low: bytes, high: bytes) -> Sequence[Chil
 
 
 class Fold:
-    """The pages that put `items` into a tree, and the pages that those replace."""
+    """The pages that put `items` into a tree, and those they replace. Empty items are dropped."""
 
     def __init__(self, parts: Parts, root: Root, items: Mapping[bytes, bytes]) -> None:
         self.added: dict[bytes, bytes] = {}
@@ -107,7 +107,7 @@ class Fold:
     def _bounded(self, children: list[Child]) -> list[Child]:
         """Keep the root small: where it has too many children of one height, give them a parent."""
         height = 0
-        while height <= children[0].height:
+        while children and height <= children[0].height:
             level = [i for i, child in enumerate(children) if child.height == height]
             if sum(_sizes(children[i] for i in level)) > _LEVEL_SIZE:
                 carried = level if height else level[:-_LOOSE_LEAVES]
@@ -141,7 +141,7 @@ class Fold:
 
     def _new_leaves(self, items: Mapping[bytes, bytes]) -> list[Child]:
         leaves = []
-        ordered = sorted(items)
+        ordered = sorted(key for key in items if items[key])
         for keys in _groups(
             ordered, [len(key) + len(items[key]) for key in ordered], _LEAF_SIZE, 1
         ):
@@ -171,10 +171,10 @@ def _groups(
     members: Sequence[T], sizes: Sequence[int], limit: int, fewest: int
 ) -> Iterator[tuple[T, ...]]:
     """Split evenly. A group that was filled to the limit would split again at each insert."""
-    if sum(sizes) <= limit:
+    if members and sum(sizes) <= limit:
         yield tuple(members)
         return
-    target = sum(sizes) / ceil(sum(sizes) / limit)
+    target = sum(sizes) / max(1, ceil(sum(sizes) / limit))
     start = filled = 0
     for end, size in enumerate(sizes, 1):
         filled += size

@@ -128,7 +128,8 @@ def size_of(bins):
 
 
 def engine_of(saver):
-    return repository_of(saver)._database.engine
+    """Return the engine of a saver, or of a store."""
+    return saver._repository._database.engine
 
 
 def intercept(saver, hook):

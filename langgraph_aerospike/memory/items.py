@@ -1,0 +1,138 @@
+"""How a namespace's memories lie in its map. Field order is the format.
+
+A memory's *place* is the time of its last update and then a hash of its key. Each kind of item
+has a range of keys, and so pages, of its own:
+
+| Key | Item | Serves |
+| --- | --- | --- |
+| `e` place | The `Entry`, with the value | Listing, newest first |
+| `k` hash of the key | The place | `get` |
+| `v` place, number | One vector | Scoring, without reading any value |
+| `x` expiry, place | Nothing | Finding what has expired |
+"""
+
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+
+import msgspec
+from msgspec import Struct
+
+from langgraph_aerospike.memory.model import Labels
+from langgraph_aerospike.storage import bulk
+from langgraph_aerospike.storage.database import Schema
+from langgraph_aerospike.storage.format import NEVER, Count, Header, Value, decode, encode
+from langgraph_aerospike.storage.snapshot import Snapshot
+
+ENTRIES, KEYS, VECTORS, EXPIRIES = b"e", b"k", b"v", b"x"
+END = b"\xff" * 32
+"""After a range's letter, sorts behind all of its keys."""
+NOT_AN_ENTRY = b"\0"
+"""How every other kind of item begins."""
+
+_PLACE_SIZE = 16
+# So that a date before 1970 sorts right too.
+_TIME_OFFSET = 2**62
+
+
+class Entry(Struct, array_like=True, frozen=True, gc=False):
+    """A memory. Times are microseconds."""
+
+    key: bytes
+    value: Value
+    created: int
+    updated: int
+    vectors: Count
+    ttl: Count
+    expires: int
+
+
+class Summary(Struct, array_like=True, gc=False):
+    """What a namespace's header says of its memories, the expired ones included."""
+
+    count: Count = 0
+    expiring: Count = 0
+    """How many have a TTL."""
+    last_expiry: int = 0
+    """When the last of them all expires."""
+    newest: int = -NEVER
+    """No memory was updated after this."""
+    vectors: Count = 0
+    dims: Count = 0
+    size: Count = 0
+    """The bytes of their values."""
+    garbage: Count = 0
+    """At most how many bytes of chunks lost their memory since garbage was last collected."""
+
+
+ENTRY = msgspec.msgpack.Decoder(Entry)
+_SUMMARY = msgspec.msgpack.Decoder(Summary)
+
+
+def summary_of(header: Header) -> Summary:
+    return decode(_SUMMARY, header.metadata.data) if header.metadata else Summary()
+
+
+def set_summary(header: Header, summary: Summary) -> None:
+    header.metadata = Value("", encode(summary))
+
+
+def name_of_map(namespace: Labels) -> str:
+    """No label is empty or has a period, so no two namespaces share a name."""
+    return ".".join(namespace)
+
+
+def labels_of(name: str) -> Labels:
+    return tuple(name.split(".")) if name else ()
+
+
+def pointer_key(key: bytes) -> bytes:
+    return KEYS + sha256(key).digest()[:16]
+
+
+def place_of(entry: Entry) -> bytes:
+    return _sortable(entry.updated) + sha256(entry.key).digest()[:8]
+
+
+def vector_keys(place: bytes, count: int) -> list[bytes]:
+    return [VECTORS + place + number.to_bytes(4) for number in range(count)]
+
+
+def entry_key_of_vector(vector_key: bytes) -> bytes:
+    return ENTRIES + vector_key[1 : 1 + _PLACE_SIZE]
+
+
+def expiry_key(expires: int, place: bytes) -> bytes:
+    return EXPIRIES + _sortable(expires) + place
+
+
+def entry_key_of_expiry(key: bytes) -> bytes:
+    return ENTRIES + key[-_PLACE_SIZE:]
+
+
+def time_in(key: bytes) -> int:
+    """Return the update time in an entry's key, or the expiry in an expiry's."""
+    return int.from_bytes(key[1:9]) - _TIME_OFFSET
+
+
+def find(namespace: Snapshot, key: bytes) -> Entry | None:
+    """Return a memory's entry, also if it has expired."""
+    pointer = namespace.get(pointer_key(key))
+    return decode(ENTRY, namespace.get(ENTRIES + pointer[1:]) or b"") if pointer else None
+
+
+def expiries(namespace: Snapshot, until: int) -> Iterator[bytes]:
+    """Yield the keys of the expiries up to that time, the latest first."""
+    spans = bulk.spans(namespace, EXPIRIES, expiry_key(until, END))
+    return (key for keys, _ in spans for key in reversed(keys))
+
+
+def _sortable(moment: int) -> bytes:
+    return (moment + _TIME_OFFSET).to_bytes(8)
+
+
+def _references(item: bytes) -> tuple[Iterable[Value], Iterable[bytes]]:
+    is_entry = item and not item.startswith(NOT_AN_ENTRY)
+    return [decode(ENTRY, item).value] if is_entry else [], ()
+
+
+SCHEMA = Schema("namespace", _references)

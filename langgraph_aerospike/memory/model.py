@@ -1,0 +1,100 @@
+"""What the rooms above give to the repository. Times and spans are whole microseconds."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+Labels = tuple[str, ...]
+"""A namespace, or a pattern of one."""
+
+SECOND = 1_000_000
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def to_datetime(moment: int) -> datetime:
+    return _EPOCH + timedelta(0, 0, moment)
+
+
+def to_moment(aware: datetime) -> int:
+    return (aware - _EPOCH) // timedelta(microseconds=1)
+
+
+class MemoryOptions(NamedTuple):
+    """A store's checked settings."""
+
+    prefix: str
+    needs_expiry: bool
+    max_value_size: int
+    cache_size: int
+
+
+class Dates(NamedTuple):
+    """The times of a memory that comes from another store. Zero is an expiry of never."""
+
+    created: int
+    updated: int
+    expires: int
+
+
+class MemoryWrite(Struct):
+    """A put or, with no value, a deletion."""
+
+    namespace: Labels
+    key: bytes
+    value: bytes | None
+    ttl: int = 0
+    """Zero for never."""
+    texts: Sequence[str] = ()
+    """What is to be embedded, to give `vectors`."""
+    vectors: Sequence[bytes] = ()
+    dates: Dates | None = None
+    """If given, the write is skipped where the stored memory is at least as new."""
+
+
+class MemoryGet(Struct):
+    """A request for one memory."""
+
+    namespace: Labels
+    key: bytes
+    refresh: bool
+
+
+class ValueFilter(NamedTuple):
+    """A test of values."""
+
+    matches: Callable[[dict[str, Any]], bool]
+    clue: bytes
+    """Bytes that every matching value's encoding holds. Most values need no decoding then."""
+
+
+class MemorySearch(Struct):
+    """A request for a page of the memories under a prefix."""
+
+    prefix: Labels
+    filter: ValueFilter | None
+    limit: int
+    offset: int
+    refresh: bool
+    text: str = ""
+    """What is to be embedded, to give `vector`."""
+    vector: bytes = b""
+
+
+class NamespaceSearch(Struct):
+    """A request for a page of namespaces. In its patterns, `*` is any one label."""
+
+    prefixes: Sequence[Labels]
+    suffixes: Sequence[Labels]
+    max_depth: int | None
+    limit: int
+    offset: int
+
+
+MemoryRequest = MemoryWrite | MemoryGet | MemorySearch | NamespaceSearch

@@ -1,0 +1,201 @@
+"""Searching: filter, then rank, then page, over every namespace under a prefix.
+
+A search streams a namespace's pages and keeps only the best `offset + limit` memories, so its
+memory does not grow with the namespace. Without a query it stops as soon as it has enough.
+"""
+
+import math
+from bisect import insort
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from langgraph.store.base import SearchItem
+
+from langgraph_aerospike.memory import items, model, namespaces, values, vectors
+from langgraph_aerospike.memory.items import END, ENTRIES, ENTRY, VECTORS, Entry
+from langgraph_aerospike.memory.model import Labels, MemorySearch, to_datetime
+from langgraph_aerospike.storage import bulk, chunks
+from langgraph_aerospike.storage.database import Database
+from langgraph_aerospike.storage.format import Value, decode
+from langgraph_aerospike.storage.keys import to_text
+from langgraph_aerospike.storage.parts import MissingPartError, Parts
+from langgraph_aerospike.storage.snapshot import Snapshot
+
+Hit = tuple[float, int, Labels, bytes, Entry, Parts]
+"""Begins with what it sorts by: minus the score, minus the update time, namespace and key."""
+
+_UNSCORED = math.inf
+_BLOCK_SIZE = 2 * 1024 * 1024
+_MOST_AT_ONCE = 64
+
+
+def search(database: Database, request: MemorySearch) -> list[tuple[SearchItem, Entry]]:
+    missed: set[bytes] = set()
+    while request.limit:
+        page = _best(database, request)[request.offset :]
+        try:
+            return [_result(hit) for hit in page]
+        except MissingPartError as error:
+            # A large value was replaced and freed since it was ranked or, the second time, lost.
+            if error.name in missed:
+                raise
+            missed.add(error.name)
+    return []
+
+
+def value_bytes(parts: Parts, value: Value) -> bytes:
+    return chunks.load(parts, [value])[value] if value.chunks else value.data
+
+
+def _best(database: Database, request: MemorySearch) -> list[Hit]:
+    ranking, now = _Ranking(request.offset + request.limit), model.now()
+    for found in namespaces.under(database, request.prefix):
+        if not request.vector and ranking.excludes(_UNSCORED, found.written):
+            break
+        if found.summary.last_expiry > now:
+            scan = _NamespaceScan(request, ranking, found.labels, now)
+            database.read(items.name_of_map(found.labels), scan.go_on)
+    return ranking.hits
+
+
+def _result(hit: Hit) -> tuple[SearchItem, Entry]:
+    rank, _, namespace, key, entry, parts = hit
+    updated = to_datetime(entry.updated)
+    return SearchItem(
+        namespace,
+        to_text(key),
+        values.decode(value_bytes(parts, entry.value)),
+        updated if entry.created == entry.updated else to_datetime(entry.created),
+        updated,
+        None if rank == _UNSCORED else -rank,
+    ), entry
+
+
+class _Ranking:
+    """The best hits so far, in order, with at most one for a memory."""
+
+    def __init__(self, size: int) -> None:
+        self.hits: list[Hit] = []
+        self.size = size
+        self._by_memory: dict[tuple[Labels, bytes], Hit] = {}
+
+    @property
+    def least_score(self) -> float:
+        return -self.hits[-1][0] if len(self.hits) == self.size else -math.inf
+
+    def excludes(self, rank: float, updated: int) -> bool:
+        """Whether it is too late for a memory that ranks so, or worse."""
+        return len(self.hits) == self.size and self.hits[-1][:2] < (rank, -updated)
+
+    def add(self, hit: Hit) -> None:
+        hits, memory = self.hits, hit[2:4]
+        if other := self._by_memory.get(memory):
+            # It has several vectors, or the scan has met it again.
+            if other[:2] <= hit[:2]:
+                return
+            hits.remove(other)
+        self._by_memory[memory] = hit
+        if hits and hit < hits[-1]:
+            insort(hits, hit)
+        else:
+            hits.append(hit)
+        if len(hits) > self.size:
+            del self._by_memory[hits.pop()[2:4]]
+
+
+class _Cursor:
+    """How far a scan has got in one range of keys.
+
+    A writer can replace a page before a long scan reaches it. Starting again might never end,
+    so the scan goes on in the new snapshot: with what was added since, and with the rest.
+    """
+
+    def __init__(self, letter: bytes) -> None:
+        self._letter = letter
+        self._done: tuple[bytes, bytes] | None = None
+        """The least and the greatest key that were seen."""
+
+    def ranges(self) -> list[tuple[bytes, bytes]]:
+        low, high = self._letter, self._letter + END
+        return (
+            [(self._done[1] + b"\0", high), (low, self._done[0])] if self._done else [(low, high)]
+        )
+
+    def advance(self, least: bytes, greatest: bytes) -> None:
+        if self._done is None:
+            self._done = least, greatest
+        elif least < self._done[0]:
+            self._done = least, self._done[1]
+
+
+class _NamespaceScan:
+    """Offers one namespace's memories to the ranking."""
+
+    def __init__(self, request: MemorySearch, ranking: _Ranking, labels: Labels, now: int) -> None:
+        self._request = request
+        self._ranking = ranking
+        self._labels = labels
+        self._now = now
+        self._vectors, self._entries = _Cursor(VECTORS), _Cursor(ENTRIES)
+
+    def go_on(self, namespace: Snapshot) -> None:
+        summary, query = items.summary_of(namespace.header), self._request.vector
+        if query and summary.vectors:
+            if summary.dims != vectors.dims_of(query):
+                raise vectors.changed_dims(items.name_of_map(self._labels), summary.dims, query)
+            for low, high in self._vectors.ranges():
+                for keys, stored in _blocks(namespace, low, high, _BLOCK_SIZE // len(query)):
+                    self._score(namespace, keys, stored)
+                    self._vectors.advance(keys[-1], keys[0])
+        if not self._ranking.excludes(_UNSCORED, summary.newest):
+            for low, high in self._entries.ranges():
+                self._list(namespace, low, high)
+
+    def _score(self, namespace: Snapshot, keys: Sequence[bytes], stored: Sequence[bytes]) -> None:
+        ranking, query = self._ranking, self._request.vector
+        if len(stored[0]) != len(query):
+            stored = bulk.unspilled(namespace, stored)
+        ranked = vectors.ranked(stored, query, ranking.least_score)
+        # Only the best are looked up, and then ever more while they fail the filter.
+        start, count = 0, min(ranking.size, _MOST_AT_ONCE)
+        while start < len(ranked) and ranked[start][1] >= ranking.least_score:
+            scores: dict[bytes, float] = {}
+            for row, score in ranked[start : start + count]:
+                scores.setdefault(items.entry_key_of_vector(keys[row]), score)
+            for key, item in bulk.get_many(namespace, scores).items():
+                self._offer(namespace.parts, decode(ENTRY, item), -scores[key])
+            start, count = start + count, min(4 * count, _MOST_AT_ONCE)
+
+    def _list(self, namespace: Snapshot, low: bytes, high: bytes) -> None:
+        ranking, request, parts = self._ranking, self._request, namespace.parts
+        hits, size, entry_of = ranking.hits, ranking.size, partial(decode, ENTRY)
+        for keys, stored in bulk.spans(namespace, low, high):
+            for entry in map(entry_of, reversed(bulk.unspilled(namespace, stored))):
+                if len(hits) == size and ranking.excludes(_UNSCORED, entry.updated):
+                    return
+                if not (request.vector and entry.vectors):
+                    self._offer(parts, entry, _UNSCORED)
+            self._entries.advance(keys[0], keys[-1])
+
+    def _offer(self, parts: Parts, entry: Entry, rank: float) -> None:
+        if entry.expires <= self._now:
+            return
+        if wanted := self._request.filter:
+            data = value_bytes(parts, entry.value)
+            if wanted.clue not in data or not wanted.matches(values.decode(data)):
+                return
+        self._ranking.add((rank, -entry.updated, self._labels, entry.key, entry, parts))
+
+
+def _blocks(namespace: Snapshot, low: bytes, high: bytes, size: int) -> Iterator[bulk.Span]:
+    """Yield about `size` items at a time, the greatest key first."""
+    block_keys: list[bytes] = []
+    block: list[bytes] = []
+    for keys, stored in bulk.spans(namespace, low, high):
+        block_keys += keys[::-1]
+        block += stored[::-1]
+        if len(block) >= size:
+            yield block_keys, block
+            block_keys, block = [], []
+    if block:
+        yield block_keys, block

@@ -1,0 +1,72 @@
+"""Reading many of a map's items with few requests, and little work for each. Removed ones are
+left out."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+
+from langgraph_aerospike.storage import chunks
+from langgraph_aerospike.storage.format import SPILLED_START, Child
+from langgraph_aerospike.storage.snapshot import Snapshot, spilled_value
+
+Span = tuple[Sequence[bytes], Sequence[bytes]]
+"""Neighbouring keys in ascending order, and their items as stored. See `unspilled`."""
+
+_last = attrgetter("last")
+
+
+def spans(thread: Snapshot, low: bytes, high: bytes) -> Iterator[Span]:
+    """Yield the items with `low <= key < high`, about a leaf at a time, the last leaf first."""
+    log, root = thread.tree.log, thread.tree.root
+    recent = sorted([key for key in log if low <= key < high])
+    for leaf in thread.tree.leaves(low, high) if root else ():
+        keys, items = leaf.keys, leaf.items
+        if keys[0] < low or keys[-1] >= high:
+            inside = slice(bisect_left(keys, low), bisect_left(keys, high))
+            keys, items = keys[inside], items[inside]
+        if recent and recent[-1] >= leaf.keys[0]:
+            merged = dict(zip(keys, items, strict=True))
+            while recent and recent[-1] >= leaf.keys[0]:
+                key = recent.pop()
+                merged[key] = log[key]
+            keys = tuple(sorted([key for key in merged if merged[key]]))
+            items = tuple([merged[key] for key in keys])
+        if keys:
+            yield keys, items
+    if rest := [key for key in recent if log[key]]:
+        yield rest, [log[key] for key in rest]
+
+
+def get_many(thread: Snapshot, keys: Iterable[bytes]) -> dict[bytes, bytes]:
+    """Return the items that exist, with one round of reads for each level of the tree."""
+    tree = thread.tree
+    found: dict[bytes, bytes] = {}
+    pending: list[tuple[bytes, Sequence[Child]]] = []
+    for key in keys:
+        if key not in tree.log:
+            pending.append((key, tree.root))
+        elif tree.log[key]:
+            found[key] = tree.log[key]
+    while pending:
+        by_page: dict[bytes, list[bytes]] = {}
+        for key, children in pending:
+            at = bisect_left(children, key, key=_last)
+            if at < len(children) and children[at].first <= key:
+                by_page.setdefault(children[at].name, []).append(key)
+        pending = []
+        for page, wanted in zip(tree.parts.pages(list(by_page)), by_page.values(), strict=True):
+            for key in wanted:
+                if page.children:
+                    pending.append((key, page.children))
+                elif page.keys[at := bisect_left(page.keys, key)] == key:
+                    found[key] = page.items[at]
+    return dict(zip(found, unspilled(thread, list(found.values())), strict=True))
+
+
+def unspilled(thread: Snapshot, stored: Sequence[bytes]) -> Sequence[bytes]:
+    """Return the items that a log or page holds, fetching the spilled ones together."""
+    values = {item: spilled_value(item) for item in stored if item.startswith(SPILLED_START)}
+    if not values:
+        return stored
+    loaded = chunks.load(thread.parts, filter(None, values.values()))
+    return [loaded[value] if (value := values.get(item)) else item for item in stored]

@@ -1,0 +1,197 @@
+"""LangGraph's store contract: operations in, items out.
+
+Each call is written once, as a sync method. Its async twin runs that on a pool.
+"""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Self
+
+import aerospike
+from langgraph.store.base import BaseStore, IndexConfig, Op, Result, TTLConfig
+
+from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
+from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.importing import memories, memory_sources
+from langgraph_aerospike.importing.memories import MemoryImportReport
+from langgraph_aerospike.memory import requests
+from langgraph_aerospike.memory.embedding import Embedder
+from langgraph_aerospike.memory.model import MemoryRequest
+from langgraph_aerospike.memory.repository import MemoryRepository
+from langgraph_aerospike.saver import DEFAULT_PREFIX
+from langgraph_aerospike.workers import Workers
+
+_MAX_VALUE_SIZE = 256 * 1024 * 1024
+_CACHE_SIZE = 64 * 1024 * 1024
+_ASYNC_WORKERS = 32
+
+
+class AerospikeStore(BaseStore):
+    """A LangGraph store of long-term memories on Aerospike, for sync and async graphs alike.
+
+    Args:
+        client: A connected client. It stays the caller's to close, and a saver may share it.
+        namespace: The Aerospike namespace that holds the memories.
+        prefix: Names the sets and indexes. A saver with the same prefix has others.
+        index: Turns on search by meaning: `{"dims": 384, "embed": model, "fields": ["text"]}`.
+        ttl: How long an unused memory lives, unless its `put` says otherwise: a `timedelta`, or
+            `{"default_ttl": minutes, "refresh_on_read": bool}`. By default, for good.
+        timeout: Seconds after which a call that gets no answer raises. By default, 10.
+        max_value_size: Bytes above which a value's JSON is refused.
+        cache_size: Bytes of stored data that this process may keep in memory.
+    """
+
+    supports_ttl = True
+
+    def __init__(
+        self,
+        client: aerospike.Client,
+        namespace: str,
+        *,
+        prefix: str = DEFAULT_PREFIX,
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | timedelta | None = None,
+        timeout: float | None = None,
+        max_value_size: int = _MAX_VALUE_SIZE,
+        cache_size: int = _CACHE_SIZE,
+    ) -> None:
+        self.ttl_config = requests.ttl_config(ttl)
+        options = requests.options(prefix, self.ttl_config, max_value_size, cache_size)
+        self._embedder = None if index is None else Embedder(index)
+        self.index_config = None if index is None else index.copy()
+        self.embeddings = self._embedder.model if self._embedder else None
+        engine = client if is_engine(client) else open_client(client, namespace, timeout)
+        self._repository = MemoryRepository(engine, options)
+        self._workers = Workers(_ASYNC_WORKERS)
+
+    @classmethod
+    def from_conn_string(
+        cls,
+        url: str,
+        *,
+        prefix: str = DEFAULT_PREFIX,
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | timedelta | None = None,
+        timeout: float | None = None,
+        max_value_size: int = _MAX_VALUE_SIZE,
+        cache_size: int = _CACHE_SIZE,
+        client_config: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Open a store that owns its connection, for use at once or in `with` or `async with`.
+
+        Args:
+            url: `aerospike://[user:password@]host[:port][,...]/namespace[?option=value]`,
+                or `embedded:///file.db` for a machine with no server.
+            client_config: More settings for `aerospike.client()`. They override the URL's.
+        """
+        # A bad option is reported before anything connects, or creates a file.
+        requests.options(prefix, requests.ttl_config(ttl), max_value_size, cache_size)
+        if index is not None:
+            # A model that is given by its name is loaded only once.
+            model = Embedder(index).model
+            index = {**index, "embed": model}
+        engine: Any = open_url(url, timeout, client_config)
+        return cls(
+            engine,
+            "",
+            prefix=prefix,
+            index=index,
+            ttl=ttl,
+            max_value_size=max_value_size,
+            cache_size=cache_size,
+        )
+
+    def setup(self) -> None:
+        """Create the missing indexes, as opening does, and wait until they are built."""
+        self._repository.build_indexes()
+
+    def close(self) -> None:
+        """Finish the calls under way, and close the connection if it is the store's."""
+        self._workers.close()
+        self._repository.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        """Run the operations in order. All are checked, and embedded, before the first runs."""
+        checked = self._checked(ops)
+        if self._embedder:
+            self._embedder.embed(checked)
+        return self._repository.run(checked)
+
+    def delete_namespace(self, prefix: Sequence[str]) -> int:
+        """Delete every memory in a namespace and in those below it. Return how many there were."""
+        if not (labels := requests.labels(prefix)):
+            raise UsageError(
+                "An empty prefix would delete every memory. To do that, call delete_namespace "
+                "for each of list_namespaces(max_depth=1)."
+            )
+        return self._repository.delete_namespaces(labels)
+
+    def sweep_ttl(self) -> int:
+        """Free the expired memories that no later write has freed. Return how many."""
+        return self._repository.remove_expired()
+
+    def sweep(self) -> int:
+        """Free the records that crashes and server restarts left behind. Return how many."""
+        return self._repository.free_garbage()
+
+    def import_memories(
+        self, source_store: BaseStore, *, embed_again: bool = False
+    ) -> MemoryImportReport:
+        """Bring another store's memories, with their dates. A second call brings what is new.
+
+        Args:
+            embed_again: Make new vectors with this store's model, also where the source's own
+                have the right `dims`. Pass it if another model made those.
+        """
+        if isinstance(source_store, AerospikeStore):
+            source = memory_sources.of_repository(memories_of(source_store))
+        else:
+            source = memory_sources.of_store(source_store, self.ttl_config)
+        return memories.import_memories(self._repository, source, self._embedder, embed_again)
+
+    def _checked(self, ops: Iterable[Op]) -> list[MemoryRequest]:
+        return [requests.checked(op, self._embedder, self._repository.max_value_size) for op in ops]
+
+    async def asetup(self) -> None:
+        await self._workers.run(self.setup)
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        checked = self._checked(ops)
+        if self._embedder:
+            await self._embedder.aembed(checked)
+        return await self._workers.run(self._repository.run, checked)
+
+    async def adelete_namespace(self, prefix: Sequence[str]) -> int:
+        return await self._workers.run(self.delete_namespace, prefix)
+
+    async def asweep_ttl(self) -> int:
+        return await self._workers.run(self.sweep_ttl)
+
+    async def asweep(self) -> int:
+        return await self._workers.run(self.sweep)
+
+    async def aimport_memories(
+        self, source_store: BaseStore, *, embed_again: bool = False
+    ) -> MemoryImportReport:
+        return await self._workers.run(self.import_memories, source_store, embed_again=embed_again)
+
+
+def memories_of(store: AerospikeStore) -> MemoryRepository:
+    """Give the rooms above what they need beyond LangGraph's contract. This is not exported."""
+    return store._repository  # noqa: SLF001

@@ -1,0 +1,107 @@
+"""A place for stores to store in, a toy embedding model, and what must hold of the records."""
+
+from hashlib import sha256
+
+from langchain_core.embeddings import Embeddings
+
+from langgraph_aerospike import AerospikeStore
+from langgraph_aerospike.memory import items, namespaces
+from langgraph_aerospike.memory.repository import PREFIX_SUFFIX
+from langgraph_aerospike.storage import bulk, directory
+from langgraph_aerospike.storage.database import Database
+from langgraph_aerospike.storage.format import NEVER
+from langgraph_aerospike.storage.keys import to_text
+from langgraph_aerospike.storage.usage import PartsInUse
+from tests.support.backend import Backend
+
+NS = ("users", "c100")
+
+
+class Words(Embeddings):
+    """Counts words, each in a dimension of its hash, so that texts that share words are close."""
+
+    def __init__(self, dims=64):
+        self.dims = dims
+        self.documents, self.queries = [], []
+
+    def vector(self, text):
+        vector = [0.0] * self.dims
+        for word in text.split():
+            vector[int.from_bytes(sha256(word.encode()).digest()[:4]) % self.dims] += 1
+        return vector
+
+    def embed_documents(self, texts):
+        self.documents += texts
+        return [self.vector(text) for text in texts]
+
+    def embed_query(self, text):
+        self.queries.append(text)
+        return self.vector(text)
+
+
+def word_index(dims=64, fields=("text",)):
+    return {"dims": dims, "embed": Words(dims), "fields": list(fields)}
+
+
+def keys(found):
+    return [item.key for item in found]
+
+
+def everything(store, **options):
+    found = store.search((), limit=10**6, refresh_ttl=False, **options)
+    return {(item.namespace, item.key): item.value for item in found}
+
+
+class MemoryBackend(Backend):
+    def __init__(self, url, prefix):
+        super().__init__(url, prefix + PREFIX_SUFFIX)
+        self.store_prefix = prefix
+
+    def open(self, **options):
+        """Return a store with empty caches, as in a new process."""
+        defaults = {"prefix": self.store_prefix, "index": word_index()}
+        store = AerospikeStore.from_conn_string(self.url, **{**defaults, **options})
+        self._savers.append(store)
+        return store
+
+
+def check_memories(backend):
+    database = Database(backend.engine, backend.prefix, 0, items.SCHEMA)
+    lives = {r.key: r.ttl % 2**32 for r in backend.engine.scan(backend.layout.parts, ["format"])}
+    for listed in directory.everything(database):
+        if listed.header.incarnation:
+            database.read(listed.key, lambda namespace: _check(backend, namespace, lives))
+
+
+def _check(backend, namespace, lives):
+    record = backend.engine.read(backend.layout.threads, namespace.key)
+    if record is None:
+        # It has expired just now.
+        return
+    in_use = PartsInUse(items.SCHEMA.references)
+    in_use.add(namespace)
+    for name in in_use.names:
+        assert namespace.parts.key(name) in lives, "a part that is in use is missing"
+        assert lives[namespace.parts.key(name)] >= record.ttl % 2**32, "a part expires too soon"
+    labels = items.labels_of(to_text(namespace.header.thread_id))
+    assert [tag for tag in namespace.tags if tag >= 0] == namespaces.tags_of(labels)
+
+    stored = {}
+    for some, found in bulk.spans(namespace, b"", b"\xff"):
+        stored.update(zip(some, bulk.unspilled(namespace, found), strict=True))
+    entries = [items.ENTRY.decode(v) for k, v in stored.items() if k.startswith(items.ENTRIES)]
+    expected = []
+    for entry in entries:
+        place = items.place_of(entry)
+        assert stored[items.pointer_key(entry.key)][1:] == place
+        expected += [items.ENTRIES + place, items.pointer_key(entry.key)]
+        expected += items.vector_keys(place, entry.vectors)
+        expected += [items.expiry_key(entry.expires, place)] * (entry.expires != NEVER)
+    assert sorted(stored) == sorted(expected)
+    summary = items.summary_of(namespace.header)
+    assert summary.count == len(entries)
+    assert summary.vectors == sum(entry.vectors for entry in entries)
+    assert summary.expiring == sum(entry.expires != NEVER for entry in entries)
+    if entries:
+        assert summary.last_expiry == max(entry.expires for entry in entries)
+        assert summary.newest >= max(entry.updated for entry in entries)
