@@ -14,6 +14,7 @@ from langgraph_aerospike.engines.fitness import (
 from langgraph_aerospike.engines.opening import open_url
 from langgraph_aerospike.engines.protocol import Facts
 from langgraph_aerospike.errors import RefusedError, UnavailableError
+from langgraph_aerospike.memory.repository import PREFIX_SUFFIX
 from langgraph_aerospike.storage.keys import Layout
 
 _RECORD_SIZE = 1024 * 1024
@@ -29,13 +30,12 @@ class Finding:
     cure: str | None = None
 
 
-def prefixes_in_use(url: str) -> list[str]:
-    """Return the prefixes that have indexes, without making any."""
-    suffix = Layout("_").threads_by_tag.name[1:]
+def prefixes_in_use(url: str, *, of_stores: bool = False) -> list[str]:
+    """Return the savers' or the stores' prefixes that have indexes, without making any."""
+    suffix = (PREFIX_SUFFIX if of_stores else "") + Layout("_").threads_by_tag.name[1:]
     with closing(open_url(url)) as engine:
-        return sorted(
-            n.removesuffix(suffix) for n in engine.describe().indexes if n.endswith(suffix)
-        )
+        found = [n.removesuffix(suffix) for n in engine.describe().indexes if n.endswith(suffix)]
+    return sorted(prefix for prefix in found if not prefix.endswith(PREFIX_SUFFIX))
 
 
 def diagnose(url: str, prefix: str) -> list[Finding]:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from langgraph_aerospike import errors
-from langgraph_aerospike.cli import browsing, moving_in, output, upkeep
+from langgraph_aerospike.cli import browsing, memories, moving_in, output, upkeep
 
 _EXIT_CODES = {
     errors.UsageError: 2,
@@ -29,6 +29,7 @@ app = typer.Typer(
 )
 for group in (browsing, upkeep, moving_in):
     app.add_typer(group.commands)
+app.add_typer(memories.commands, name="memories")
 
 
 def _print_version(wanted: bool) -> None:
@@ -63,4 +64,5 @@ def _command_first(words: list[str]) -> list[str]:
     at = 0
     while at < len(words) and words[at].partition("=")[0] in (*_SHARED_OPTIONS, "--json"):
         at += 2 if words[at] in _SHARED_OPTIONS else 1
-    return [*words[at : at + 1], *words[:at], *words[at + 1 :]] if at < len(words) else []
+    end = at + (2 if words[at : at + 1] == ["memories"] else 1)
+    return [*words[at:end], *words[:at], *words[end:]] if at < len(words) else []

@@ -11,12 +11,14 @@ import typer
 from aerospike.exception import AerospikeError
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from langgraph_aerospike.cli import output, parsing
+from langgraph_aerospike.cli import moving_memories, output, parsing
 from langgraph_aerospike.cli.keys import encryption_keys
 from langgraph_aerospike.cli.options import Graph, Json, Prefix, Url, required_url, serde_of
 from langgraph_aerospike.engines.url import ServerAddress, parse_url
 from langgraph_aerospike.errors import UnavailableError, UsageError
 from langgraph_aerospike.importing import sources, transfer
+from langgraph_aerospike.importing.memories import MemoryImportReport
+from langgraph_aerospike.reports import ImportReport
 from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver, repository_of
 
 commands = typer.Typer()
@@ -35,28 +37,41 @@ def import_threads(
         tuple[str, str],
         typer.Option(help="The checkpoint and write sets of Aerospike's own saver."),
     ] = ("lg_cp", "lg_cp_w"),
+    store_set: Annotated[str, typer.Option(help="The set of Aerospike's own store.")] = "store",
     url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     graph: Graph = None,
     as_json: Json = False,
 ) -> None:
-    """Bring threads from another saver. A second run brings what is new."""
+    """Bring threads and memories from another database. A second run brings what is new."""
     serde = serde_of(parsing.graph_named(graph) if graph else None)
+    report, memories = ImportReport(), MemoryImportReport()
     with (
         _opened_source(source, sets, serde) as reader,
-        AerospikeSaver.from_conn_string(required_url(url), prefix=prefix, serde=serde, encryption_keys=encryption_keys()) as saver,
-        output.progress("Importing") as progress,
+        moving_memories.opened_store(source, store_set) as found,
     ):
-        # This raises if stored threads need a key, so that none is imported unencrypted.
-        saver.threads(limit=0)
-        report = transfer.import_threads(repository_of(saver), reader, thread_ids or None, progress)
+        if thread_ids or not found.is_alone:
+            with (
+                AerospikeSaver.from_conn_string(
+                    required_url(url), prefix=prefix, serde=serde, encryption_keys=encryption_keys()
+                ) as saver,
+                output.progress("Importing") as progress,
+            ):
+                # This raises if stored threads need a key, so that none is imported unencrypted.
+                saver.threads(limit=0)
+                report = transfer.import_threads(
+                    repository_of(saver), reader, thread_ids or None, progress
+                )
+        if not thread_ids:
+            memories = moving_memories.bring(found.memories, required_url(url), prefix)
     if as_json:
-        output.print_json(report)
+        output.print_json({**vars(report), "memories": memories})
     else:
         output.say(f"{len(report.threads):,} thread(s), {report.checkpoints:,} new checkpoint(s).")
+        moving_memories.tell(memories)
         for thread_id, problems in report.problems.items():
             output.say("\n  ".join([f"Problems in {thread_id!r}:", *problems]), "yellow")
-    if report.problems:
+    if report.problems or memories.problems:
         raise typer.Exit(1)
 
 

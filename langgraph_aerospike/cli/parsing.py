@@ -100,20 +100,25 @@ def _json_or_text(text: str) -> Any:
         return text
 
 
-def graph_named(name: str) -> Any:
-    """Import `module:name` or `path/to/file.py:name`: a graph, compiled or not."""
+def object_named(option: str, name: str, example: str) -> Any:
+    """Import `module:name` or `path/to/file.py:name`."""
     location, _, attribute = name.rpartition(":")
     if not (location and attribute):
-        raise UsageError(f"--graph takes module:name, such as app.agent:graph, not {name!r}.")
+        raise UsageError(f"{option} takes module:name, such as {example}, not {name!r}.")
     folder, module = os.path.split(location.removesuffix(".py"))
     sys.path.insert(0, folder or os.getcwd())
     try:
-        graph = getattr(importlib.import_module(module), attribute)
+        return getattr(importlib.import_module(module), attribute)
     except Exception as error:
         raise UsageError(
-            f"Cannot load --graph {name}: {type(error).__name__}: {error}. "
+            f"Cannot load {option} {name}: {type(error).__name__}: {error}. "
             "Run this from the application's folder, in its environment."
         ) from error
+
+
+def graph_named(name: str) -> Any:
+    """Import a graph, compiled or not."""
+    graph = object_named("--graph", name, "app.agent:graph")
     if isinstance(graph, StateGraph):
         return graph.compile()
     if not isinstance(graph, Pregel):

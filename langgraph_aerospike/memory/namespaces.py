@@ -14,6 +14,7 @@ from langgraph_aerospike.memory.model import SECOND, Labels, NamespaceSearch
 from langgraph_aerospike.storage import directory
 from langgraph_aerospike.storage.database import Database
 from langgraph_aerospike.storage.keys import to_bytes, to_text
+from langgraph_aerospike.storage.problems import Problems
 
 _DEEPEST_TAG = 16
 
@@ -78,10 +79,15 @@ def _tag(*words: str) -> int:
 
 def _having(database: Database, tags: Sequence[int]) -> Iterator[NamespaceHeader]:
     """Yield at least the namespaces that have all the tags, the last written first."""
-    listed = directory.tagged(database, tags[-1:]) if tags else directory.everything(database)
+    problems = Problems()
+    listed = (
+        directory.tagged(database, tags[-1:], problems)
+        if tags
+        else directory.everything(database, problems)
+    )
     for header in sorted((found.header for found in listed), key=lambda h: -h.updated):
         if header.incarnation:
             labels = items.labels_of(to_text(header.thread_id))
-            yield NamespaceHeader(
-                labels, items.summary_of(header), int(header.updated * SECOND) + 1
-            )
+            written = int(header.updated * SECOND) + 1
+            yield NamespaceHeader(labels, items.summary_of(header), written)
+    problems.raise_any("The call went through the namespaces")

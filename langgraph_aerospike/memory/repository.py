@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 
@@ -23,7 +24,7 @@ from langgraph_aerospike.memory.model import (
 from langgraph_aerospike.storage import garbage
 from langgraph_aerospike.storage.commit_queue import CommitQueue, PendingSave, Stage
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.format import HALF_DELETED
+from langgraph_aerospike.storage.format import HALF_DELETED, DamagedError
 from langgraph_aerospike.storage.keys import to_text
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
@@ -59,7 +60,7 @@ class MemoryRepository:
 
     def close(self) -> None:
         self._queue.close()
-        self._database.engine.close()
+        self._database.close()
 
     def run(self, requests: Sequence[MemoryRequest]) -> list[Result]:
         """Answer in order. Writes that follow one another share their namespace's commit."""
@@ -90,27 +91,23 @@ class MemoryRepository:
 
     def counts(self, prefix: Labels) -> dict[Labels, int]:
         """Return how many memories each namespace under the prefix has. That can be none."""
-
-        def count(namespace: Snapshot) -> int:
-            expired = sum(1 for _ in items.expiries(namespace, model.now()))
-            return items.summary_of(namespace.header).count - expired
-
-        return {
-            labels: self._database.read(items.name_of_map(labels), count)
-            if summary.expiring
-            else summary.count
-            for labels, summary, _ in namespaces.under(self._database, prefix)
-        }
+        return {n.labels: self._count(n) for n in namespaces.under(self._database, prefix)}
 
     def delete_namespaces(self, prefix: Labels) -> int:
         """Return how many memories they had."""
-        counts = self.counts(prefix)
-        for labels in counts:
-            garbage.delete(self._database, items.name_of_map(labels))
+        database = self._database
+        # The namespace itself comes first and by its name, which works even if it is damaged.
+        count = 0
+        with suppress(DamagedError):
+            count = database.read(items.name_of_map(prefix), _live_count)
+        garbage.delete(database, items.name_of_map(prefix))
+        for found in namespaces.under(database, prefix):
+            count += self._count(found)
+            garbage.delete(database, items.name_of_map(found.labels))
         # A tombstone has no name, so all deletions that were interrupted are finished.
         for key in garbage.half_deleted(self._database):
             garbage.finish_deleting(self._database, key)
-        return sum(counts.values())
+        return count
 
     def remove_expired(self) -> int:
         """Return how many memories that removed."""
@@ -125,6 +122,11 @@ class MemoryRepository:
         """Stream every memory, a few at a time, as the write that would copy it."""
         for found in namespaces.under(self._database, ()):
             yield from copying.writes_of(self._database, found.labels)
+
+    def _count(self, found: namespaces.NamespaceHeader) -> int:
+        if not found.summary.expiring:
+            return found.summary.count
+        return self._database.read(items.name_of_map(found.labels), _live_count)
 
     def _read(self, request: MemoryGet | MemorySearch | model.NamespaceSearch) -> Result:
         if isinstance(request, MemoryGet):
@@ -204,7 +206,7 @@ class MemoryRepository:
             editor.finish()
 
         try:
-            database.update(name, build, guess=database.cache.get(database.key_of(name)))
+            database.update(name, build, guess=database.cached(name))
         except _NothingStagedError:
             # The call may repeat a deletion that was interrupted before it had freed everything.
             self._tidy(name, last.base, at_once=deletes)
@@ -220,6 +222,11 @@ class MemoryRepository:
         elif summary.garbage > (0 if at_once else _TOLERATED_GARBAGE + summary.size // 2):
             garbage.collect(self._database, name)
             self._database.update(name, partial(_forget_garbage, summary.garbage))
+
+
+def _live_count(namespace: Snapshot) -> int:
+    expired = sum(1 for _ in items.expiries(namespace, model.now()))
+    return items.summary_of(namespace.header).count - expired
 
 
 def _forget_garbage(freed: int, txn: Transaction) -> None:

@@ -182,20 +182,22 @@ def test_a_bad_index_is_refused_at_opening(embedded, monkeypatch):
 @pytest.mark.parametrize("query", ["9999", None])
 def test_a_long_search_ends_although_writers_keep_replacing_its_pages(backend, monkeypatch, query):
     monkeypatch.setattr(searching, "_BLOCK_SIZE", 1)
-    index, count = random_index(256), 300
+    index, count = random_index(1024), 300
     writer, reader = backend.open(index=index), backend.open(index=index, cache_size=0)
-    writer.batch(PutOp(NS, str(n), {"text": n, "pad": "x" * 1000}) for n in range(count))
-    rewritten = []
+    writer.batch(PutOp(NS, str(n), {"text": n, "pad": "x" * 4000}) for n in range(count))
+    attempts = []
 
     def rewrite_the_oldest(name, call, arguments):
-        print(name, len(arguments[1]))
-        if name == "read_many" and len(arguments[1]) > 2:
-            assert len(rewritten) < 10, "the search began again each time"
-            rewritten.append(n := len(rewritten))
-            writer.batch([PutOp(NS, str(n), {"text": n}), PutOp(NS, "absent", None)])
+        if name == "read":
+            attempts.append(arguments[0].endswith("threads"))
+        elif name == "read_many" and len(arguments[1]) > 2:
+            assert sum(attempts) < count, "the search began again each time"
+            writer.batch(
+                [PutOp(NS, str(n := sum(attempts) - 1), {"text": n}), PutOp(NS, "-", None)]
+            )
         return call()
 
     intercept(reader, rewrite_the_oldest)
     found = reader.search(NS, query=query, limit=count + 1)
-    assert rewritten
+    assert sum(attempts) > 1
     assert sorted(map(int, keys(found))) == list(range(count))

@@ -11,6 +11,7 @@ from langgraph_aerospike.storage import bulk, directory
 from langgraph_aerospike.storage.database import Database
 from langgraph_aerospike.storage.format import NEVER
 from langgraph_aerospike.storage.keys import to_text
+from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.usage import PartsInUse
 from tests.support.backend import Backend
 
@@ -43,6 +44,10 @@ def word_index(dims=64, fields=("text",)):
     return {"dims": dims, "embed": Words(dims), "fields": list(fields)}
 
 
+INDEX = word_index()
+"""For the command's --index."""
+
+
 def keys(found):
     return [item.key for item in found]
 
@@ -68,9 +73,11 @@ class MemoryBackend(Backend):
 def check_memories(backend):
     database = Database(backend.engine, backend.prefix, 0, items.SCHEMA)
     lives = {r.key: r.ttl % 2**32 for r in backend.engine.scan(backend.layout.parts, ["format"])}
-    for listed in directory.everything(database):
+    problems = Problems()
+    for listed in directory.everything(database, problems):
         if listed.header.incarnation:
             database.read(listed.key, lambda namespace: _check(backend, namespace, lives))
+    problems.raise_any("Checked")
 
 
 def _check(backend, namespace, lives):

@@ -1,0 +1,173 @@
+"""Importing memories, the `memories` command, and a library that keeps files in a store."""
+
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+from langgraph.store.memory import InMemoryStore
+from langgraph.store.sqlite import SqliteStore
+
+from langgraph_aerospike import AerospikeStore, UsageError
+from tests.support import command
+from tests.support.admin import Admin
+from tests.support.graphs import noise
+from tests.support.memories import NS, everything, keys, word_index
+from tests.support.postgres import postgres
+
+
+@pytest.fixture
+def run(capsys, backend):
+    place = SimpleNamespace(url=backend.url, prefix=backend.store_prefix)
+    return lambda *words: command.run(capsys, place, *words)
+
+
+def fill(source, count=3):
+    source.put(NS, "tea", {"text": "likes tea"})
+    source.put((*NS, "pets"), "dog", {"text": "has a dog"})
+    for n in range(count - 2):
+        source.put(("bulk",), str(n), {"text": f"w{n}", "n": n})
+
+
+def assert_same(store, source):
+    def dated(found):
+        times = ((i.created_at, i.updated_at) for i in found)
+        return [
+            (i.namespace, i.key, i.value, *[t.replace(tzinfo=None) for t in next(times)])
+            for i in found
+        ]
+
+    assert sorted(dated(store.search((), limit=999))) == sorted(dated(source.search((), limit=999)))
+
+
+def test_the_command_imports_sqlite_with_dates_expiries_and_vectors(backend, run, tmp_path, wait):
+    index = {**word_index(), "text_fields": ["text"]}
+    with SqliteStore.from_conn_string(str(tmp_path / "old.db"), index=index) as source:
+        fill(source, 250)
+        source.put(NS, "brief", {"text": "soon gone"}, ttl=5)
+        source.put(NS, "stale", {"text": "tea"})
+        source.conn.execute(
+            "UPDATE store_vectors SET updated_at = '2020-01-01' WHERE key = 'stale'"
+        )
+        source.put(NS, "stale", {"text": "private"}, index=False)
+        url = f"sqlite:///{tmp_path}/old.db"
+        assert run("import", url, "--json").json["memories"]["new"] == 252
+        assert "252 memories, 0 of them new" in run("import", url).out
+        assert_same(store := backend.open(), source)
+    found = store.search(NS, query="tea")
+    assert (found[0].key, found[-1].key, found[-1].score) == ("tea", "stale", None)
+    wait(310)
+    assert store.get(NS, "brief") is None
+
+
+def test_a_memory_that_cannot_come_is_reported_and_the_rest_come(backend, run, tmp_path):
+    with SqliteStore.from_conn_string(str(tmp_path / "old.db")) as source:
+        fill(source)
+    with closing(sqlite3.connect(tmp_path / "old.db")) as connection, connection:
+        connection.execute("UPDATE store SET prefix = 'a..b' WHERE key = 'dog'")
+    outcome = run("import", f"sqlite:///{tmp_path}/old.db")
+    assert (outcome.code, "'dog'" in outcome.out) == (1, True)
+    assert len(everything(backend.open())) == 2
+
+
+def test_import_from_postgres(embedded, capsys):
+    from langgraph.store.postgres import PostgresStore
+
+    with postgres() as url:
+        if not url:
+            pytest.skip("PostgreSQL is not installed")
+        with PostgresStore.from_conn_string(url) as probe:
+            query = "SELECT 1 FROM pg_available_extensions WHERE name = 'vector'"
+            has_vectors = bool(probe.conn.execute(query).fetchall())
+            probe.conn.execute("ALTER ROLE postgres SET timezone = 'UTC'")
+        with PostgresStore.from_conn_string(
+            url, index=word_index() if has_vectors else None
+        ) as old:
+            old.setup()
+            fill(old, 250)
+            store = embedded.open()
+            assert store.import_memories(old).new == 250
+            assert len(store.embeddings.documents) == (0 if has_vectors else 250)
+            assert_same(store, old)
+            assert keys(store.search((), query="dog", limit=1)) == ["dog"]
+            old.put(NS, "tea", {"text": "likes coffee"})
+            place = SimpleNamespace(url=embedded.url, prefix=embedded.store_prefix)
+            assert "250 memories, 1 of them new" in command.run(capsys, place, "import", url).out
+            assert_same(store, old)
+
+
+def test_import_from_aerospike_s_own_store_on_a_shared_client(server, wait):
+    from langgraph.store.aerospike import AerospikeStore as TheirStore
+
+    admin, name = Admin(server.url), server.store_prefix
+    source = TheirStore(admin.client, admin.namespace, f"{name}_theirs")
+    fill(source, 250)
+    source.put(NS, "brief", {"text": "soon gone"}, ttl=5)
+    with AerospikeStore(admin.client, admin.namespace, prefix=name, index=word_index()) as store:
+        assert store.import_memories(source).new == 251
+        assert store.import_memories(source).new == 0
+        assert len(store.embeddings.documents) == 251
+        assert_same(store, source)
+        wait(310)
+        assert store.get(NS, "brief") is None
+    assert admin.client.is_connected()
+
+
+def test_import_from_any_store_and_into_other_dims(embedded):
+    fill(source := InMemoryStore(), 250)
+    store = embedded.open()
+    assert store.import_memories(source).new == 250
+    store.put(NS, "off", {"text": "dog"}, index=False, ttl=60)
+    changed = embedded.open(prefix="other", index=word_index(500))
+    assert changed.import_memories(store).new == 251
+    assert_same(changed, store)
+    found = changed.search(NS, query="dog")
+    assert [(item.key, bool(item.score)) for item in found][::2] == [("dog", True), ("off", False)]
+    with pytest.raises(UsageError, match="sync store"):
+        store.import_memories("sqlite:///old.db")
+
+
+def test_the_command_lists_shows_searches_and_deletes(backend, run):
+    fill(store := backend.open())
+    store.put(NS, "odd", {"text": "\x1b[2J[red]x\u202e", "id": "7"})
+    assert run("memories", "list", "users", "--json").json == [
+        {"namespace": list(NS), "memories": 2},
+        {"namespace": [*NS, "pets"], "memories": 1},
+    ]
+    assert "users.c100.pets" in run("memories", "list").out
+    assert '"text": "likes tea"' in run("memories", "show", "users.c100", "tea").out
+    listed = run("memories", "search", "users", "--where", "id=7").out
+    assert ("[red]x" in listed, "\u202e" in listed, "tea" in listed) == (True, False, False)
+    index = ("--index", "tests.support.memories:INDEX")
+    by_meaning = run("memories", "search", "--query", "a dog", *index, "--limit", "1", "--json")
+    assert ([item["key"] for item in by_meaning.json], "more" in by_meaning.err) == (["dog"], True)
+    for words, code in [
+        (["search", "--query", "dog"], 2),
+        (["list", "users..c100"], 2),
+        (["show", "users.c100", "absent"], 3),
+        (["delete", "users.c100", "tea", "absent", "--yes"], 3),
+        (["delete", "users"], 2),
+        (["delete", "", "--yes"], 2),
+        (["list", "--prefix", "mistyped"], 3),
+    ]:
+        assert run("memories", *words).code == code, words
+    assert "Would delete 3" in run("memories", "delete", "users", "--dry-run").out
+    assert run("memories", "delete", "users.c100", "tea", "--yes", "--json").json["memories"] == 1
+    assert "Deleted 2" in run("memories", "delete", "users", "--yes").out
+    assert store.list_namespaces() == [("bulk",)]
+
+
+def test_deepagents_keeps_its_files_in_the_store(backend, store):
+    backends = pytest.importorskip("deepagents.backends")
+    files = backends.StoreBackend(store=store, namespace=lambda _: ("files",))
+    photo = noise(1_500_000)
+    files.upload_files([(f"/notes/{n}.md", f"note {n}".encode()) for n in range(230)])
+    files.upload_files([("/photo.jpg", photo)])
+    assert files.write("/plan.md", "buy tea").error is None
+    assert files.edit("/plan.md", "tea", "coffee").error is None
+    files = backends.StoreBackend(store=backend.open(), namespace=lambda _: ("files",))
+    assert len(files.ls("/notes/").entries) == len(files.glob("**/*.md").matches) - 1 == 230
+    assert [match["path"] for match in files.grep("coffee").matches] == ["/plan.md"]
+    assert files.download_files(["/photo.jpg"])[0].content == photo
+    assert files.delete("/notes").error is None
+    assert sorted(keys(store.search(("files",)))) == ["/photo.jpg", "/plan.md"]
