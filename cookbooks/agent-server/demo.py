@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from langgraph_sdk.client import SyncLangGraphClient
 
-from langgraph_aerospike import AerospikeSaver, TimeTravel
+from langgraph_aerospike import AerospikeSaver, AerospikeStore, TimeTravel
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from agent_server import agent_server
@@ -94,6 +94,18 @@ def main(demo: Demo, client: SyncLangGraphClient) -> None:
     asyncio.run(graph.ainvoke(said("outside"), config_of(outside)))
     state = client.threads.get_state(outside)
     check(texts(state["values"])[4:] == ["outside", "You said: outside"], "and outside it again")
+
+    demo.phase("Memories")
+    user = uuid4().hex[:6]
+    client.runs.wait(thread, "desk", input=said(f"remember {user} likes tea"))
+    client.store.put_item(["users", user], "pet", {"text": "has a dog,"})
+    answer = client.runs.wait(outside, "desk", input=said(f"recall {user}"))
+    check(texts(answer)[-1] == "has a dog, likes tea", "another thread recalls both")
+    found = client.store.search_items(["users", user], filter={"text": "likes tea"})["items"]
+    check([item["key"] for item in found] == ["note"], "the SDK finds what the run stored")
+    client.store.delete_item(["users", user], "note")
+    with AerospikeStore.from_conn_string(demo.url, prefix=demo.prefix) as store:
+        check([m.key for m in store.search(("users", user))] == ["pet"], "the store has the rest")
 
     print(f"\nTo see both branches:\n  {demo.command('log', thread)}")
 

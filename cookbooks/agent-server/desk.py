@@ -1,4 +1,4 @@
-"""What langgraph.json names: a graph, and the saver that the Agent Server keeps its threads in."""
+"""What langgraph.json names: a graph, and where the Agent Server keeps threads and memories."""
 
 import asyncio
 import os
@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.runtime import Runtime
 from langgraph.types import interrupt
 
-from langgraph_aerospike import AerospikeSaver
+from langgraph_aerospike import AerospikeSaver, AerospikeStore
 
 
 @asynccontextmanager
@@ -23,11 +24,27 @@ async def saver() -> AsyncIterator[AerospikeSaver]:
         yield opened
 
 
-async def reply(state: MessagesState) -> dict:
+@asynccontextmanager
+async def store() -> AsyncIterator[AerospikeStore]:
+    opened = await asyncio.to_thread(
+        AerospikeStore.from_conn_string,
+        os.environ["AEROSPIKE_URL"],
+        prefix=os.environ.get("AEROSPIKE_PREFIX", "langgraph"),
+    )
+    async with opened:
+        yield opened
+
+
+async def reply(state: MessagesState, runtime: Runtime) -> dict:
     """Stands in for a model with tools."""
     match state["messages"][-1].content.split():
         case ["refund", order]:
             answer = f"Refunded {order}." if interrupt(f"Refund {order}?") else "No refund."
+        case ["remember", user, *words]:
+            await runtime.store.aput(("users", user), "note", {"text": " ".join(words)})
+            answer = "Noted."
+        case ["recall", user]:
+            answer = " ".join(m.value["text"] for m in await runtime.store.asearch(("users", user)))
         case ["wait"]:
             await asyncio.sleep(60)
             answer = "Done waiting."
@@ -37,5 +54,5 @@ async def reply(state: MessagesState) -> dict:
 
 
 builder = StateGraph(MessagesState).add_node(reply).add_edge(START, "reply")
-# The server supplies the checkpointer.
+# The server supplies the checkpointer and the store.
 graph = builder.compile()

@@ -104,28 +104,25 @@ class _Ranking:
 
 
 class _Cursor:
-    """How far a scan has got in one range of keys.
+    """How far a scan has got in one range of keys, going down.
 
     A writer can replace a page before a long scan reaches it. Starting again might never end,
-    so the scan goes on in the new snapshot: with what was added since, and with the rest.
+    so the scan goes on in the new snapshot, and then takes what was added above its start.
     """
 
     def __init__(self, letter: bytes) -> None:
-        self._letter = letter
-        self._done: tuple[bytes, bytes] | None = None
-        """The least and the greatest key that were seen."""
+        self._low = self._unseen = letter
+        self._high = self._end = letter + END
 
-    def ranges(self) -> list[tuple[bytes, bytes]]:
-        low, high = self._letter, self._letter + END
-        return (
-            [(self._done[1] + b"\0", high), (low, self._done[0])] if self._done else [(low, high)]
-        )
+    def ranges(self) -> Iterator[tuple[bytes, bytes]]:
+        """Yield what is left to scan. A range counts as done once the next is asked for."""
+        if self._high != self._end:
+            yield self._low, self._high
+            self._low, self._high = self._unseen, self._end
+        yield self._low, self._high
 
     def advance(self, least: bytes, greatest: bytes) -> None:
-        if self._done is None:
-            self._done = least, greatest
-        elif least < self._done[0]:
-            self._done = least, self._done[1]
+        self._high, self._unseen = least, max(self._unseen, greatest + b"\0")
 
 
 class _NamespaceScan:

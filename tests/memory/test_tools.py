@@ -2,17 +2,20 @@
 
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
+from langgraph.store.sqlite.base import VECTOR_MIGRATIONS
+from sqlite_vec import serialize_float32
 
 from langgraph_aerospike import AerospikeStore, UsageError
 from tests.support import command
 from tests.support.admin import Admin
 from tests.support.graphs import noise
-from tests.support.memories import NS, everything, keys, word_index
+from tests.support.memories import NS, Words, everything, keys, word_index
 from tests.support.postgres import postgres
 
 
@@ -41,21 +44,25 @@ def assert_same(store, source):
 
 
 def test_the_command_imports_sqlite_with_dates_expiries_and_vectors(backend, run, tmp_path, wait):
-    index = {**word_index(), "text_fields": ["text"]}
-    with SqliteStore.from_conn_string(str(tmp_path / "old.db"), index=index) as source:
+    with SqliteStore.from_conn_string(str(tmp_path / "old.db")) as source:
         fill(source, 250)
         source.put(NS, "brief", {"text": "soon gone"}, ttl=5)
-        source.put(NS, "stale", {"text": "tea"})
-        source.conn.execute(
-            "UPDATE store_vectors SET updated_at = '2020-01-01' WHERE key = 'stale'"
+        source.put(NS, "stale", {"text": "private"})
+        # As a store with an index writes them. That needs a SQLite which can load extensions.
+        source.conn.execute(VECTOR_MIGRATIONS[0])
+        source.conn.executemany(
+            "INSERT INTO store_vectors VALUES ('users.c100', ?, 'text', ?, ?3, ?3)",
+            [
+                (key, serialize_float32(Words().vector("tea")), written)
+                for key, written in [("tea", datetime.now(UTC).isoformat(" ")), ("stale", "2020-01-01")]
+            ],
         )
-        source.put(NS, "stale", {"text": "private"}, index=False)
         url = f"sqlite:///{tmp_path}/old.db"
         assert run("import", url, "--json").json["memories"]["new"] == 252
         assert "252 memories, 0 of them new" in run("import", url).out
         assert_same(store := backend.open(), source)
     found = store.search(NS, query="tea")
-    assert (found[0].key, found[-1].key, found[-1].score) == ("tea", "stale", None)
+    assert {item.key: item.score for item in found if item.score} == {"tea": 1}
     wait(310)
     assert store.get(NS, "brief") is None
 
@@ -89,7 +96,7 @@ def test_import_from_postgres(embedded, capsys):
             assert store.import_memories(old).new == 250
             assert len(store.embeddings.documents) == (0 if has_vectors else 250)
             assert_same(store, old)
-            assert keys(store.search((), query="dog", limit=1)) == ["dog"]
+            assert keys(store.search(NS, query="dog", limit=1)) == ["dog"]
             old.put(NS, "tea", {"text": "likes coffee"})
             place = SimpleNamespace(url=embedded.url, prefix=embedded.store_prefix)
             assert "250 memories, 1 of them new" in command.run(capsys, place, "import", url).out

@@ -184,20 +184,24 @@ def test_a_long_search_ends_although_writers_keep_replacing_its_pages(backend, m
     monkeypatch.setattr(searching, "_BLOCK_SIZE", 1)
     index, count = random_index(1024), 300
     writer, reader = backend.open(index=index), backend.open(index=index, cache_size=0)
-    writer.batch(PutOp(NS, str(n), {"text": n, "pad": "x" * 4000}) for n in range(count))
-    attempts = []
+    writer.batch(PutOp(NS, str(n), {"text": n, "pad": "x" * 8000}) for n in range(count))
+    pages_by_attempt = []
 
     def rewrite_the_oldest(name, call, arguments):
-        if name == "read":
-            attempts.append(arguments[0].endswith("threads"))
-        elif name == "read_many" and len(arguments[1]) > 2:
-            assert sum(attempts) < count, "the search began again each time"
-            writer.batch(
-                [PutOp(NS, str(n := sum(attempts) - 1), {"text": n}), PutOp(NS, "-", None)]
-            )
-        return call()
+        if name == "read" and arguments[0].endswith("threads"):
+            pages_by_attempt.append(0)
+            assert len(pages_by_attempt) < count / 2, "the search began again each time"
+        result = call()
+        if name == "read_many":
+            before = pages_by_attempt[-1]
+            pages_by_attempt[-1] += len(arguments[1])
+            if before <= 20 < pages_by_attempt[-1]:
+                n = len(pages_by_attempt)
+                # The deletion folds the log, which replaces the pages that held the old version.
+                writer.batch([PutOp(NS, str(n), {"text": n}), PutOp(NS, "absent", None)])
+        return result
 
     intercept(reader, rewrite_the_oldest)
     found = reader.search(NS, query=query, limit=count + 1)
-    assert sum(attempts) > 1
+    assert len(pages_by_attempt) > 1
     assert sorted(map(int, keys(found))) == list(range(count))

@@ -1,0 +1,227 @@
+"""The store's benchmarks: `python -m benchmarks.memories`."""
+
+import argparse
+import os
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
+from itertools import count
+
+import aerospike
+import numpy
+from langgraph.store.aerospike import AerospikeStore as TheirStore
+from langgraph.store.base import BaseStore, PutOp
+from langgraph.store.postgres import PostgresStore
+
+from benchmarks import network
+from benchmarks.tables import figure, ratio, table
+from langgraph_aerospike import AerospikeStore
+from langgraph_aerospike.engines.url import parse_url
+from langgraph_aerospike.memory.repository import PREFIX_SUFFIX
+from tests.support.admin import Admin
+from tests.support.postgres import postgres
+from tests.support.servers import any_server
+
+DIMS = 384
+SIZES = (50, 1000, 10_000)
+Call = Callable[[BaseStore, int], object]
+
+
+def vector(text: str) -> list[float]:
+    return numpy.random.default_rng(int(text.split()[1])).normal(size=DIMS).tolist()
+
+
+ready_vector = cache(vector)
+"""For the timed calls, so that the model's own time is left out."""
+
+
+def index(embed: Callable[[str], list[float]] = ready_vector) -> dict:
+    return {"dims": DIMS, "embed": lambda texts: list(map(embed, texts)), "fields": ["text"]}
+
+
+def memory(n: int) -> dict:
+    text = f"Memory {n} says that the customer prefers deliveries after six, at the side door."
+    return {"text": text, "topic": f"topic {n % 100}", "stars": n % 5}
+
+
+def space(size: int) -> tuple[str, ...]:
+    return "users", f"u{size}", "memories"
+
+
+def fill(store: BaseStore, size: int, namespace: tuple[str, ...] | None = None) -> None:
+    for start in range(0, size, 500):
+        numbers = range(start, min(size, start + 500))
+        store.batch([PutOp(namespace or space(size), f"m{n}", memory(n)) for n in numbers])
+
+
+def all_pages(store: BaseStore, _: int) -> list:
+    return [i for at in range(0, 1000, 100) for i in store.search(space(1000), limit=100, offset=at)]
+
+
+def by_meaning(size: int) -> Call:
+    return lambda store, n: store.search(space(size), query=f"query {10**6 + n % 10}")
+
+
+def put(store: BaseStore, n: int) -> list:
+    store.put(("users", "writer", "memories"), f"new {next(_keys)}", memory(n))
+    return []
+
+
+_keys = count()
+CALLS: dict[str, tuple[Call, int]] = {
+    "get": (lambda store, n: [store.get(space(1000), f"m{n * 37 % 1000}").key], 1),
+    "put, with a vector": (put, 0),
+    "filter, 10 of 1,000": (lambda s, n: s.search(space(1000), filter={"topic": f"topic {n % 100}"}), 10),
+    "all 1,000, in pages of 100": (all_pages, 1000),
+    **{f"vector search of {size:,}": (by_meaning(size), 10) for size in SIZES},
+}
+
+
+def milliseconds(stores: Iterator[BaseStore], call: Call, results: int) -> float:
+    """Return the mean of up to 200 calls. A median would hide the puts that fold the log."""
+    times, deadline = [], time.monotonic() + 2
+    for n in range(200):
+        store, started = next(stores), time.perf_counter()
+        found = call(store, n)
+        times.append(time.perf_counter() - started)
+        assert len(found) == results, f"{type(store).__name__} gave {len(found)} results"
+        if n >= 2 and time.monotonic() > deadline:
+            break
+    return 1000 * statistics.mean(times)
+
+
+def warm(store: BaseStore, call: Call) -> Iterator[BaseStore]:
+    call(store, 0)
+    while True:
+        yield store
+
+
+def cold(client: aerospike.Client, url: str, prefix: str) -> Iterator[BaseStore]:
+    """Yield stores with empty caches, on a client that is connected already."""
+    while True:
+        with AerospikeStore(client, parse_url(url).namespace, prefix=prefix, index=index()) as store:
+            yield store
+
+
+@contextmanager
+def opened(url: str, postgres_url: str, prefix: str) -> Iterator[tuple]:
+    address = parse_url(url)
+    exact = {**index(), "ann_index_config": {"kind": "flat"}}
+    with (
+        closing(aerospike.client(address.client_config)) as client,
+        AerospikeStore.from_conn_string(url, prefix=prefix, index=index()) as ours,
+        PostgresStore.from_conn_string(postgres_url, index=exact) as in_postgres,
+    ):
+        ours.setup()
+        in_postgres.setup()
+        yield ours, in_postgres, TheirStore(client, address.namespace, f"{prefix}_theirs")
+
+
+def load(url: str, postgres_url: str, prefix: str) -> None:
+    with opened(url, postgres_url, prefix) as (ours, in_postgres, theirs):
+        for store in (ours, in_postgres, theirs):
+            fill(store, 1000, ("users", "writer", "memories"))
+            for size in SIZES:
+                fill(store, size)
+        in_postgres.conn.execute("ANALYZE")
+        for n in range(10):
+            best = [[item.key for item in by_meaning(1000)(s, n)] for s in (ours, in_postgres)]
+            assert best[0] == best[1], "the two exact searches disagree"
+
+
+def speed(url: str, postgres_url: str, prefix: str) -> str:
+    rows = []
+    with opened(url, postgres_url, prefix) as (ours, in_postgres, theirs):
+        for name, (call, results) in CALLS.items():
+            base = milliseconds(warm(in_postgres, call), call, results)
+            own = "none"
+            if not name.startswith("vector"):
+                own = figure(milliseconds(warm(theirs, call), call, results))
+            row = [name, figure(base), own]
+            for stores in (warm(ours, call), cold(theirs.client, url, prefix)):
+                with closing(stores):
+                    taken = milliseconds(stores, call, results)
+                row += [figure(taken), ratio(taken / base)]
+            rows.append(row)
+    header = ["ms", "Postgres", "Aerospike's own", "Ours", "÷ Postgres", "Empty cache", "÷ Postgres"]
+    return table(header, rows)
+
+
+def scale(url: str, prefix: str, sizes: Sequence[int]) -> str:
+    def one_user(store: BaseStore, n: int) -> list:
+        return store.search(("many", f"u{n * 37}"))
+
+    calls: dict[str, tuple[Call, int]] = {
+        "`list_namespaces` of one user": (
+            lambda store, n: store.list_namespaces(prefix=("many", f"u{n * 37}")),
+            1,
+        ),
+        "The same, as `(\"*\", user)`": (
+            lambda store, n: store.list_namespaces(prefix=("*", f"u{n * 37}")),
+            1,
+        ),
+        "`search` of one user": (one_user, 1),
+        "The newest 10 of all users": (lambda store, _: store.search(("many",)), 10),
+    }
+    columns, done = [], 0
+    with AerospikeStore.from_conn_string(url, prefix=prefix) as store:
+        for size in sizes:
+            for start in range(done, size, 1000):
+                users = range(start, start + 1000)
+                store.batch(PutOp(("many", f"u{n}", "memories"), "k", memory(n)) for n in users)
+            done = size
+            columns.append([figure(milliseconds(warm(store, c), c, n)) for c, n in calls.values()])
+    header = ["ms", *(f"{size:,} namespaces" for size in sizes)]
+    return table(header, zip(calls, *columns, strict=True))
+
+
+def largest(url: str, prefix: str, size: int) -> str:
+    with AerospikeStore.from_conn_string(url, prefix=prefix, index=index(vector)) as store:
+        fill(store, size)
+    call, rows = by_meaning(size), []
+    for megabytes in (64, 256):
+        options = {"prefix": prefix, "index": index(), "cache_size": megabytes * 2**20}
+        with AerospikeStore.from_conn_string(url, **options) as store:
+            tracemalloc.start()
+            call(store, 0)
+            peak = tracemalloc.get_traced_memory()[1] / 2**20
+            tracemalloc.stop()
+            taken = milliseconds(warm(store, call), call, 10)
+        rows.append([f"`cache_size` of {megabytes} MiB", figure(taken), figure(peak)])
+    return table([f"Vector search of {size:,}", "ms", "Peak MiB"], rows)
+
+
+def main() -> None:
+    sections = ["speed", "network", "scale", "largest"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="|".join(sections), default=sections)
+    chosen = parser.parse_args().sections
+    if unknown := set(chosen) - set(sections):
+        parser.error(f"there is no section {min(unknown)!r}")
+    prefix = "bench" + os.urandom(3).hex()
+    with ExitStack() as stack:
+        url, _ = stack.enter_context(any_server())
+        if not url:
+            raise SystemExit("This needs a server: set AEROSPIKE_URL, start Docker, or install asd.")
+        for name in (prefix, prefix + PREFIX_SUFFIX):
+            stack.callback(Admin(url).drop, name)
+        if {"speed", "network"} & set(chosen):
+            if not (postgres_url := stack.enter_context(postgres())):
+                raise SystemExit("This needs PostgreSQL with pgvector: put its pg_ctl on PATH.")
+            load(url, postgres_url, prefix)
+        if "speed" in chosen:
+            print(speed(url, postgres_url, prefix), end="\n\n", flush=True)
+        if "network" in chosen:
+            with network.delayed(url) as (ours, _), network.delayed(postgres_url) as (theirs, _):
+                print(speed(ours, theirs, prefix), end="\n\n", flush=True)
+        if "scale" in chosen:
+            print(scale(url, prefix, (10_000, 100_000)), end="\n\n", flush=True)
+        if "largest" in chosen:
+            print(largest(url, prefix, 100_000), flush=True)
+
+
+if __name__ == "__main__":
+    main()
