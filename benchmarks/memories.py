@@ -58,7 +58,9 @@ def fill(store: BaseStore, size: int, namespace: tuple[str, ...] | None = None) 
 
 
 def all_pages(store: BaseStore, _: int) -> list:
-    return [i for at in range(0, 1000, 100) for i in store.search(space(1000), limit=100, offset=at)]
+    return [
+        i for at in range(0, 1000, 100) for i in store.search(space(1000), limit=100, offset=at)
+    ]
 
 
 def by_meaning(size: int) -> Call:
@@ -74,7 +76,10 @@ _keys = count()
 CALLS: dict[str, tuple[Call, int]] = {
     "get": (lambda store, n: [store.get(space(1000), f"m{n * 37 % 1000}").key], 1),
     "put, with a vector": (put, 0),
-    "filter, 10 of 1,000": (lambda s, n: s.search(space(1000), filter={"topic": f"topic {n % 100}"}), 10),
+    "filter, 10 of 1,000": (
+        lambda s, n: s.search(space(1000), filter={"topic": f"topic {n % 100}"}),
+        10,
+    ),
     "all 1,000, in pages of 100": (all_pages, 1000),
     **{f"vector search of {size:,}": (by_meaning(size), 10) for size in SIZES},
 }
@@ -102,7 +107,9 @@ def warm(store: BaseStore, call: Call) -> Iterator[BaseStore]:
 def cold(client: aerospike.Client, url: str, prefix: str) -> Iterator[BaseStore]:
     """Yield stores with empty caches, on a client that is connected already."""
     while True:
-        with AerospikeStore(client, parse_url(url).namespace, prefix=prefix, index=index()) as store:
+        with AerospikeStore(
+            client, parse_url(url).namespace, prefix=prefix, index=index()
+        ) as store:
             yield store
 
 
@@ -146,7 +153,15 @@ def speed(url: str, postgres_url: str, prefix: str) -> str:
                     taken = milliseconds(stores, call, results)
                 row += [figure(taken), ratio(taken / base)]
             rows.append(row)
-    header = ["ms", "Postgres", "Aerospike's own", "Ours", "÷ Postgres", "Empty cache", "÷ Postgres"]
+    header = [
+        "ms",
+        "Postgres",
+        "Aerospike's own",
+        "Ours",
+        "÷ Postgres",
+        "Empty cache",
+        "÷ Postgres",
+    ]
     return table(header, rows)
 
 
@@ -159,7 +174,7 @@ def scale(url: str, prefix: str, sizes: Sequence[int]) -> str:
             lambda store, n: store.list_namespaces(prefix=("many", f"u{n * 37}")),
             1,
         ),
-        "The same, as `(\"*\", user)`": (
+        'The same, as `("*", user)`': (
             lambda store, n: store.list_namespaces(prefix=("*", f"u{n * 37}")),
             1,
         ),
@@ -205,7 +220,9 @@ def main() -> None:
     with ExitStack() as stack:
         url, _ = stack.enter_context(any_server())
         if not url:
-            raise SystemExit("This needs a server: set AEROSPIKE_URL, start Docker, or install asd.")
+            raise SystemExit(
+                "This needs a server: set AEROSPIKE_URL, start Docker, or install asd."
+            )
         for name in (prefix, prefix + PREFIX_SUFFIX):
             stack.callback(Admin(url).drop, name)
         if {"speed", "network"} & set(chosen):

@@ -11,6 +11,7 @@ from typing import Any, Self
 import aerospike
 from langgraph.store.base import BaseStore, IndexConfig, Op, Result, TTLConfig
 
+from langgraph_aerospike.arguments import EncryptionKeys
 from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.importing import memories, memory_sources
@@ -19,6 +20,7 @@ from langgraph_aerospike.memory import requests
 from langgraph_aerospike.memory.embedding import Embedder
 from langgraph_aerospike.memory.model import MemoryRequest
 from langgraph_aerospike.memory.repository import MemoryRepository
+from langgraph_aerospike.reports import Progress
 from langgraph_aerospike.saver import DEFAULT_PREFIX
 from langgraph_aerospike.workers import Workers
 
@@ -40,6 +42,8 @@ class AerospikeStore(BaseStore):
         timeout: Seconds after which a call that gets no answer raises. By default, 10.
         max_value_size: Bytes above which a value's JSON is refused.
         cache_size: Bytes of stored data that this process may keep in memory.
+        encryption_keys: Keys of 32 bytes. The first writes, and any reads. `None` among them
+            stands for no encryption, and lets memories from before it be read.
     """
 
     supports_ttl = True
@@ -55,9 +59,12 @@ class AerospikeStore(BaseStore):
         timeout: float | None = None,
         max_value_size: int = _MAX_VALUE_SIZE,
         cache_size: int = _CACHE_SIZE,
+        encryption_keys: EncryptionKeys = None,
     ) -> None:
         self.ttl_config = requests.ttl_config(ttl)
-        options = requests.options(prefix, self.ttl_config, max_value_size, cache_size)
+        options = requests.options(
+            prefix, self.ttl_config, max_value_size, cache_size, encryption_keys
+        )
         self._embedder = None if index is None else Embedder(index)
         self.index_config = None if index is None else index.copy()
         self.embeddings = self._embedder.model if self._embedder else None
@@ -76,6 +83,7 @@ class AerospikeStore(BaseStore):
         timeout: float | None = None,
         max_value_size: int = _MAX_VALUE_SIZE,
         cache_size: int = _CACHE_SIZE,
+        encryption_keys: EncryptionKeys = None,
         client_config: Mapping[str, Any] | None = None,
     ) -> Self:
         """Open a store that owns its connection, for use at once or in `with` or `async with`.
@@ -86,7 +94,9 @@ class AerospikeStore(BaseStore):
             client_config: More settings for `aerospike.client()`. They override the URL's.
         """
         # A bad option is reported before anything connects, or creates a file.
-        requests.options(prefix, requests.ttl_config(ttl), max_value_size, cache_size)
+        requests.options(
+            prefix, requests.ttl_config(ttl), max_value_size, cache_size, encryption_keys
+        )
         if index is not None:
             # A model that is given by its name is loaded only once.
             model = Embedder(index).model
@@ -100,6 +110,7 @@ class AerospikeStore(BaseStore):
             ttl=ttl,
             max_value_size=max_value_size,
             cache_size=cache_size,
+            encryption_keys=encryption_keys,
         )
 
     def setup(self) -> None:
@@ -140,6 +151,13 @@ class AerospikeStore(BaseStore):
     def sweep(self) -> int:
         """Free the records that crashes and server restarts left behind. Return how many."""
         return self._repository.free_garbage()
+
+    def rekey(self, *, on_progress: Progress | None = None) -> int:
+        """Bring every namespace under the first key. Safe at any time.
+
+        Return how many had to change.
+        """
+        return self._repository.rekey(on_progress)
 
     def import_memories(
         self, source_store: BaseStore, *, embed_again: bool = False
@@ -185,6 +203,9 @@ class AerospikeStore(BaseStore):
 
     async def asweep(self) -> int:
         return await self._workers.run(self.sweep)
+
+    async def arekey(self, *, on_progress: Progress | None = None) -> int:
+        return await self._workers.run(self.rekey, on_progress=on_progress)
 
     async def aimport_memories(
         self, source_store: BaseStore, *, embed_again: bool = False

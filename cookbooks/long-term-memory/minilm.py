@@ -14,7 +14,9 @@ DIMS = 384
 class MiniLM:
     def __init__(self) -> None:
         onnxruntime.disable_telemetry_events()
-        self._tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
+        self._tokenizer = Tokenizer.from_file(
+            hf_hub_download(REPOSITORY, "tokenizer.json")
+        ).compile()
         self._model = onnxruntime.InferenceSession(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
 
     def __call__(self, texts: Sequence[str]) -> list[list[float]]:

@@ -10,6 +10,7 @@ from langgraph.store.base import IndexConfig, InvalidNamespaceError, Item, Searc
 from rich.table import Table
 
 from langgraph_aerospike.cli import output, parsing
+from langgraph_aerospike.cli.keys import encryption_keys
 from langgraph_aerospike.cli.options import DryRun, Json, Prefix, Url, Yes, confirm, existing_url
 from langgraph_aerospike.diagnosis import prefixes_in_use
 from langgraph_aerospike.errors import NotFoundError, UsageError
@@ -145,7 +146,9 @@ def _opened(
     if prefix not in (known := prefixes_in_use(url, of_stores=True)):
         hint = f"Pass --prefix with one of: {', '.join(known)}." if known else "Check the URL."
         raise NotFoundError(f"No memories are stored under the prefix {prefix!r}. {hint}")
-    with AerospikeStore.from_conn_string(url, prefix=prefix, index=index) as store:
+    with AerospikeStore.from_conn_string(
+        url, prefix=prefix, index=index, encryption_keys=encryption_keys()
+    ) as store:
         yield store
 
 

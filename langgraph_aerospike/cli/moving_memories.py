@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import aerospike
 
 from langgraph_aerospike.cli import output
+from langgraph_aerospike.cli.keys import encryption_keys
 from langgraph_aerospike.engines.url import ServerAddress, parse_url
 from langgraph_aerospike.importing import memory_sources
 from langgraph_aerospike.importing.memories import MemoryImportReport, import_memories
@@ -42,7 +43,9 @@ def bring(source: MemorySource, url: str, prefix: str) -> MemoryImportReport:
     # Opening a store makes indexes, so that waits until there is something to put in it.
     if not (first := next(filter(None, source), None)):
         return MemoryImportReport()
-    with AerospikeStore.from_conn_string(url, prefix=prefix) as store:
+    with AerospikeStore.from_conn_string(
+        url, prefix=prefix, encryption_keys=encryption_keys()
+    ) as store:
         return import_memories(memories_of(store), chain([first], source))
 
 

@@ -33,6 +33,7 @@ class MemoryOptions(NamedTuple):
     needs_expiry: bool
     max_value_size: int
     cache_size: int
+    keys: Sequence[bytes | None]
 
 
 class Dates(NamedTuple):

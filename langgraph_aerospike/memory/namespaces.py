@@ -11,8 +11,8 @@ from typing import NamedTuple
 from langgraph_aerospike.memory import items, model
 from langgraph_aerospike.memory.items import Summary
 from langgraph_aerospike.memory.model import SECOND, Labels, NamespaceSearch
-from langgraph_aerospike.storage import directory
 from langgraph_aerospike.storage.database import Database
+from langgraph_aerospike.storage.directory import Directory
 from langgraph_aerospike.storage.keys import to_bytes, to_text
 from langgraph_aerospike.storage.problems import Problems
 
@@ -80,14 +80,8 @@ def _tag(*words: str) -> int:
 def _having(database: Database, tags: Sequence[int]) -> Iterator[NamespaceHeader]:
     """Yield at least the namespaces that have all the tags, the last written first."""
     problems = Problems()
-    listed = (
-        directory.tagged(database, tags[-1:], problems)
-        if tags
-        else directory.everything(database, problems)
-    )
-    for header in sorted((found.header for found in listed), key=lambda h: -h.updated):
-        if header.incarnation:
-            labels = items.labels_of(to_text(header.thread_id))
-            written = int(header.updated * SECOND) + 1
-            yield NamespaceHeader(labels, items.summary_of(header), written)
+    for found in Directory(database, problems).newest_first(tags):
+        labels = items.labels_of(to_text(found.header.thread_id))
+        written = int(found.header.updated * SECOND) + 1
+        yield NamespaceHeader(labels, items.summary_of(found.header), written)
     problems.raise_any("The call went through the namespaces")

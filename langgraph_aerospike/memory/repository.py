@@ -21,7 +21,8 @@ from langgraph_aerospike.memory.model import (
     MemoryWrite,
     to_datetime,
 )
-from langgraph_aerospike.storage import garbage
+from langgraph_aerospike.reports import Progress
+from langgraph_aerospike.storage import garbage, rekeying
 from langgraph_aerospike.storage.commit_queue import CommitQueue, PendingSave, Stage
 from langgraph_aerospike.storage.database import Database
 from langgraph_aerospike.storage.format import HALF_DELETED, DamagedError
@@ -46,7 +47,7 @@ class MemoryRepository:
     def __init__(self, engine: Engine, options: MemoryOptions) -> None:
         self.max_value_size = options.max_value_size
         prefix = options.prefix + PREFIX_SUFFIX
-        self._database = Database(engine, prefix, options.cache_size, items.SCHEMA)
+        self._database = Database(engine, prefix, options.cache_size, items.SCHEMA, options.keys)
         try:
             self._database.prepare(needs_expiry=options.needs_expiry)
         except BaseException:
@@ -117,6 +118,9 @@ class MemoryRepository:
 
     def free_garbage(self) -> int:
         return garbage.sweep(self._database, None, dry_run=False)
+
+    def rekey(self, progress: Progress | None) -> int:
+        return rekeying.rekey(self._database, progress)
 
     def everything(self) -> Iterator[list[MemoryWrite]]:
         """Stream every memory, a few at a time, as the write that would copy it."""

@@ -15,7 +15,7 @@ from langgraph.store.base import (
 )
 
 from langgraph_aerospike import arguments
-from langgraph_aerospike.arguments import LONGEST_ID, whole_number
+from langgraph_aerospike.arguments import LONGEST_ID, EncryptionKeys, whole_number
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.memory import values
 from langgraph_aerospike.memory.embedding import Embedder, checked_paths
@@ -38,13 +38,14 @@ _LONGEST_TTL_MINUTES = 1000 * 365 * 24 * 60
 
 
 def options(
-    prefix: str, ttl: TTLConfig | None, max_value_size: int, cache_size: int
+    prefix: str, ttl: TTLConfig | None, max_value_size: int, cache_size: int, keys: EncryptionKeys
 ) -> MemoryOptions:
     return MemoryOptions(
         arguments.checked_prefix(prefix),
         ttl is not None and ttl.get("default_ttl") is not None,
         whole_number("max_value_size", max_value_size, 1, LARGEST_VALUE),
         whole_number("cache_size", cache_size, 0),
+        arguments.encryption_keys(keys),
     )
 
 

@@ -54,7 +54,10 @@ def test_the_command_imports_sqlite_with_dates_expiries_and_vectors(backend, run
             "INSERT INTO store_vectors VALUES ('users.c100', ?, 'text', ?, ?3, ?3)",
             [
                 (key, serialize_float32(Words().vector("tea")), written)
-                for key, written in [("tea", datetime.now(UTC).isoformat(" ")), ("stale", "2020-01-01")]
+                for key, written in [
+                    ("tea", datetime.now(UTC).isoformat(" ")),
+                    ("stale", "2020-01-01"),
+                ]
             ],
         )
         url = f"sqlite:///{tmp_path}/old.db"

@@ -13,7 +13,7 @@ from langgraph_aerospike.storage.format import NEVER
 from langgraph_aerospike.storage.keys import to_text
 from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.usage import PartsInUse
-from tests.support.backend import Backend
+from tests.support.backend import KEY, OTHER_KEY, Backend
 
 NS = ("users", "c100")
 
@@ -58,20 +58,20 @@ def everything(store, **options):
 
 
 class MemoryBackend(Backend):
-    def __init__(self, url, prefix):
-        super().__init__(url, prefix + PREFIX_SUFFIX)
+    def __init__(self, url, prefix, **defaults):
+        super().__init__(url, prefix + PREFIX_SUFFIX, **defaults)
         self.store_prefix = prefix
 
     def open(self, **options):
         """Return a store with empty caches, as in a new process."""
-        defaults = {"prefix": self.store_prefix, "index": word_index()}
+        defaults = {"prefix": self.store_prefix, "index": word_index(), **self.defaults}
         store = AerospikeStore.from_conn_string(self.url, **{**defaults, **options})
         self._savers.append(store)
         return store
 
 
 def check_memories(backend):
-    database = Database(backend.engine, backend.prefix, 0, items.SCHEMA)
+    database = Database(backend.engine, backend.prefix, 0, items.SCHEMA, [None, KEY, OTHER_KEY])
     lives = {r.key: r.ttl % 2**32 for r in backend.engine.scan(backend.layout.parts, ["format"])}
     problems = Problems()
     for listed in directory.everything(database, problems):
