@@ -4,24 +4,41 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
-from benchmarks import contenders, fresh, growth, history, network, speed
+from benchmarks import fresh, growth, history, network, scale, speed, throughput, turns
+from benchmarks.contenders import PEERS, Contender, Encrypted, Ours, Uncached
 from benchmarks.mongodb import mongodb
 from tests.support.postgres import postgres
 from tests.support.servers import ROOT, any_server
 
-SECTIONS = ("speed", "storage", "sizing", "cold", "memory", "history", "network")
 DOC = ROOT / "docs" / "performance.md"
+# Each section, with the savers that it needs.
+SECTIONS: dict[str, Sequence[type[Contender]]] = {
+    "turns": turns.KINDS,
+    "throughput": throughput.KINDS,
+    "speed": (Ours, Uncached, Encrypted, *PEERS),
+    "cold": (Ours, *PEERS),
+    "storage": (Ours, *PEERS),
+    "encrypted": (Ours, Encrypted),
+    "sizing": (Ours,),
+    "written": (Ours,),
+    "threads": (Ours,),
+    "images": (Ours,),
+    "memory": (Ours,),
+    "history": (Ours,),
+    "network": (Ours, Uncached, *PEERS),
+}
 
 
 @contextmanager
-def _opened(urls: Mapping[str, str], name: str) -> Iterator[list[contenders.Contender]]:
+def _opened(section: str, urls: Mapping[str, str], name: str) -> Iterator[list[Any]]:
     with ExitStack() as stack:
         opened = []
-        for kind in contenders.ALL:
+        for kind in SECTIONS[section]:
             if kind.server is None or kind.server in urls:
                 opened.append(kind(urls.get(kind.server, ""), name))
                 stack.callback(opened[-1].drop)
@@ -32,27 +49,33 @@ def _section(section: str, urls: Mapping[str, str], options: argparse.Namespace)
     name = "bench" + os.urandom(3).hex()
     with ExitStack() as stack:
         meters = {}
-        if section == "network":
+        if section in ("turns", "network"):
             proxies = {
                 server: stack.enter_context(network.delayed(u)) for server, u in urls.items()
             }
             urls = {server: url for server, (url, _) in proxies.items()}
             meters = {server: meter for server, (_, meter) in proxies.items()}
-        savers = stack.enter_context(_opened(urls, name))
-        ours = savers[0]
-        if section == "storage":
-            plot = DOC.with_name("growth.png") if options.write_docs else None
-            parts = [growth.chat_curves(savers, plot), growth.tenfold(ours), growth.fork(ours)]
-            return "\n\n".join([*parts, growth.encrypted(ours)])
-        if section == "sizing":
-            return growth.sizing(ours)
-        if section == "cold":
-            return fresh.cold(savers, urls, name)
-        if section == "history":
-            return history.run(ours, urls["aerospike"])
-        if section == "memory":
-            return fresh.memory(ours, urls["aerospike"])
-        return speed.run(savers, meters, options.only)
+        savers = stack.enter_context(_opened(section, urls, name))
+        ours, url = savers[0], urls["aerospike"]
+        plot = DOC.with_name("growth.png") if options.write_docs else None
+        runs = {
+            "turns": lambda: turns.run(savers, meters),
+            "throughput": lambda: throughput.run(savers, urls, name),
+            "speed": lambda: speed.run(savers, meters, options.only),
+            "cold": lambda: fresh.cold(savers, urls, name),
+            "storage": lambda: "\n\n".join(
+                [growth.chat_curves(savers, plot), growth.tenfold(ours), growth.fork(ours)]
+            ),
+            "encrypted": lambda: growth.encrypted(*savers),
+            "sizing": lambda: growth.sizing(ours),
+            "written": lambda: scale.written_for_a_step(ours),
+            "threads": lambda: scale.threads(ours, url),
+            "images": lambda: scale.images(ours, url),
+            "memory": lambda: fresh.memory(ours, url),
+            "history": lambda: history.run(ours, url),
+            "network": lambda: speed.run(savers, meters, options.only),
+        }
+        return runs[section]()
 
 
 def _write(doc: Path, section: str, text: str) -> None:

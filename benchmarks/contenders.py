@@ -17,6 +17,8 @@ from psycopg_pool import AsyncConnectionPool
 
 from langgraph_aerospike import AerospikeSaver
 from tests.support.admin import Admin
+from tests.support.backend import forget_threads
+from tests.support.keys import KEY
 
 
 class Contender:
@@ -30,6 +32,9 @@ class Contender:
     @asynccontextmanager
     async def async_saver(self) -> AsyncIterator[Any]:
         yield self.saver
+
+    def before_turn(self) -> None:
+        pass
 
     def stored_bytes(self) -> int | None:
         return None
@@ -59,6 +64,18 @@ class Ours(Contender):
 class Uncached(Ours):
     label = "This saver, no cache"
     options = (("cache_size", 0),)
+
+
+class Cold(Ours):
+    label = "This saver, new to the thread"
+
+    def before_turn(self) -> None:
+        forget_threads(self.saver)
+
+
+class Encrypted(Ours):
+    label = "This saver, encrypted"
+    options = (("encryption_keys", [KEY]),)
 
 
 class Theirs(Ours):
@@ -125,4 +142,4 @@ class Mongo(Contender):
         self.client.drop_database(self.name)
 
 
-ALL = (Ours, Uncached, Theirs, Postgres, Mongo, Contender)
+PEERS = (Theirs, Postgres, Mongo, Contender)

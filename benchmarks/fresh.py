@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.contenders import Contender, Ours, Theirs, Uncached
+from benchmarks.contenders import Contender, Ours, Theirs
 from benchmarks.graphs import TURN, Chat, counter, new_thread
 from benchmarks.tables import figure, ratio, size, table
 from benchmarks.text import english
@@ -44,7 +44,7 @@ def _opening(kind: type[Contender], url: str, name: str, prefix: str) -> float:
 
 
 def cold(contenders: Sequence[Contender], urls: Mapping[str, str], name: str) -> str:
-    remote = [c for c in contenders if c.server and not isinstance(c, Uncached)]
+    remote = [c for c in contenders if c.server]
     start = 200 - _COLD_ROUNDS // 2
     configs = {c: talk(Chat(c.saver), start).config for c in remote}
     times: dict[str, list[float]] = {c.label: [] for c in remote}
@@ -87,6 +87,10 @@ def _peak(work: Callable[..., None], url: str, options: dict[str, Any], config: 
         return _resident("VmHWM") - before
 
 
+def peak_growth(work: Callable[..., None], url: str, options: dict[str, Any], config: Any) -> int:
+    return _in_new_process(_peak, work, url, options, config)
+
+
 def _list_all(saver: AerospikeSaver, config: Any) -> None:
     assert sum(1 for _ in saver.list(config)) == 20_000
 
@@ -121,7 +125,5 @@ def memory(ours: Ours, url: str) -> str:
     rows = []
     for title, work, config, cache in cases:
         options = {"prefix": ours.prefix, "cache_size": cache * 2**20}
-        rows.append(
-            [title, f"{cache} MiB", size(_in_new_process(_peak, work, url, options, config))]
-        )
+        rows.append([title, f"{cache} MiB", size(peak_growth(work, url, options, config))])
     return table(["Work", "`cache_size`", "Peak growth of resident memory"], rows)

@@ -12,7 +12,7 @@ from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from matplotlib.figure import Figure
 
-from benchmarks.contenders import Contender, Ours, Postgres, Theirs, Uncached
+from benchmarks.contenders import Contender, Encrypted, Ours, Postgres, Theirs
 from benchmarks.graphs import TURN, Chat, DeltaChat, FilesChat, WindowChat
 from benchmarks.tables import figure, ratio, size, table
 from benchmarks.text import english
@@ -27,7 +27,7 @@ def _stored(contender: Contender) -> int:
 
 
 def chat_curves(contenders: Sequence[Contender], plot: Path | None) -> str:
-    chats = {c: Chat(c.saver) for c in contenders if not isinstance(c, Uncached)}
+    chats = {c: Chat(c.saver) for c in contenders}
     before = {contender: _stored(contender) for contender in chats}
     stored: dict[str, list[int]] = {c.label: [] for c in chats if c.server}
     times: dict[str, list[float]] = {c.label: [] for c in chats}
@@ -92,17 +92,18 @@ def fork(ours: Contender) -> str:
     )
 
 
-def encrypted(ours: Ours) -> str:
-    sealed = copy(ours.saver)
-    sealed.serde = EncryptedSerializer.from_pycryptodome_aes(key=os.urandom(16))
+def encrypted(ours: Ours, keyed: Encrypted) -> str:
+    with_serde = copy(ours.saver)
+    with_serde.serde = EncryptedSerializer.from_pycryptodome_aes(key=os.urandom(16))
     rows = []
     for title, kind in {"`add_messages`": Chat, "DeltaChannel of strings": DeltaChat}.items():
         rows.append([title])
-        for saver in (ours.saver, sealed):
-            before = _stored(ours)
+        for owner, saver in ((ours, ours.saver), (keyed, keyed.saver), (ours, with_serde)):
+            before = _stored(owner)
             talk(kind(saver), 200)
-            rows[-1].append(size(_stored(ours) - before))
-    return table(["Stored at 200 turns", "Plain", "Encrypted"], rows)
+            rows[-1].append(size(_stored(owner) - before))
+    header = ["Stored at 200 turns", "Plain", "`encryption_keys`", "`EncryptedSerializer`"]
+    return table(header, rows)
 
 
 def sizing(ours: Ours) -> str:

@@ -12,11 +12,10 @@ from langgraph.types import Command
 from langgraph_aerospike import AerospikeSaver, TimeTravel, UnreadableError, UsageError
 from langgraph_aerospike.checkpoints.catalog import tag_of
 from langgraph_aerospike.checkpoints.items import run_name
-from langgraph_aerospike.engines.protocol import FOREVER
 from langgraph_aerospike.storage.encryption import PLAIN
 from langgraph_aerospike.storage.index_values import TICKS, tag_slot
 from tests.support import command
-from tests.support.backend import KEY, OTHER_KEY, before_next, count_calls
+from tests.support.backend import before_next, count_calls
 from tests.support.graphs import (
     CHANNELS,
     chat,
@@ -32,6 +31,7 @@ from tests.support.graphs import (
     transcript_of,
     values_of,
 )
+from tests.support.keys import KEY, OTHER_KEY
 
 TEXTS = ["secret text", "secret long " + prose(20_000)] * 3
 
@@ -78,7 +78,10 @@ def test_nothing_is_readable_and_every_feature_works(backend):
     assert saver.prune(list(CHANNELS)).checkpoints > 0
     assert saver.sweep().records == 0
     assert_whole(backend.open(encryption_keys=[KEY]))
-    assert nested_approval(saver).invoke(Command(resume="secret"), on("secret id"))["log"][2] == "secret"
+    assert (
+        nested_approval(saver).invoke(Command(resume="secret"), on("secret id"))["log"][2]
+        == "secret"
+    )
     assert leaks(backend) == set()
     saver.delete_for_runs(["secret run"])
     assert [thread.thread_id for thread in saver.threads()] == ["secret id"]
@@ -96,7 +99,9 @@ def test_a_parts_key_does_not_confirm_its_content(backend):
     assert not any(name[:8] in backend.plain_bytes() for name in names)
 
 
-@pytest.mark.parametrize(("keys", "cause"), [(None, "no key is"), ([OTHER_KEY], "none of the given")])
+@pytest.mark.parametrize(
+    ("keys", "cause"), [(None, "no key is"), ([OTHER_KEY], "none of the given")]
+)
 def test_a_missing_or_wrong_key_is_named_and_never_finds_nothing(backend, keys, cause):
     put(backend.open(encryption_keys=[KEY]), on(), user_id="c1", run_id="r")
     saver = backend.open(encryption_keys=keys)
@@ -133,7 +138,9 @@ def test_ciphertext_in_another_place_raises(backend, moved):
         backend.overwrite(threads, own, log=records[own]["log"])
     else:
         backend.overwrite(
-            threads, own, **(records[other] if moved == "record" else {moved: records[other][moved]})
+            threads,
+            own,
+            **(records[other] if moved == "record" else {moved: records[other][moved]}),
         )
     with pytest.raises(UnreadableError, match=r"altered|checksum"):
         contents(backend.open(encryption_keys=[KEY]))
@@ -188,7 +195,9 @@ def test_encryption_is_turned_on_without_stopping(backend):
 
 @pytest.mark.parametrize("rival", ["write", "sweep", "encrypt", "delete"])
 def test_a_thread_that_changes_while_it_is_encrypted(backend, rival):
-    plain, saver, other = (backend.open(encryption_keys=k) for k in ([None, KEY], [KEY, None], [KEY, None]))
+    plain, saver, other = (
+        backend.open(encryption_keys=k) for k in ([None, KEY], [KEY, None], [KEY, None])
+    )
     first = put(plain, on(), {"v": noise(50_000)})
     actions = {
         "write": lambda: put(plain, first, {"v": noise(50_000)}),
@@ -229,7 +238,9 @@ def test_the_missing_extra_is_named(monkeypatch):
         AerospikeSaver.from_conn_string("embedded://", encryption_keys=[KEY])
 
 
-def test_the_command_takes_keys_from_the_environment_or_a_file(backend, capsys, monkeypatch, tmp_path):
+def test_the_command_takes_keys_from_the_environment_or_a_file(
+    backend, capsys, monkeypatch, tmp_path
+):
     say(chat(backend.open()), on("old"), "secret")
     say(chat(backend.open(encryption_keys=[OTHER_KEY])), on("new"), "secret")
     refused = command.run(capsys, backend, "show", "new")

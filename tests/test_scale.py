@@ -1,14 +1,14 @@
 """Searches read about what they return, and large values have no cliff."""
 
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
 from langchain_core.messages import HumanMessage
 
 from langgraph_aerospike.storage import garbage
-from tests.support.backend import before_next, count_calls, intercept, size_of
+from tests.support.backend import count_calls, intercept, size_of
 from tests.support.graphs import chat, noise, on, put, say
 
 pytestmark = pytest.mark.full_log

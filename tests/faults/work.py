@@ -11,7 +11,7 @@ from tests.support.graphs import extend, noise, on
 
 # A server process that has the imports done makes a new worker start at once.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["tests.faults.work", "langgraph_aerospike", "pytest"])
+processes.set_forkserver_preload(["tests.faults.work", "tests.support.keys", "pytest"])
 
 
 class Ledger(TypedDict, total=False):

@@ -28,6 +28,10 @@ class Admin:
     def records(self, prefix):
         return sum(int(row["objects"]) for row in self._rows("sets/", prefix))
 
+    def data_bytes(self, set_name):
+        rows = self._rows("sets/", set_name.rpartition("_")[0])
+        return sum(int(row["data_used_bytes"]) for row in rows if row["set"] == set_name)
+
     def stored_bytes(self, prefix):
         """Data and index entries, without the fixed 16 MiB that each index starts with."""
         data = sum(int(row["data_used_bytes"]) for row in self._rows("sets/", prefix))

@@ -8,16 +8,16 @@ from contextlib import contextmanager, suppress
 import zstandard
 
 from langgraph_aerospike import AerospikeSaver
+from langgraph_aerospike.checkpoints import items
 from langgraph_aerospike.checkpoints.model import Address, NewWrites
 from langgraph_aerospike.engines.opening import open_url
 from langgraph_aerospike.engines.protocol import KEEP
 from langgraph_aerospike.saver import repository_of
-from langgraph_aerospike.storage.keys import Layout
-from langgraph_aerospike.checkpoints import items
 from langgraph_aerospike.storage.database import Database, Schema
+from langgraph_aerospike.storage.keys import Layout
 from langgraph_aerospike.storage.usage import PartsInUse
+from tests.support.keys import KEY, OTHER_KEY
 
-KEY, OTHER_KEY = b"k" * 32, bytes(range(32))
 ENGINE_CALLS = (
     "read",
     "read_many",
@@ -52,7 +52,9 @@ class Backend:
 
     def open(self, **options):
         """Return a saver with empty caches, as in a new process."""
-        saver = AerospikeSaver.from_conn_string(self.url, **{"prefix": self.prefix, **self.defaults, **options})
+        saver = AerospikeSaver.from_conn_string(
+            self.url, **{"prefix": self.prefix, **self.defaults, **options}
+        )
         self._savers.append(saver)
         return saver
 
@@ -222,3 +224,10 @@ def busy_queue(saver, thread_id="t"):
     finally:
         go_on.set()
     save.wait()
+
+
+def forget_threads(saver):
+    """Make a saver new to every thread, as a worker is that has served only others."""
+    database = saver._repository._database
+    for cache in (database.cache, database.watermarks._marks):
+        cache.__init__(cache.size)

@@ -6,7 +6,6 @@ from langgraph_aerospike.checkpoints.steps import all_steps, has_open_interrupt
 from langgraph_aerospike.compat import serde_with_hook
 from langgraph_aerospike.storage import directory, index_values
 from langgraph_aerospike.storage.cache import Cache
-from langgraph_aerospike.storage.database import Database, Schema
 from langgraph_aerospike.storage.format import HALF_DELETED, NEVER
 from langgraph_aerospike.storage.keys import to_text
 from langgraph_aerospike.storage.problems import Problems
