@@ -10,17 +10,10 @@ Never write format_1.json again. It holds the raw records of these threads:
     gone    the marker of a deleted thread
 """
 
-import json
-from base64 import b64decode
-from pathlib import Path
-
 import pytest
 from langgraph.types import Command
 
 from langgraph_aerospike import TimeTravel
-from langgraph_aerospike.engines.protocol import FOREVER
-from tests.support.admin import Admin
-from tests.support.backend import Backend
 from tests.support.graphs import (
     chat,
     exchange,
@@ -30,26 +23,15 @@ from tests.support.graphs import (
     transcript_of,
     values_of,
 )
+from tests.support.samples import sample_place
 
-# The prefix is part of every key, so the sample cannot take the test run's.
-PREFIX = "format1sample"
 LONG_TEXT = " ".join(map(str, range(2500)))
 
 
 @pytest.fixture
 def sample(backend):
-    with Backend(backend.url, PREFIX) as place:
-        saver = place.open()
-        saver.setup()
-        for record in json.loads(Path(__file__).with_name("format_1.json").read_text()):
-            bins = {
-                name: b64decode(v) if isinstance(v, str) else v
-                for name, v in record["bins"].items()
-            }
-            place.engine.write_many(record["set"], {bytes.fromhex(record["key"]): bins}, FOREVER)
-        yield saver
-    if backend.url.startswith("aerospike"):
-        Admin(backend.url).drop(PREFIX)
+    with sample_place(backend.url, 1) as place:
+        yield place.open()
 
 
 def test_the_sample_opens_and_goes_on(sample):

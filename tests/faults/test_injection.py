@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 from langgraph.checkpoint.serde.types import _TranscriptEntry, _TranscriptRef, _TranscriptWrite
 
-from tests.support.backend import intercept
+from tests.support.backend import Crash, crash_at
 from tests.support.graphs import contents, noise, on, put, values_of
 from tests.support.invariants import check_invariants
 
@@ -29,10 +29,6 @@ OPERATIONS = {
     "unpin": lambda s: (s.pin("t"), s.unpin("t")),
     "refresh on read": lambda s: s.get_tuple(on()),
 }
-
-
-class Crash(BaseException):
-    pass
 
 
 def prepare(backend):
@@ -72,21 +68,6 @@ def assert_parts_outlive_their_thread(backend):
     assert all(
         ttl >= threads[r.bins["thread"]] for r, ttl in lives(backend.layout.parts, ["thread"])
     )
-
-
-def crash_at(saver, moment):
-    """Even moments come before a call, and odd ones after. A dead process makes no more."""
-    moments = count()
-
-    def hook(name, call, arguments):
-        if next(moments) >= moment:
-            raise Crash
-        result = call()
-        if next(moments) >= moment:
-            raise Crash
-        return result
-
-    intercept(saver, hook)
 
 
 @pytest.mark.parametrize("cache", ["cold", "warm"])

@@ -4,6 +4,7 @@ import threading
 import zlib
 from collections import Counter
 from contextlib import contextmanager, suppress
+from itertools import count
 
 import zstandard
 
@@ -210,6 +211,25 @@ def lose_answer(saver, wanted, *, arrives=True, meanwhile=lambda: None):
 
     intercept(saver, hook)
     return pending
+
+
+class Crash(BaseException):
+    pass
+
+
+def crash_at(saver, moment):
+    """Even moments come before a call, and odd ones after. A dead process makes no more."""
+    moments = count()
+
+    def hook(name, call, arguments):
+        if next(moments) >= moment:
+            raise Crash
+        result = call()
+        if next(moments) >= moment:
+            raise Crash
+        return result
+
+    intercept(saver, hook)
 
 
 @contextmanager
