@@ -13,8 +13,8 @@ from langgraph.types import Command, Send
 from pydantic import BaseModel
 
 from langgraph_aerospike import TimeTravel, UsageError
-from langgraph_aerospike.cli.inert import InertSerializer
 from langgraph_aerospike.timetravel.history import History
+from langgraph_aerospike.timetravel.inert import InertSerializer
 from tests.support import command
 from tests.support.graphs import CHANNELS, Log, chain, chat, contents, note, on, say
 

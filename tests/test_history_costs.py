@@ -9,9 +9,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike import TimeTravel, UsageError
 from langgraph_aerospike.checkpoints import steps
-from langgraph_aerospike.cli.inert import InertSerializer
 from langgraph_aerospike.timetravel.changes import changes
 from langgraph_aerospike.timetravel.history import History
+from langgraph_aerospike.timetravel.inert import InertSerializer
 from tests.support.backend import before_next, count_calls
 from tests.support.graphs import (
     CHANNELS,

@@ -1,21 +1,18 @@
 """The terminal and JSON. Stored text is only ever printed as text."""
 
-import dataclasses
 import json
-import math
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel
 from rich.console import Console
 from rich.progress import Progress as ProgressBars
 from rich.text import Text
 
 from langgraph_aerospike.reports import Progress
+from langgraph_aerospike.timetravel.plain import plain as plain
 
 # Control characters, the marks that reverse text, and what UTF-8 cannot encode.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -43,25 +40,6 @@ def safe_lines(text: str, style: str = "") -> Text:
 
 def say(text: str, style: str = "", *, errors: bool = False) -> None:
     console(errors=errors).print(safe_lines(text, style), soft_wrap=True)
-
-
-def plain(value: Any) -> Any:
-    """Turn anything into what JSON can hold."""
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else str(value)
-    if isinstance(value, BaseModel):
-        value = dict(value)
-    elif dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [plain(item) for item in value]
-    if isinstance(value, bytes | bytearray):
-        return {"hex": value.hex()}
-    return value.isoformat() if isinstance(value, datetime) else str(value)
 
 
 def print_json(value: Any) -> None:

@@ -90,6 +90,14 @@ def _text_of(content: Any) -> str:
 
 
 def conversation(thread: ThreadTree, frames: Frames, tip: Outline) -> list[Utterance]:
+    return said_in(thread, frames, frames.steps([*thread.lineage(tip)][::-1]))
+
+
+def said_in(
+    thread: ThreadTree, frames: Frames, steps: Iterable[tuple[Frame | None, Frame]]
+) -> list[Utterance]:
+    """Gather from one or more steps of one branch, which come oldest first."""
+
     def utterance(frame: Frame, role: str, text: str, value: Any, **more: Any) -> Utterance:
         at, time = frame.outline, datetime.fromisoformat(frame.outline.time)
         return Utterance(thread.ref(at), thread.config(at), time, role, text, value, **more)
@@ -103,7 +111,9 @@ def conversation(thread: ThreadTree, frames: Frames, tip: Outline) -> list[Utter
 
     found: list[tuple[Utterance, MessageParts | None]] = []
     latest: dict[tuple[str, str | None], MessageParts] = {}
-    for old, new in frames.steps([*thread.lineage(tip)][::-1]):
+    for position, (old, new) in enumerate(steps):
+        for channel, items in _lists_in(old).items() if old and not position else ():
+            latest.update(((channel, said.id), said) for _, said in _messages_in(items))
         # After a fork, the answers at its parent are those of another branch.
         if old and new.outline.metadata.get("source") in ("loop", "input"):
             found += [(said, None) for said in approvals(old, new)]

@@ -136,7 +136,7 @@ class History:
             return Diff(parent, thread.ref(after), parent, *compare(old, new))
         old_thread, before = self._resolve(a)
         old_frames = frames if old_thread.id == thread.id else Frames(old_thread, self.graph)
-        common = _common_ancestor(old_thread.lineage(before), thread.lineage(after))
+        common = common_ancestor(old_thread.lineage(before), thread.lineage(after))
         first_steps = []
         if common and common.id not in (before.id, after.id):
             sides = (old_thread, old_frames, before), (thread, frames, after)
@@ -200,7 +200,7 @@ class History:
         return last
 
 
-def _common_ancestor(left: Iterator[Outline], right: Iterator[Outline]) -> Outline | None:
+def common_ancestor(left: Iterator[Outline], right: Iterator[Outline]) -> Outline | None:
     """Walk back on both sides in turn. A fork into another thread keeps its ancestors' ids."""
     seen: set[str] = set()
     for pair in zip_longest(left, right):

@@ -31,7 +31,10 @@ class Phrase:
         values += [new.questions(only_open=False), new.answers(), new.errors(), new.results()]
         if not frames.thread.is_continued(new.outline):
             values += [new.stored.get(START), [value for _, value in new.outputs()]]
-        return any(self._text in _folded(text) for text in _texts(values))
+        return self.is_in(values)
+
+    def is_in(self, value: Any) -> bool:
+        return any(self._text in _folded(text) for text in _texts(value))
 
 
 def _folded(text: str) -> str:
