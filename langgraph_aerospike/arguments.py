@@ -4,6 +4,7 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -22,12 +23,14 @@ from langgraph_aerospike.checkpoints.model import (
     PER_STEP_KEYS,
     Address,
     CheckpointQuery,
+    Cursor,
     NewCheckpoint,
     NewWrites,
     Options,
     ThreadSearch,
 )
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.reports import ThreadInfo
 
 KEY_SIZE = 32
 LONGEST_ID = 64 * 1024
@@ -236,15 +239,44 @@ def search(
     until: Moment | None,
     metadata: Mapping[str, Any] | None,
     interrupted: bool | None = None,
+    forks: bool = True,
+    after: ThreadInfo | str | None = None,
 ) -> ThreadSearch:
-    if per_step := PER_STEP_KEYS & _filter(metadata).keys():
-        raise UsageError(
-            f"{', '.join(sorted(per_step))} describes a checkpoint, not a thread. "
-            "Filter on it with list()."
-        )
+    _refuse_per_step_keys(_filter(metadata), "Filter on it with list().")
     if not isinstance(interrupted, bool | None):
         raise UsageError(f"interrupted takes True, False or None, not {interrupted!r}.")
-    return ThreadSearch(_seconds(since, 0), _seconds(until, NEVER), _filter(metadata), interrupted)
+    if not isinstance(forks, bool):
+        raise UsageError(f"forks takes True, or False to leave them out, not {forks!r}.")
+    times = _seconds(since, 0), _seconds(until, NEVER)
+    return ThreadSearch(*times, _filter(metadata), interrupted, forks, _cursor(after))
+
+
+def thread_metadata(given: object) -> dict[str, Any]:
+    if not isinstance(given, Mapping) or not all(isinstance(k, str) and k for k in given):
+        raise UsageError('metadata takes a dict with names as keys, such as {"title": "Refund"}.')
+    if any(key.startswith("\0") for key in given):
+        raise UsageError("A key of metadata cannot start with a NUL character. Rename it.")
+    _refuse_per_step_keys(given, "Choose another name.")
+    return dict(given)
+
+
+def _refuse_per_step_keys(metadata: Mapping[str, Any], cure: str) -> None:
+    if names := ", ".join(sorted(PER_STEP_KEYS & metadata.keys())):
+        raise UsageError(f"{names} describes a checkpoint, not a thread. {cure}")
+
+
+def _cursor(after: object) -> Cursor | None:
+    # A web framework passes the empty text for `?after=`.
+    if after is None or after == "":
+        return None
+    text = after.cursor if isinstance(after, ThreadInfo) else after
+    with suppress(ValueError):
+        if isinstance(text, str):
+            return Cursor.of_text(text.strip())
+    raise UsageError(
+        "after takes the last ThreadInfo of the page before, or its whole cursor. "
+        "Leave it out for the first page."
+    )
 
 
 def _filter(metadata: object) -> dict[str, Any]:

@@ -23,7 +23,13 @@ class ThreadInfo:
     """Whether an `interrupt()` at the latest checkpoint waits for its answer."""
     pinned: bool
     metadata: dict[str, Any]
-    """Each key's newest value over the root checkpoints, without LangGraph's step counters."""
+    """What `update_thread` set, and each other key's newest value over the root checkpoints."""
+    interrupts: tuple[Any, ...] = ()
+    """Each `Interrupt` that waits. `Command(resume={question.id: answer})` answers one."""
+    forked_from: str | None = None
+    """If `TimeTravel.fork` made this thread, the id of the one that it came from."""
+    cursor: str = ""
+    """Its place in the list, for `threads(after=)`. It is safe in a URL, and is no secret."""
 
 
 @dataclass

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import asyncio
 import builtins
+import copy
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import chain
@@ -118,6 +120,12 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
     def setup(self) -> None:
         """Create the missing indexes, as opening does, and wait until they are built."""
         self._repository.build_indexes()
+
+    def ping(self) -> float:
+        """Make one small read, and return the seconds that it took. Raise as any read would."""
+        started = time.perf_counter()
+        self._repository.ping()
+        return time.perf_counter() - started
 
     def close(self) -> None:
         """Finish the calls under way, free the saver's locks, and close its own connection."""
@@ -244,6 +252,16 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             self._repository.prune(chosen, count, report)
         return report
 
+    def update_thread(self, thread_id: Id, *, metadata: Mapping[str, Any]) -> None:
+        """Set a thread's title, owner or other metadata, even before its first run.
+
+        `None` removes a key. From then on, only this method changes the keys that it was given.
+        It writes no checkpoint, and the thread keeps its place in the list and its expiry.
+        """
+        self._repository.update_thread(
+            arguments.required_id("thread_id", thread_id), arguments.thread_metadata(metadata)
+        )
+
     def threads(
         self,
         *,
@@ -252,6 +270,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         filter: Mapping[str, Any] | None = None,
         interrupted: bool | None = None,
         limit: int | None = None,
+        after: ThreadInfo | str | None = None,
+        forks: bool = True,
     ) -> builtins.list[ThreadInfo]:
         """List threads, the last written first, without loading any state.
 
@@ -260,8 +280,10 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             until: Last written before this.
             filter: Metadata that the thread must have, such as `{"user_id": "c100"}`.
             interrupted: Whether the thread must be waiting at an `interrupt()`.
+            after: The last thread of the page before, or its `cursor`.
+            forks: Whether to include the threads that `TimeTravel.fork` made.
         """
-        search = arguments.search(since, until, filter, interrupted)
+        search = arguments.search(since, until, filter, interrupted, forks, after)
         limit = None if limit is None else arguments.whole_number("limit", limit, 0)
         return self._repository.threads(search, limit)
 
@@ -325,6 +347,9 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
 
     async def asetup(self) -> None:
         await self._workers.run(self.setup)
+
+    async def aping(self) -> float:
+        return await self._workers.run(self.ping)
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self.close)
@@ -410,6 +435,9 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             self.prune, thread_ids, strategy=strategy, keep_last=keep_last, dry_run=dry_run
         )
 
+    async def aupdate_thread(self, thread_id: Id, *, metadata: Mapping[str, Any]) -> None:
+        await self._workers.run(self.update_thread, thread_id, metadata=metadata)
+
     async def athreads(
         self,
         *,
@@ -418,6 +446,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         filter: Mapping[str, Any] | None = None,
         interrupted: bool | None = None,
         limit: int | None = None,
+        after: ThreadInfo | str | None = None,
+        forks: bool = True,
     ) -> builtins.list[ThreadInfo]:
         return await self._workers.run(
             self.threads,
@@ -426,6 +456,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             filter=filter,
             interrupted=interrupted,
             limit=limit,
+            after=after,
+            forks=forks,
         )
 
     async def adelete_threads(
@@ -473,6 +505,13 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
 def repository_of(saver: AerospikeSaver) -> Repository:
     """Give the rooms above what they need beyond LangGraph's contract. This is not exported."""
     return saver._repository  # noqa: SLF001
+
+
+def onlooker(saver: AerospikeSaver, serde: SerializerProtocol) -> AerospikeSaver:
+    """Return a copy with another serde, whose reads extend no TTL. This is not exported."""
+    twin = copy.copy(saver)
+    twin.serde, twin._opened = serde, repository_of(saver).without_refreshing()  # noqa: SLF001
+    return twin
 
 
 def _overridden(method: Any) -> bool:

@@ -41,7 +41,12 @@ def test_a_page_of_threads_reads_a_bounded_number_of_records(backend, monkeypatc
         calls.clear()
         assert ids(saver.threads(**search, limit=20)) == list(expected[:20])
         assert (calls["found"] <= 400, calls["scan"]) == (True, 0)
-    assert ids(saver.threads()) == list(newest)
+    everything = saver.threads()
+    assert ids(everything) == list(newest)
+    for search, step in [({}, 1), ({"filter": {"tenant": "t1"}, "forks": False}, 2)]:
+        calls.clear()
+        page = saver.threads(**search, after=everything[1999], limit=20)
+        assert (page, calls["found"] <= 400) == (everything[2000::step][:20], True)
 
     calls.clear()
     (first,) = saver.list(None, limit=1)

@@ -1,28 +1,30 @@
-"""What a thread's header says about it, and finding threads by that without loading any state.
+"""What a thread's header says about it, so that it can be listed without loading any state.
 
 The header counts the checkpoints, and names the `latest` root checkpoint and the newest one that
-`asked` a question that is still open. Its `metadata` is each key's newest value over the root
-checkpoints. The thread's *tags*, which an index holds, are hashes of that metadata, and flags.
+`asked` a question that is still open. It repeats those `questions`, if they are small.
+
+Its `metadata` is each key's newest value over the root checkpoints, except for the keys that
+`update_thread` has *fixed*: runs neither change those nor bring them back. The thread's *tags*,
+which an index holds, are hashes of that metadata, and flags.
 """
 
-import heapq
-import time
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, datetime
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from hashlib import sha256
-from itertools import groupby, islice
-from operator import attrgetter
 from typing import Any
 
+from langgraph.checkpoint.serde.types import INTERRUPT
+
 from langgraph_aerospike.checkpoints.codec import Codec
-from langgraph_aerospike.checkpoints.model import DRAFT, PER_STEP_KEYS, ThreadSearch
-from langgraph_aerospike.errors import UnreadableError
-from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.checkpoints.items import ROOT, TaskItem, checkpoint_key
+from langgraph_aerospike.checkpoints.model import DRAFT, PER_STEP_KEYS
+from langgraph_aerospike.checkpoints.steps import has_open_interrupt, step_at
+from langgraph_aerospike.storage import leases
 from langgraph_aerospike.storage.chunks import LARGEST_REPEATED_INLINE
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.directory import Directory, Listed
-from langgraph_aerospike.storage.format import HALF_DELETED, NEVER, Header, locate
+from langgraph_aerospike.storage.directory import Directory
+from langgraph_aerospike.storage.format import HALF_DELETED, Header, Value
 from langgraph_aerospike.storage.keys import to_bytes, to_text
+from langgraph_aerospike.storage.parts import Parts
 from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
@@ -30,6 +32,10 @@ from langgraph_aerospike.storage.transaction import Transaction
 WAITING = -1
 NOT_ALL_TAGGED = -2
 _MOST_TAGS = 100
+_FIXED = "\0fixed"
+"""In the stored metadata, the key that lists the fixed keys."""
+_NOT_FROM_RUNS = PER_STEP_KEYS | {_FIXED}
+_LARGEST_QUESTIONS = 4096
 
 
 def tag_of(key: object, value: object) -> int | None:
@@ -50,134 +56,120 @@ def is_waiting(header: Header) -> bool:
 
 
 def metadata_of(thread: Snapshot, codec: Codec) -> dict[str, Any]:
-    stored = thread.header.metadata
-    return codec.load(thread.parts, stored) if stored else {}
+    return metadata_in(thread.header, thread.parts, codec)
+
+
+def metadata_in(header: Header, parts: Parts, codec: Codec) -> dict[str, Any]:
+    return {key: value for key, value in _stored(header, parts, codec).items() if key != _FIXED}
+
+
+def fixed_metadata(thread: Snapshot, codec: Codec) -> dict[str, Any] | None:
+    """Return what `update_thread` was given, or `None` if it was never called."""
+    stored = _stored(thread.header, thread.parts, codec)
+    return {key: stored.get(key) for key in stored[_FIXED]} if _FIXED in stored else None
+
+
+def update_thread(
+    database: Database, codec: Codec, thread_id: str, changes: Mapping[str, Any], ttl: int | None
+) -> None:
+    """This is no activity: a thread that exists keeps its time and its expiry."""
+
+    def build(txn: Transaction) -> None:
+        if not txn.base.alive:
+            txn.create(thread_id)
+            txn.header.ttl = ttl
+            leases.claim(txn, ttl)
+        fix_metadata(txn, codec, txn.base, changes)
+
+    database.update(thread_id, build)
+
+
+def fix_metadata(
+    txn: Transaction, codec: Codec, base: Snapshot, changes: Mapping[str, Any]
+) -> None:
+    """Give the thread the metadata of `base` with these keys fixed. `None` removes one."""
+    old = _stored(base.header, base.parts, codec)
+    new = {**old, **changes, _FIXED: sorted({*old.get(_FIXED, ()), *changes})}
+    removed = {key for key, value in changes.items() if value is None}
+    _store(txn, codec, {key: value for key, value in new.items() if key not in removed})
 
 
 def note_root_checkpoint(
     txn: Transaction, codec: Codec, checkpoint_id: bytes, metadata: Mapping[str, Any]
 ) -> None:
     txn.header.latest = max(txn.header.latest, checkpoint_id)
-    if new := {key: value for key, value in metadata.items() if key not in PER_STEP_KEYS}:
-        old = metadata_of(txn.view, codec)
+    if metadata.keys() - _NOT_FROM_RUNS:
+        old = _stored(txn.header, txn.view.parts, codec)
+        new = _not_fixed(metadata, old.get(_FIXED, ()))
         # Only text and numbers are compared, because other objects can do so in odd ways.
         if not all(isinstance(v, str | int | float) and old.get(k) == v for k, v in new.items()):
             # Keys stay once given: an update that omits `user_id` must not hide the thread.
             is_newest = txn.header.latest == checkpoint_id
-            set_metadata(txn, codec, {**old, **new} if is_newest else {**new, **old})
+            _store(txn, codec, {**old, **new} if is_newest else {**new, **old})
     tag_if_waiting(txn)
 
 
-def note_interrupts(txn: Transaction, checkpoint_id: bytes, *, is_open: bool) -> None:
-    if is_open:
-        txn.header.asked = checkpoint_id
-    elif txn.header.asked == checkpoint_id:
-        txn.header.asked = b""
-    tag_if_waiting(txn)
+def replace_run_metadata(txn: Transaction, codec: Codec, metadata: Mapping[str, Any]) -> None:
+    old = _stored(txn.header, txn.view.parts, codec)
+    fixed = old.get(_FIXED, ())
+    kept = {key: value for key, value in old.items() if key == _FIXED or key in fixed}
+    _store(txn, codec, {**_not_fixed(metadata, fixed), **kept})
 
 
-def set_metadata(txn: Transaction, codec: Codec, metadata: Mapping[str, Any]) -> None:
-    own = {key: value for key, value in metadata.items() if key not in PER_STEP_KEYS}
-    stored = txn.add(codec.dump(own, "metadata"), LARGEST_REPEATED_INLINE) if own else None
-    txn.header.metadata = stored
-    tags = [tag for key, value in own.items() if (tag := tag_of(key, value)) is not None]
+def _not_fixed(metadata: Mapping[str, Any], fixed: Collection[str]) -> dict[str, Any]:
+    return {k: v for k, v in metadata.items() if k not in _NOT_FROM_RUNS and k not in fixed}
+
+
+def _stored(header: Header, parts: Parts, codec: Codec) -> dict[str, Any]:
+    return codec.load(parts, header.metadata) if header.metadata else {}
+
+
+def _store(txn: Transaction, codec: Codec, metadata: dict[str, Any]) -> None:
+    dumped = codec.dump(metadata, "metadata") if metadata else None
+    txn.header.metadata = dumped and txn.add(dumped, LARGEST_REPEATED_INLINE)
+    # If there are too many, the fixed keys are the likeliest to be searched for.
+    keys = dict.fromkeys([*metadata.get(_FIXED, ()), *metadata])
+    tags = [tag for key in keys if (tag := tag_of(key, metadata.get(key))) is not None]
     flags = [tag for tag in txn.tags if tag in (WAITING, HALF_DELETED)]
     txn.tags = flags + tags[:_MOST_TAGS] + ([NOT_ALL_TAGGED] if len(tags) > _MOST_TAGS else [])
 
 
+def open_questions(tasks: Iterable[TaskItem]) -> tuple[Value, ...]:
+    waiting = (task for task in tasks if has_open_interrupt([task]))
+    return tuple(w.value for task in waiting for w in task.writes if w.channel == INTERRUPT)
+
+
+def questions_at(thread: Snapshot, checkpoint_id: bytes) -> tuple[Value, ...]:
+    return open_questions(step_at(thread, checkpoint_key(ROOT, checkpoint_id)).tasks[::-1])
+
+
+def note_interrupts(txn: Transaction, checkpoint_id: bytes, *, is_open: bool) -> None:
+    if is_open or txn.header.asked == checkpoint_id:
+        note_questions(txn, checkpoint_id, questions_at(txn.view, checkpoint_id))
+    tag_if_waiting(txn)
+
+
+def note_questions(txn: Transaction, checkpoint_id: bytes, questions: tuple[Value, ...]) -> None:
+    size = sum(value.chunks.size if value.chunks else len(value.data) for value in questions)
+    txn.header.asked = checkpoint_id if questions else b""
+    txn.header.questions = questions if size <= _LARGEST_QUESTIONS else ()
+
+
 def tag_if_waiting(txn: Transaction) -> None:
+    if txn.header.asked < txn.header.latest:
+        txn.header.questions = ()
     if (waits := is_waiting(txn.header)) != (WAITING in txn.tags):
         others = [tag for tag in txn.tags if tag != WAITING]
         txn.tags = [WAITING, *others] if waits else others
 
 
 def is_listed(header: Header) -> bool:
-    return bool(header.count) and not header.thread_id.startswith(to_bytes(DRAFT))
+    """A thread that has only a title so far is listed. One that has only writes is not."""
+    has_content = bool(header.count or header.metadata)
+    return has_content and not header.thread_id.startswith(to_bytes(DRAFT))
 
 
 def thread_ids(database: Database, problems: Problems, wanted: int | None) -> Iterator[str]:
     """Stream the id of every thread, in the order in which they were created."""
     threads = Directory(database, problems, wanted).oldest_first()
     return (to_text(thread.header.thread_id) for thread in threads if is_listed(thread.header))
-
-
-def page(
-    database: Database, codec: Codec, search: ThreadSearch, limit: int | None, problems: Problems
-) -> list[ThreadInfo]:
-    """Return the threads that match, the last written first."""
-    directory, started = Directory(database, problems, limit), time.time()
-
-    def newest(search: ThreadSearch) -> dict[str, ThreadInfo]:
-        threads = (t for t in candidates(directory, search) if is_listed(t.header))
-        matching = described(database, codec, threads, search, problems)
-        return {info.thread_id: info for info in islice(matching, limit)}
-
-    found = newest(search)
-    if directory.has_split and started < search.until:
-        found.update(newest(search._replace(since=max(search.since, started))))
-    return sorted(found.values(), key=lambda info: info.updated_at, reverse=True)[:limit]
-
-
-def admits(search: ThreadSearch, header: Header) -> bool:
-    """Whether a thread matches in all but its metadata."""
-    # To the microsecond, as `ThreadInfo` gives it, so that a time from there is an exact bound.
-    updated = datetime.fromtimestamp(header.updated, UTC).timestamp()
-    in_time = search.since <= updated < search.until
-    return bool(header.incarnation) and in_time and search.interrupted in (None, is_waiting(header))
-
-
-def has(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
-    """A missing key matches nothing. A `user_id` that is `None` by mistake must not pick others."""
-    return all(key in metadata and metadata[key] == value for key, value in wanted.items())
-
-
-def candidates(directory: Directory, search: ThreadSearch) -> Iterator[Listed]:
-    """Stream, newest first, the threads that match but for their metadata, and may in that too."""
-    # Text first: format 1 is searched by one tag, and an id picks out fewer than a number does.
-    by_kind = sorted(search.metadata.items(), key=lambda pair: not isinstance(pair[1], str))
-    hashes = [tag for pair in by_kind if (tag := tag_of(*pair)) is not None]
-    flags = [WAITING] if search.interrupted else []
-    streams = [
-        directory.newest_first(tags, search.since, search.until)
-        for tags in ([hashes + flags, [NOT_ALL_TAGGED]] if hashes else [flags])
-    ]
-    merged = heapq.merge(*streams, key=lambda t: (-t.header.updated, t.header.thread_id))
-    distinct = (next(same) for _, same in groupby(merged, attrgetter("key")))
-    return (thread for thread in distinct if admits(search, thread.header))
-
-
-def described(
-    database: Database,
-    codec: Codec,
-    threads: Iterable[Listed],
-    search: ThreadSearch,
-    problems: Problems,
-) -> Iterator[ThreadInfo]:
-    """Describe those of the threads whose metadata matches."""
-    for thread in threads:
-        with problems.noted():
-            if has((info := _describe(database, codec, thread)).metadata, search.metadata):
-                yield info
-
-
-def _describe(database: Database, codec: Codec, thread: Listed) -> ThreadInfo:
-    header, thread_id = thread.header, to_text(thread.header.thread_id)
-    if header.metadata and header.metadata.chunks:
-        metadata = database.read(thread.key, lambda snapshot: metadata_of(snapshot, codec))
-    else:
-        parts = database.parts_of(thread.key, header.incarnation, thread.cipher)
-        try:
-            metadata = codec.load(parts, header.metadata) if header.metadata else {}
-        except UnreadableError as error:
-            locate(error, f"Cannot read the metadata of thread {thread_id!r}")
-            raise
-    return ThreadInfo(
-        thread_id=thread_id,
-        created_at=datetime.fromtimestamp(header.created, UTC),
-        updated_at=datetime.fromtimestamp(header.updated, UTC),
-        expires_at=None if thread.expires == NEVER else datetime.fromtimestamp(thread.expires, UTC),
-        checkpoints=header.count,
-        interrupted=is_waiting(header),
-        pinned=header.pinned,
-        metadata=metadata,
-    )

@@ -3,16 +3,16 @@
 import time
 from itertools import islice
 
-from langgraph_aerospike.checkpoints import catalog
+from langgraph_aerospike.checkpoints import catalog, finding
 from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.model import DRAFT, ThreadSearch
 from langgraph_aerospike.errors import UnreadableError
-from langgraph_aerospike.reports import CleanupReport, Progress, ThreadInfo
+from langgraph_aerospike.reports import CleanupReport, Progress
 from langgraph_aerospike.storage import directory, garbage
 from langgraph_aerospike.storage.database import Database, ThreadRef
 from langgraph_aerospike.storage.directory import Directory
-from langgraph_aerospike.storage.format import DamagedError
-from langgraph_aerospike.storage.keys import to_bytes
+from langgraph_aerospike.storage.format import DamagedError, Header
+from langgraph_aerospike.storage.keys import to_bytes, to_text
 from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
@@ -50,7 +50,7 @@ def remove_remains(database: Database, thread_id: str) -> None:
     """
 
     def build(txn: Transaction) -> bool:
-        if txn.header.latest:
+        if txn.header.latest or txn.header.metadata:
             # The id has a new conversation.
             return False
         txn.delete()
@@ -81,31 +81,32 @@ def delete_matching(
         """The thread may have been pinned, written to or replaced since the search found it."""
         return (
             not thread.header.pinned
-            and catalog.admits(search, thread.header)
-            and catalog.has(catalog.metadata_of(thread, codec), search.metadata)
+            and finding.admits(search, thread.header)
+            and finding.has(catalog.metadata_of(thread, codec), search.metadata)
         )
 
-    def remove(info: ThreadInfo) -> None:
-        freed = 0 if report.dry_run else garbage.delete(database, info.thread_id, is_still_due)
+    def remove(header: Header) -> None:
+        thread_id = to_text(header.thread_id)
+        freed = 0 if report.dry_run else garbage.delete(database, thread_id, is_still_due)
         report.records += freed or 0
-        if freed is not None and not info.thread_id.startswith(DRAFT):
-            report.threads.append(info.thread_id)
-            report.checkpoints += info.checkpoints
+        if freed is not None and not thread_id.startswith(DRAFT):
+            report.threads.append(thread_id)
+            report.checkpoints += header.count
 
     problems = Problems()
     for key in () if report.dry_run else garbage.half_deleted(database):
         with problems.noted():
             report.records += garbage.finish_deleting(database, key)
-    threads = catalog.candidates(Directory(database, problems), search)
-    matching, done = catalog.described(database, codec, threads, search, problems), 0
+    threads = finding.candidates(Directory(database, problems), search)
+    matching, done = finding.matching(database, codec, threads, search, problems), 0
     while batch := list(islice(matching, _THREADS_AT_ONCE)):
         found_so_far = done + len(batch)
-        for info in batch:
-            if info.pinned:
-                report.pinned.append(info.thread_id)
+        for header in (found.thread.header for found in batch):
+            if header.pinned:
+                report.pinned.append(to_text(header.thread_id))
             else:
                 with problems.noted():
-                    remove(info)
+                    remove(header)
             done += 1
             if progress:
                 progress(done, found_so_far)

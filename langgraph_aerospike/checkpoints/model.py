@@ -1,7 +1,10 @@
 """What the rooms above pass to the `Repository`, and what they get back."""
 
+import struct
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
+from zlib import crc32
 
 from langchain_core.runnables import RunnableConfig
 from msgspec import Struct
@@ -17,6 +20,8 @@ PER_STEP_KEYS = frozenset({"source", "step", "parents", DELTA_COUNTERS, "writes"
 
 DRAFT = "\0importing "
 """Starts the id under which an import builds a thread, so that no run resumes from half of it."""
+
+_TIME = struct.Struct(">d")
 
 
 class Options(NamedTuple):
@@ -76,6 +81,27 @@ class CheckpointQuery(NamedTuple):
     limit: int | None
 
 
+class Cursor(NamedTuple):
+    """A place in the list of threads. Places sort as the list does."""
+
+    negated_time: float
+    thread_id: bytes
+
+    def as_text(self) -> str:
+        packed = _TIME.pack(self.negated_time) + self.thread_id
+        return urlsafe_b64encode(packed + crc32(packed).to_bytes(4)).decode().rstrip("=")
+
+    @classmethod
+    def of_text(cls, text: str) -> Self:
+        """Raise `ValueError` for text that was cut or altered, which would skip threads."""
+        packed = urlsafe_b64decode(text + "==")[:-4]
+        if len(packed) > _TIME.size:
+            cursor = cls(_TIME.unpack_from(packed)[0], packed[_TIME.size :])
+            if cursor.as_text() == text and -NEVER < cursor.negated_time <= 0:
+                return cursor
+        raise ValueError(text)
+
+
 class ThreadSearch(NamedTuple):
     """Which threads to find. The times are those of the last write."""
 
@@ -83,6 +109,8 @@ class ThreadSearch(NamedTuple):
     until: float = NEVER
     metadata: Mapping[str, Any] = {}
     interrupted: bool | None = None
+    forks: bool = True
+    after: Cursor | None = None
 
 
 class Outline(NamedTuple):

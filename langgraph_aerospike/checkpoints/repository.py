@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -13,6 +13,7 @@ from langgraph_aerospike.checkpoints import (
     catalog,
     continuity,
     deletion,
+    finding,
     items,
     listing,
     loading,
@@ -85,9 +86,17 @@ class Repository:
             self, _codec=replace(self._codec, serde=serde, counts_in_text=counts_in_text)
         )
 
+    def without_refreshing(self) -> Self:
+        """Return a repository whose reads extend no TTL, that shares all else with this one."""
+        return replace(self, _options=self._options._replace(refresh_on_read=False))
+
     def build_indexes(self) -> None:
         self._database.prepare(needs_expiry=False)
         self._database.wait_for_indexes()
+
+    def ping(self) -> None:
+        # No thread has the empty id, and no cache answers this.
+        self._database.engine.read(self._database.layout.threads, self._database.key_of(""), "tip")
 
     def close(self) -> None:
         self._queue.close()
@@ -163,12 +172,29 @@ class Repository:
 
     def threads(self, search: ThreadSearch, limit: int | None) -> list[ThreadInfo]:
         problems = Problems()
-        found = catalog.page(self._database, self._codec, search, limit, problems)
+        found = finding.page(self._database, self._codec, search, limit, problems)
         problems.log_any("The search gave the threads that it could read")
         return found
 
-    def copy(self, source_id: str, target_id: str, only: Selection | None = None) -> None:
-        rewriting.copy(self._database, source_id, target_id, self._options.ttl, only)
+    def thread(self, thread_id: str) -> ThreadInfo | None:
+        return finding.one(self._database, self._codec, thread_id)
+
+    def update_thread(self, thread_id: str, metadata: Mapping[str, Any]) -> None:
+        catalog.update_thread(self._database, self._codec, thread_id, metadata, self._options.ttl)
+
+    def copy(
+        self,
+        source_id: str,
+        target_id: str,
+        only: Selection | None = None,
+        *,
+        is_fork: bool = False,
+    ) -> None:
+        """Copy a thread, or some of it. A fork's `forked_from` is set in the same commit."""
+        ttl = self._options.ttl
+        rewriting.copy(
+            self._database, self._codec, source_id, target_id, ttl, only, is_fork=is_fork
+        )
 
     def set_pinned(self, thread_id: str, *, pinned: bool) -> None:
         self._database.set_pinned(thread_id, self._options.ttl, pinned=pinned)

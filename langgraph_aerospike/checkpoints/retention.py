@@ -115,7 +115,7 @@ def _remove_runs(txn: Transaction, codec: Codec, runs: set[bytes]) -> None:
     merged: dict[str, Any] = {}
     for _, metadata in reversed(details):
         merged.update(load(metadata))
-    catalog.set_metadata(txn, codec, merged)
+    catalog.replace_run_metadata(txn, codec, merged)
 
 
 def _without_runs(tasks: list[TaskItem], runs: set[bytes]) -> list[TaskItem]:

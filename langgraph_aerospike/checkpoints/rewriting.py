@@ -4,8 +4,10 @@ Pruning, deleting runs and copying differ only in what they choose and where it 
 """
 
 from collections.abc import Collection, Iterable, Mapping
+from operator import attrgetter
 
 from langgraph_aerospike.checkpoints import catalog, items, transcripts
+from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.items import (
     AnyItem,
     CheckpointItem,
@@ -16,7 +18,7 @@ from langgraph_aerospike.checkpoints.items import (
     task_key,
 )
 from langgraph_aerospike.checkpoints.model import Selection
-from langgraph_aerospike.checkpoints.steps import Step, all_steps, has_open_interrupt, step_at
+from langgraph_aerospike.checkpoints.steps import Step, all_steps, step_at
 from langgraph_aerospike.errors import ConflictError, NotFoundError
 from langgraph_aerospike.storage import chunks
 from langgraph_aerospike.storage.database import Database
@@ -26,7 +28,14 @@ from langgraph_aerospike.storage.transaction import Transaction
 
 
 def copy(
-    database: Database, source_id: str, target_id: str, ttl: int | None, only: Selection | None
+    database: Database,
+    codec: Codec,
+    source_id: str,
+    target_id: str,
+    ttl: int | None,
+    only: Selection | None,
+    *,
+    is_fork: bool,
 ) -> None:
     """Copy a thread, or a part of it, into a new thread that shares no record with it."""
     incarnations_tried: set[int] = set()
@@ -54,10 +63,15 @@ def copy(
                     "Choose another id, or delete that thread first."
                 )
             incarnations_tried.add(header.incarnation)
-            txn.tags, header.metadata = source.tags, source.header.metadata
+            header.forked_from = source.header.thread_id if is_fork else source.header.forked_from
+            txn.tags = source.tags
             copied = rewrite(txn, source, steps, kept)
             values = [value for item in copied for value in items.values_in(item)]
-            values += [header.metadata] if header.metadata else []
+            if fixed := catalog.fixed_metadata(txn.base, codec):
+                catalog.fix_metadata(txn, codec, source, fixed)
+            elif metadata := source.header.metadata:
+                header.metadata = metadata
+                values.append(metadata)
             if names := chunks.names_in(source.parts, values):
                 txn.borrowed = (source.parts, names)
             txn.runs = {run for item in copied for run in items.runs_in(item)}
@@ -155,8 +169,8 @@ def _summarize(txn: Transaction, steps: Collection[Step]) -> None:
     if header.asked <= header.latest:
         # Otherwise it names a checkpoint that is still to come.
         newest = max(roots, default=b"")
-        waits = newest and has_open_interrupt(roots[newest].tasks)
-        header.asked = newest if waits else b""
+        tasks = sorted(roots[newest].tasks, key=attrgetter("id")) if roots else []
+        catalog.note_questions(txn, newest, catalog.open_questions(tasks))
     header.latest = max(roots, default=b"")
     header.run = b""
     catalog.tag_if_waiting(txn)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from langgraph_aerospike.checkpoints.model import Cursor
 from langgraph_aerospike.cli import conversations, output, parsing, views
 from langgraph_aerospike.cli.credentials import masked
 from langgraph_aerospike.cli.options import Graph, Json, Prefix, Reference, Url, Where, opened
@@ -32,8 +33,12 @@ def threads(
     interrupted: Annotated[
         bool, typer.Option("--interrupted", help="Waiting for a person.")
     ] = False,
+    forks: Annotated[bool, typer.Option(help="Include the threads that fork made.")] = True,
     grep: Grep = None,
     limit: Limit = 50,
+    after: Annotated[
+        str | None, typer.Option(metavar="CURSOR", help="Go on from where a list ended.")
+    ] = None,
     url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     graph: Graph = None,
@@ -52,9 +57,11 @@ def threads(
                 filter=wanted,
                 interrupted=interrupted or None,
                 limit=limit + 1 if limit and not phrase else None,
+                after=after,
+                forks=forks,
             )
         ]
-        found.sort(key=lambda thread: thread.updated_at, reverse=True)
+        found.sort(key=lambda thread: Cursor.of_text(thread.cursor))
         if phrase:
             with output.progress("Searching") as progress:
                 matches = history.mentioning(found, phrase, progress)
@@ -62,6 +69,8 @@ def threads(
     found = [replace(thread, metadata=masked(thread.metadata)) for thread in found]
     (output.print_json if as_json else views.threads)(found[: limit or None])
     _note_limit(limit, len(found))
+    if 0 < limit < len(found):
+        output.say(f"For the next page, add --after={found[limit - 1].cursor}", "dim", errors=True)
 
 
 def _note_limit(limit: int, found: int) -> None:

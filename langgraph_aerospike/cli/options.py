@@ -70,7 +70,9 @@ def opened(
         raise NotFoundError(f"Nothing is stored under the prefix {prefix!r}. {hint}")
     graph = graph_named(graph_name) if graph_name else None
     serde = serde_of(graph) if graph else InertSerializer()
-    with AerospikeSaver.from_conn_string(url, prefix=prefix, serde=serde, ttl=ttl, encryption_keys=encryption_keys()) as saver:
+    with AerospikeSaver.from_conn_string(
+        url, prefix=prefix, serde=serde, ttl=ttl, encryption_keys=encryption_keys()
+    ) as saver:
         try:
             yield History(saver, graph.copy({"checkpointer": saver}) if graph else None)
         except UnreadableError as error:

@@ -39,7 +39,7 @@ def threads(found: Sequence[ThreadInfo]) -> None:
     out = console()
     rows = [("thread", "updated", "saved", "state", "metadata"), *map(_thread_row, found)]
     widths = [max(safe(row[column]).cell_len for row in rows) for column in range(4)]
-    for row in rows:
+    for row, notes in zip(rows, [[], *map(_thread_notes, found)], strict=True):
         # Nothing is cut to fit: an id is what the next command takes, and so is a value.
         line = Text(style="bold" if row is rows[0] else "")
         for column, width in enumerate(widths):
@@ -53,6 +53,14 @@ def threads(found: Sequence[ThreadInfo]) -> None:
         out.print(line, soft_wrap=True)
         if metadata and not fits and row is not rows[0]:
             out.print(Padding(metadata, (0, 0, 0, 4), expand=False), overflow="fold")
+        for note in notes:
+            out.print(Padding(safe(note, "dim"), (0, 0, 0, 4), expand=False), overflow="fold")
+
+
+def _thread_notes(thread: ThreadInfo) -> list[str]:
+    asked = [q.get("value", q) if isinstance(q, dict) else q for q in plain(thread.interrupts)]
+    origin = [f"forked from {thread.forked_from}"] if thread.forked_from else []
+    return [*origin, *(f"asks {_cut(_one_line(question), 200)}" for question in asked)]
 
 
 def _thread_row(thread: ThreadInfo) -> tuple[str, str, str, str, str]:

@@ -7,6 +7,7 @@ are read in the same way, newest first, for as long as the caller wants more.
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from langgraph_aerospike.engines.protocol import Index, Record
@@ -50,7 +51,12 @@ class Directory:
         self._has_format_1 = self._check_keys()
 
     def newest_first(
-        self, tags: Sequence[int] = (), since: float = 0, until: float = NEVER
+        self,
+        tags: Sequence[int] = (),
+        since: float = 0,
+        until: float = NEVER,
+        *,
+        with_forks: bool = False,
     ) -> Iterator[Listed]:
         """Stream the threads that have all the tags and were last written in that time.
 
@@ -60,8 +66,8 @@ class Directory:
         # Format 1 first, so that a thread which is upgraded meanwhile is not missed.
         if self._has_format_1:
             streams.append(self._format_1(tags, since, until))
-        for key in self._database.keyring.keys:
-            slots = sorted(tag_slot(tag, key) for tag in tags or [ALL_THREADS])
+        for key, of_forks in product(self._database.keyring.keys, {False, with_forks}):
+            slots = sorted(tag_slot(tag, key, of_forks=of_forks) for tag in tags or [ALL_THREADS])
             pieces = self._pieces(self._layout.threads_by_tag, slots, ticks, _written_tick)
             streams.append(_sorted_in_turn(pieces, _newness))
         return _once_each(heapq.merge(*streams, key=_newness))

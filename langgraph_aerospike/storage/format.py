@@ -86,7 +86,8 @@ Root = tuple[Child, ...]
 class Header(Struct, array_like=True, gc=False):
     """A thread record's summary of its thread. That of a deleted or absent thread is empty.
 
-    The fields from `count` to `metadata` are stored for the room above, which gives them meaning.
+    The fields from `count` to `metadata`, and `questions`, are stored for the room above, which
+    gives them meaning.
     """
 
     thread_id: bytes = b""
@@ -114,6 +115,10 @@ class Header(Struct, array_like=True, gc=False):
     """Of the root and the log."""
     tags: list[int] = []
     """The numbers that the thread can be found by."""
+    forked_from: bytes = b""
+    """The id of the thread that this one is a fork of. Forks are indexed apart from the others."""
+    questions: tuple[Value, ...] = ()
+    """These are never in chunks."""
 
 
 encode = msgspec.msgpack.Encoder().encode

@@ -2,7 +2,8 @@
 
 A thread is in the slot of each of its tags, and in one that all threads share, at the time of its
 last write. So "the newest threads with this tag" is a range. It is also in the slot of its key's
-id, at the time of its creation counted backwards.
+id, at the time of its creation counted backwards. Forks have slots of their own, so that a search
+which leaves them out does not read them.
 
 The numbers are negative, which keeps them apart from format 1's plain tags.
 """
@@ -13,6 +14,7 @@ from langgraph_aerospike.storage.format import Header
 ALL_THREADS = -4
 """The tag that every thread has."""
 
+_FORK_BIT = 1 << 16
 _TICK_BITS = 36
 TICKS = 1 << _TICK_BITS
 # Fine enough that a busy system writes few threads in one tick, and good for 136 years.
@@ -23,16 +25,18 @@ _SLOTS = 1 << (63 - _TICK_BITS)
 
 def values_of(header: Header, master: MasterKey) -> list[int]:
     written = tick(header.updated)
-    slots = {tag_slot(tag, master) for tag in (ALL_THREADS, *header.tags)}
+    is_fork = bool(header.forked_from)
+    slots = {tag_slot(tag, master, of_forks=is_fork) for tag in (ALL_THREADS, *header.tags)}
     return [
         key_slot(master.id) + creation_tick(header),
         *(slot + written for slot in sorted(slots)),
     ]
 
 
-def tag_slot(tag: int, master: MasterKey) -> int:
+def tag_slot(tag: int, master: MasterKey, *, of_forks: bool = False) -> int:
     """Return the first value of a tag's slot, which other tags may share."""
-    hashed = int.from_bytes(master.disguise(tag.to_bytes(8, signed=True)))
+    name = (tag ^ _FORK_BIT if of_forks else tag).to_bytes(8, signed=True)
+    hashed = int.from_bytes(master.disguise(name))
     return key_slot(KEY_IDS + hashed % (_SLOTS - KEY_IDS - 1))
 
 
