@@ -20,7 +20,7 @@ from pydantic import SecretStr
 
 from langgraph_aerospike import TimeTravel
 from langgraph_aerospike.cli.app import main
-from langgraph_aerospike.cli.credentials import masked
+from langgraph_aerospike.timetravel.credentials import masked
 from tests.support import command
 from tests.support.graphs import (
     CHANNELS,

@@ -1,7 +1,7 @@
 """The one interface to stored checkpoints."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -105,21 +105,7 @@ class Repository:
 
     def submit(self, new: NewCheckpoint | NewWrites) -> PendingSave:
         """Queue a save, and return its future. This does no I/O, and serializes nothing."""
-        at, database = new.at, self._database
-        claim, submitted_at = self._locks.holder(at.thread_id), time.time()
-
-        def stage(serialized: SerializedCheckpoint | SerializedWrites, txn: Transaction) -> None:
-            if claim:
-                claim.check(txn)
-            if not new.is_imported:
-                continuity.check(txn, new, submitted_at, database.watermarks.lost_at(txn.base.key))
-            serialized.stage(txn)
-
-        def serialize() -> Stage:
-            if isinstance(new, NewCheckpoint):
-                return partial(stage, SerializedCheckpoint(self._codec, new))
-            return partial(stage, SerializedWrites(self._codec, new))
-
+        at, serialize = new.at, self._serializer(new)
         if isinstance(new, NewCheckpoint):
             save = PendingSave(serialize, at.checkpoint_id, checkpoint_id=new.id)
         else:
@@ -129,6 +115,18 @@ class Repository:
             save = PendingSave(serialize, at.checkpoint_id, kind=kind)
         self._queue.submit(at.thread_id, save)
         return save
+
+    def save_together(self, news: Sequence[NewCheckpoint | NewWrites]) -> None:
+        """Make some saves to one thread in one commit, in order, and wait for it."""
+        serializers = [self._serializer(new) for new in news]
+
+        def stage_all(stages: list[Stage], txn: Transaction) -> None:
+            for stage in stages:
+                stage(txn)
+
+        save = PendingSave(lambda: partial(stage_all, [serialize() for serialize in serializers]))
+        self._queue.submit(news[0].at.thread_id, save)
+        save.wait()
 
     def new_claim(self, thread_id: str) -> Claim:
         """Return a claim on a thread's lock, which has not tried to take it yet."""
@@ -219,6 +217,24 @@ class Repository:
 
     def rekey(self, progress: Progress | None) -> int:
         return rekeying.rekey(self._database, progress)
+
+    def _serializer(self, new: NewCheckpoint | NewWrites) -> Callable[[], Stage]:
+        at, database = new.at, self._database
+        claim, submitted_at = self._locks.holder(at.thread_id), time.time()
+
+        def stage(serialized: SerializedCheckpoint | SerializedWrites, txn: Transaction) -> None:
+            if claim:
+                claim.check(txn)
+            if not new.is_imported:
+                continuity.check(txn, new, submitted_at, database.watermarks.lost_at(txn.base.key))
+            serialized.stage(txn)
+
+        def serialize() -> Stage:
+            if isinstance(new, NewCheckpoint):
+                return partial(stage, SerializedCheckpoint(self._codec, new))
+            return partial(stage, SerializedWrites(self._codec, new))
+
+        return serialize
 
     def _on_read(self, thread_id: str, thread: Snapshot) -> None:
         if self._options.refresh_on_read and self._options.ttl:

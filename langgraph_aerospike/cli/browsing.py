@@ -8,10 +8,10 @@ import typer
 
 from langgraph_aerospike.checkpoints.model import Cursor
 from langgraph_aerospike.cli import conversations, output, parsing, views
-from langgraph_aerospike.cli.credentials import masked
 from langgraph_aerospike.cli.options import Graph, Json, Prefix, Reference, Url, Where, opened
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.saver import DEFAULT_PREFIX
+from langgraph_aerospike.timetravel.credentials import masked
 from langgraph_aerospike.timetravel.phrases import Phrase
 
 commands = typer.Typer()

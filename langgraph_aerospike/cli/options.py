@@ -10,7 +10,6 @@ from typing import Annotated, Any
 import typer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from langgraph_aerospike.cli.inert import InertSerializer
 from langgraph_aerospike.cli.keys import encryption_keys
 from langgraph_aerospike.cli.parsing import graph_named
 from langgraph_aerospike.diagnosis import prefixes_in_use
@@ -18,6 +17,7 @@ from langgraph_aerospike.engines.url import EmbeddedAddress, parse_url
 from langgraph_aerospike.errors import NotFoundError, UnreadableError, UsageError
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.timetravel.history import History
+from langgraph_aerospike.timetravel.inert import InertSerializer
 
 Url = Annotated[
     str | None,
