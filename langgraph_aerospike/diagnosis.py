@@ -39,22 +39,21 @@ def prefixes_in_use(url: str, *, of_stores: bool = False) -> list[str]:
 
 
 def diagnose(url: str, prefix: str) -> list[Finding]:
-    layout = Layout(checked_prefix(prefix))
+    prefix = checked_prefix(prefix)
     try:
         with closing(open_url(url)) as engine:
             facts = engine.describe()
     except (UnavailableError, RefusedError) as error:
         return [Finding("connection", "failed", "no connection", str(error))]
-    return list(_findings(facts, layout))
+    return list(_findings(facts, prefix))
 
 
-def _findings(facts: Facts, layout: Layout) -> Iterator[Finding]:
+def _findings(facts: Facts, prefix: str) -> Iterator[Finding]:
     def judge(check: str, fine: object, detail: str, cure: str, *, vital: bool = False) -> Finding:
         if fine:
             return Finding(check, "ok", detail)
         return Finding(check, "failed" if vital else "warning", detail, cure)
 
-    ready = sum(facts.indexes.get(index.name, False) for index in layout.indexes)
     yield judge(
         "connection",
         facts.accepts_writes,
@@ -70,12 +69,18 @@ def _findings(facts: Facts, layout: Layout) -> Iterator[Finding]:
         "Upgrade the server to 7.1 or later.",
         vital=True,
     )
-    yield judge(
-        "indexes",
-        ready == len(layout.indexes),
-        f"{ready} of {len(layout.indexes)} ready",
-        "Check --prefix. Opening a saver creates them, or setup() as a user with sindex-admin.",
-    )
+    saver = ("indexes", "saver", Layout(prefix).indexes)
+    store = ("store's indexes", "store", Layout(prefix + PREFIX_SUFFIX).indexes)
+    in_use = [user for user in (saver, store) if any(i.name in facts.indexes for i in user[2])]
+    for check, user, indexes in in_use or [saver]:
+        ready = sum(facts.indexes.get(index.name, False) for index in indexes)
+        yield judge(
+            check,
+            ready == len(indexes),
+            f"{ready} of {len(indexes)} ready",
+            f"Check --prefix. Opening a {user} creates them, or setup() as a user with "
+            "sindex-admin.",
+        )
     yield judge(
         "ttl",
         facts.expires_records,

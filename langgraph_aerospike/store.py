@@ -148,9 +148,9 @@ class AerospikeStore(BaseStore):
         """Free the expired memories that no later write has freed. Return how many."""
         return self._repository.remove_expired()
 
-    def sweep(self) -> int:
+    def sweep(self, *, dry_run: bool = False, on_progress: Progress | None = None) -> int:
         """Free the records that crashes and server restarts left behind. Return how many."""
-        return self._repository.free_garbage()
+        return self._repository.free_garbage(on_progress, dry_run=dry_run)
 
     def rekey(self, *, on_progress: Progress | None = None) -> int:
         """Bring every namespace under the first key. Safe at any time.
@@ -169,7 +169,8 @@ class AerospikeStore(BaseStore):
                 have the right `dims`. Pass it if another model made those.
         """
         if isinstance(source_store, AerospikeStore):
-            source = memory_sources.of_repository(memories_of(source_store))
+            has_index = source_store.index_config is not None
+            source = memory_sources.of_repository(memories_of(source_store), has_index=has_index)
         else:
             source = memory_sources.of_store(source_store, self.ttl_config)
         return memories.import_memories(self._repository, source, self._embedder, embed_again)
@@ -201,8 +202,8 @@ class AerospikeStore(BaseStore):
     async def asweep_ttl(self) -> int:
         return await self._workers.run(self.sweep_ttl)
 
-    async def asweep(self) -> int:
-        return await self._workers.run(self.sweep)
+    async def asweep(self, *, dry_run: bool = False, on_progress: Progress | None = None) -> int:
+        return await self._workers.run(self.sweep, dry_run=dry_run, on_progress=on_progress)
 
     async def arekey(self, *, on_progress: Progress | None = None) -> int:
         return await self._workers.run(self.rekey, on_progress=on_progress)

@@ -35,7 +35,7 @@ def list_namespaces(
     as_json: Json = False,
 ) -> None:
     """List the namespaces under one, with how many memories each has."""
-    with _opened(url, prefix) as store:
+    with opened_store(url, prefix) as store:
         counts = sorted(p for p in memories_of(store).counts(_labels(namespace)).items() if p[1])
     shown = counts[: limit or None]
     if as_json:
@@ -55,7 +55,7 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Print one memory, whole."""
-    with _opened(url, prefix) as store:
+    with opened_store(url, prefix) as store:
         item = _existing(store, namespace, key)
     if as_json:
         output.print_json(item.dict())
@@ -84,7 +84,7 @@ def search(
     """List the memories under a namespace: the newest first, or the closest to --query."""
     if query and not index:
         raise UsageError("--query needs the embedding model. Pass --index module:name.")
-    with _opened(url, prefix, _index_named(index) if index else None) as store:
+    with opened_store(url, prefix, _index_named(index) if index else None) as store:
         labels, most = _labels(namespace), limit + 1 if limit else _ALL
         found = {
             (item.namespace, item.key): item
@@ -118,7 +118,7 @@ def delete(
     """Delete some memories, or all under a namespace."""
     if not (labels := _labels(namespace)):
         raise UsageError("Name a namespace, such as users.c100.")
-    with _opened(url, prefix) as store:
+    with opened_store(url, prefix) as store:
         chosen = {_existing(store, namespace, key).key for key in keys or ()}
         count = len(chosen)
         if not chosen and (dry_run or not yes):
@@ -138,7 +138,7 @@ def delete(
 
 
 @contextmanager
-def _opened(
+def opened_store(
     url: str | None, prefix: str, index: IndexConfig | None = None
 ) -> Iterator[AerospikeStore]:
     url = existing_url(url)

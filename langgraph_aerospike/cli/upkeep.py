@@ -1,12 +1,14 @@
 """The commands that remove data, protect it, and check the server."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Annotated
 
 import typer
 
 from langgraph_aerospike.cli import output, parsing, views
+from langgraph_aerospike.cli.memories import opened_store
 from langgraph_aerospike.cli.options import (
     DryRun,
     Graph,
@@ -19,10 +21,11 @@ from langgraph_aerospike.cli.options import (
     existing_url,
     opened,
 )
-from langgraph_aerospike.diagnosis import diagnose
+from langgraph_aerospike.diagnosis import diagnose, prefixes_in_use
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.reports import CleanupReport, Progress
 from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver, repository_of
+from langgraph_aerospike.store import AerospikeStore
 
 commands = typer.Typer()
 Threads = Annotated[list[str], typer.Argument(metavar="THREAD...")]
@@ -165,6 +168,20 @@ def delete(
         _destroy(work, "delete", dry_run, yes, as_json)
 
 
+@contextmanager
+def _saver_and_store(
+    url: str | None, prefix: str
+) -> Iterator[tuple[AerospikeSaver | None, AerospikeStore | None]]:
+    """Open whichever of the two the application uses."""
+    has_store = prefix in prefixes_in_use(existing_url(url), of_stores=True)
+    has_saver = not has_store or prefix in prefixes_in_use(existing_url(url))
+    with ExitStack() as stack:
+        yield (
+            stack.enter_context(opened(url, prefix)).saver if has_saver else None,
+            stack.enter_context(opened_store(url, prefix)) if has_store else None,
+        )
+
+
 @commands.command()
 def sweep(
     dry_run: DryRun = False,
@@ -173,24 +190,29 @@ def sweep(
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: Json = False,
 ) -> None:
-    """Free the records that crashes and server restarts left behind."""
-    with opened(url, prefix) as history:
+    """Free the records that crashes and server restarts left behind, also of memories."""
+    with _saver_and_store(url, prefix) as (saver, store):
 
         def work(dry: bool, progress: Progress) -> list[CleanupReport]:
-            return [history.saver.sweep(dry_run=dry, on_progress=progress)]
+            reports = [saver.sweep(dry_run=dry, on_progress=progress)] if saver else []
+            freed = store.sweep(dry_run=dry, on_progress=progress) if store else 0
+            return [*reports, CleanupReport(dry, records=freed)]
 
         _destroy(work, "free", dry_run, yes, as_json)
 
 
 @commands.command()
 def rekey(url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: Json = False) -> None:
-    """Bring all threads under the first of AEROSPIKE_ENCRYPTION_KEYS, and to the present format."""
-    with opened(url, prefix) as history, output.progress("Rekeying") as progress:
-        changed = history.saver.rekey(on_progress=progress)
+    """Bring threads and memories to the first of AEROSPIKE_ENCRYPTION_KEYS, and to this format."""
+    with _saver_and_store(url, prefix) as (saver, store), output.progress("Rekeying") as progress:
+        changed = {"threads": saver.rekey(on_progress=progress) if saver else 0}
+        if store:
+            changed["namespaces"] = store.rekey(on_progress=progress)
     if as_json:
-        output.print_json({"threads": changed})
+        output.print_json(changed)
     else:
-        output.say(f"Changed {changed:,} thread(s). All are now up to date.")
+        memories = f" and {changed['namespaces']:,} namespace(s) of memories" if store else ""
+        output.say(f"Changed {changed['threads']:,} thread(s){memories}. All are now up to date.")
 
 
 def _set_pins(
@@ -223,7 +245,7 @@ def unpin(
 
 @commands.command()
 def doctor(url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: Json = False) -> None:
-    """Check that the server is fit for the saver. Changes nothing."""
+    """Check that the server is fit for the saver and the store. Changes nothing."""
     found = diagnose(existing_url(url), prefix)
     (output.print_json if as_json else views.findings)(found)
     if any(finding.status == "failed" for finding in found):

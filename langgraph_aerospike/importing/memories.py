@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from langgraph.store.base import InvalidNamespaceError, Item, PutOp
+from langgraph.store.base import InvalidNamespaceError, PutOp
 
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.importing.memory_sources import MemorySource, SourceMemory
 from langgraph_aerospike.memory import model, requests, vectors
 from langgraph_aerospike.memory.embedding import Embedder
-from langgraph_aerospike.memory.model import MemoryGet, MemoryWrite
+from langgraph_aerospike.memory.model import MemoryWrite
 from langgraph_aerospike.memory.repository import MemoryRepository
 
 
@@ -19,7 +19,7 @@ class MemoryImportReport:
     memories: int = 0
     """How many the source has, without the expired ones."""
     new: int = 0
-    """How many were missing here, or older."""
+    """How many were missing here, older, or without vectors."""
     problems: list[str] = field(default_factory=list)
     """Each memory that was left behind, and why."""
 
@@ -45,7 +45,7 @@ def import_memories(
                 report.problems.append(f"{memory.key!r} in {memory.namespace!r}: {error}")
         if embedder:
             # The commit would skip these too, but only after the model had been paid for them.
-            writes = [w for w in writes if not (w.texts and _is_here(repository, w))]
+            writes = [w for w in writes if not (w.texts and repository.has(w))]
             embedder.embed(writes)
         report.new += repository.write(writes)
     return report
@@ -65,10 +65,3 @@ def _write(
     write.dates = memory.dates
     write.vectors = [vectors.pack(numbers, len(numbers)) for numbers in given or ()]
     return write
-
-
-def _is_here(repository: MemoryRepository, write: MemoryWrite) -> bool:
-    (found,) = repository.run([MemoryGet(write.namespace, write.key, refresh=False)])
-    if not (isinstance(found, Item) and write.dates):
-        return False
-    return model.to_moment(found.updated_at) >= write.dates.updated

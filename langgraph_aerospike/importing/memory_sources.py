@@ -56,7 +56,7 @@ def of_store(store: Any, ttl: TTLConfig | None) -> MemorySource:
     return _of_any(store, ttl.get("default_ttl") if ttl else None)
 
 
-def of_repository(repository: MemoryRepository) -> MemorySource:
+def of_repository(repository: MemoryRepository, *, has_index: bool) -> MemorySource:
     for writes in repository.everything():
         yield [
             SourceMemory(
@@ -65,7 +65,7 @@ def of_repository(repository: MemoryRepository) -> MemorySource:
                 values.decode(write.value),
                 write.dates,
                 write.ttl / SECOND / 60 or None,
-                list(map(vectors.unpack, write.vectors)),
+                list(map(vectors.unpack, write.vectors)) if write.vectors or has_index else None,
             )
             for write in writes
             if write.value and write.dates

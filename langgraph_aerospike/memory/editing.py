@@ -7,7 +7,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from langgraph_aerospike.memory import items, model, namespaces, vectors
+from langgraph_aerospike.memory import items, model, vectors
 from langgraph_aerospike.memory.items import ENTRIES, ENTRY, NOT_AN_ENTRY, Entry
 from langgraph_aerospike.memory.model import SECOND, Dates, MemoryWrite
 from langgraph_aerospike.storage import bulk, leases
@@ -36,7 +36,7 @@ class Editor:
         for write in writes:
             old = items.find(self._txn.view, write.key)
             live = old if old and old.expires > self._now else None
-            if write.dates and live and live.updated >= write.dates.updated:
+            if live and is_already_stored(write, live):
                 continue
             if old:
                 self._remove(old)
@@ -84,7 +84,6 @@ class Editor:
         if summary.expiring == summary.count:
             summary.last_expiry = items.time_in(next(items.expiries(txn.view, NEVER)))
         self._save_summary()
-        txn.header.updated = max(time.time(), summary.newest / SECOND)
         txn.header.ttl = self._record_ttl()
         leases.claim(txn, txn.header.ttl)
 
@@ -105,8 +104,8 @@ class Editor:
     def _add(self, write: MemoryWrite, data: bytes, old: Entry | None) -> None:
         txn, summary = self._txn, self._summary
         if not txn.view.alive:
+            # Never committed: it shows what TTL the namespace needs. See `nesting.announce`.
             txn.create(self._name)
-            txn.tags = [*txn.tags, *namespaces.tags_of(write.namespace)]
         if write.vectors:
             self._check_dims(write.vectors[0])
         # Later than every other, even if this host's clock is behind another writer's.
@@ -173,6 +172,14 @@ class Editor:
     def _save_summary(self) -> None:
         if self._txn.view.alive:
             items.set_summary(self._txn.header, self._summary)
+
+
+def is_already_stored(write: MemoryWrite, entry: Entry) -> bool:
+    """Whether a memory from another store brings nothing: no later value, and no first vectors."""
+    if not write.dates:
+        return False
+    has_vectors = bool(write.texts or write.vectors)
+    return (entry.updated, bool(entry.vectors)) >= (write.dates.updated, has_vectors)
 
 
 def is_due_for_refresh(entry: Entry, now: int) -> bool:

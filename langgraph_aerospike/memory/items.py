@@ -62,6 +62,8 @@ class Summary(Struct, array_like=True, gc=False):
     """The bytes of their values."""
     garbage: Count = 0
     """At most how many bytes of chunks lost their memory since garbage was last collected."""
+    has_below: bool = False
+    """Whether a namespace was created below this one. See `nesting`."""
 
 
 ENTRY = msgspec.msgpack.Decoder(Entry)

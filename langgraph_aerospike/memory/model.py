@@ -56,7 +56,7 @@ class MemoryWrite(Struct):
     """What is to be embedded, to give `vectors`."""
     vectors: Sequence[bytes] = ()
     dates: Dates | None = None
-    """If given, the write is skipped where the stored memory is at least as new."""
+    """If given, the write is skipped where it brings nothing new."""
 
 
 class MemoryGet(Struct):

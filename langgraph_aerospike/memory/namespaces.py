@@ -2,6 +2,9 @@
 
 A namespace has a tag for each of its prefixes, and for each label at its distance from either
 end. So a search reads the namespaces that match one of its conditions, not all of them.
+
+The index also sorts by a header's `updated`, which a namespace therefore never changes: while the
+server moves a record within an index, a query can miss it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +13,7 @@ from typing import NamedTuple
 
 from langgraph_aerospike.memory import items, model
 from langgraph_aerospike.memory.items import Summary
-from langgraph_aerospike.memory.model import SECOND, Labels, NamespaceSearch
+from langgraph_aerospike.memory.model import Labels, NamespaceSearch
 from langgraph_aerospike.storage.database import Database
 from langgraph_aerospike.storage.directory import Directory
 from langgraph_aerospike.storage.keys import to_bytes, to_text
@@ -24,8 +27,6 @@ class NamespaceHeader(NamedTuple):
 
     labels: Labels
     summary: Summary
-    written: int
-    """No memory of this namespace, or of one listed after it, was updated later."""
 
 
 def tags_of(namespace: Labels) -> list[int]:
@@ -35,7 +36,7 @@ def tags_of(namespace: Labels) -> list[int]:
 
 
 def under(database: Database, prefix: Labels) -> Iterator[NamespaceHeader]:
-    """Yield the namespaces that begin with the prefix, the last written first."""
+    """Yield the namespaces that begin with the prefix."""
     tags = [_tag("prefix", *prefix[:_DEEPEST_TAG])] if prefix else []
     return (found for found in _having(database, tags) if found.labels[: len(prefix)] == prefix)
 
@@ -49,7 +50,7 @@ def matching(database: Database, search: NamespaceSearch) -> list[Labels]:
     now = model.now()
     found = {
         labels[: search.max_depth]
-        for labels, summary, _ in _having(database, tags)
+        for labels, summary in _having(database, tags)
         if summary.last_expiry > now
         and all(_begins(labels, prefix) for prefix in search.prefixes)
         and all(_begins(labels[::-1], suffix[::-1]) for suffix in search.suffixes)
@@ -78,10 +79,9 @@ def _tag(*words: str) -> int:
 
 
 def _having(database: Database, tags: Sequence[int]) -> Iterator[NamespaceHeader]:
-    """Yield at least the namespaces that have all the tags, the last written first."""
+    """Yield at least the namespaces that have all the tags."""
     problems = Problems()
     for found in Directory(database, problems).newest_first(tags):
         labels = items.labels_of(to_text(found.header.thread_id))
-        written = int(found.header.updated * SECOND) + 1
-        yield NamespaceHeader(labels, items.summary_of(found.header), written)
+        yield NamespaceHeader(labels, items.summary_of(found.header))
     problems.raise_any("The call went through the namespaces")

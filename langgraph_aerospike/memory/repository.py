@@ -1,5 +1,6 @@
 """The one interface to stored memories."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -8,9 +9,10 @@ from itertools import groupby
 
 from langgraph.store.base import Item, Result, SearchItem
 
+from langgraph_aerospike.concurrency import ContentionError
 from langgraph_aerospike.engines.protocol import Engine
-from langgraph_aerospike.memory import copying, items, model, namespaces, searching, values
-from langgraph_aerospike.memory.editing import Editor, is_due_for_refresh
+from langgraph_aerospike.memory import copying, items, model, namespaces, nesting, searching, values
+from langgraph_aerospike.memory.editing import Editor, is_already_stored, is_due_for_refresh
 from langgraph_aerospike.memory.items import Entry
 from langgraph_aerospike.memory.model import (
     Labels,
@@ -39,6 +41,10 @@ _TOLERATED_GARBAGE = 256 * 1024
 
 class _NothingStagedError(Exception):
     """Ends an update. If that began from a guess, `Database.update` first reads and tries again."""
+
+
+class _UnannouncedError(Exception):
+    """Ends an update that would give a namespace its first memory too early. See `nesting`."""
 
 
 class MemoryRepository:
@@ -90,6 +96,12 @@ class MemoryRepository:
             self._commit_all({name: partial(stage, name, start) for name in names})
         return sum(counts.values())
 
+    def has(self, write: MemoryWrite) -> bool:
+        """Whether `write` would skip this memory from another store."""
+        name = items.name_of_map(write.namespace)
+        entry = self._database.read(name, partial(items.find, key=write.key))
+        return bool(entry and entry.expires > model.now() and is_already_stored(write, entry))
+
     def counts(self, prefix: Labels) -> dict[Labels, int]:
         """Return how many memories each namespace under the prefix has. That can be none."""
         return {n.labels: self._count(n) for n in namespaces.under(self._database, prefix)}
@@ -116,8 +128,8 @@ class MemoryRepository:
         names = [items.name_of_map(found.labels) for found in listed if found.summary.expiring]
         return sum(sum(iter(partial(self._commit, name, lambda _: None), 0)) for name in names)
 
-    def free_garbage(self) -> int:
-        return garbage.sweep(self._database, None, dry_run=False)
+    def free_garbage(self, progress: Progress | None, *, dry_run: bool) -> int:
+        return garbage.sweep(self._database, progress, dry_run=dry_run)
 
     def rekey(self, progress: Progress | None) -> int:
         return rekeying.rekey(self._database, progress)
@@ -197,7 +209,7 @@ class MemoryRepository:
         """Commit a change, with the removal of what has expired. Return how much had."""
         database = self._database
         last: Transaction
-        deletes, expired = False, 0
+        deletes, expired, announced = False, 0, None
 
         def build(txn: Transaction) -> None:
             nonlocal last, deletes, expired
@@ -208,15 +220,28 @@ class MemoryRepository:
             if not (txn.items and (txn.base.alive or items.summary_of(txn.header).count)):
                 raise _NothingStagedError
             editor.finish()
+            is_first = txn.view.alive and not items.summary_of(txn.base.header).count
+            if is_first and txn.header.incarnation != announced:
+                raise _UnannouncedError
 
-        try:
-            database.update(name, build, guess=database.cached(name))
-        except _NothingStagedError:
-            # The call may repeat a deletion that was interrupted before it had freed everything.
-            self._tidy(name, last.base, at_once=deletes)
-        else:
-            self._tidy(name, last.view, at_once=deletes)
-        return expired
+        deadline = time.monotonic() + database.engine.timeout
+        while True:
+            try:
+                database.update(name, build, guess=database.cached(name))
+                after = last.view
+            except _NothingStagedError:
+                # The call may repeat a deletion that was interrupted before it had freed all.
+                after = last.base
+            except _UnannouncedError:
+                if announced is not None and time.monotonic() > deadline:
+                    raise ContentionError(
+                        f"Could not write to {database.describe(name)}: it kept being deleted, or "
+                        "expiring. Repeat the call, or give the memory a longer ttl."
+                    ) from None
+                announced = nesting.announce(database, name, last)
+                continue
+            self._tidy(name, after, at_once=deletes)
+            return expired
 
     def _tidy(self, name: str, namespace: Snapshot, *, at_once: bool) -> None:
         """Free chunks that no memory uses. That reads all pages, so only a deletion hastens it."""

@@ -8,15 +8,16 @@ import math
 from bisect import insort
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 
 from langgraph.store.base import SearchItem
 
-from langgraph_aerospike.memory import items, model, namespaces, values, vectors
+from langgraph_aerospike.memory import items, model, nesting, values, vectors
 from langgraph_aerospike.memory.items import END, ENTRIES, ENTRY, VECTORS, Entry
 from langgraph_aerospike.memory.model import Labels, MemorySearch, to_datetime
 from langgraph_aerospike.storage import bulk, chunks
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.format import Value, decode
+from langgraph_aerospike.storage.format import Header, Value, decode
 from langgraph_aerospike.storage.keys import to_text
 from langgraph_aerospike.storage.parts import MissingPartError, Parts
 from langgraph_aerospike.storage.snapshot import Snapshot
@@ -27,6 +28,7 @@ Hit = tuple[float, int, Labels, bytes, Entry, Parts]
 _UNSCORED = math.inf
 _BLOCK_SIZE = 2 * 1024 * 1024
 _MOST_AT_ONCE = 64
+_NAMESPACES_AT_ONCE = 5000
 
 
 def search(database: Database, request: MemorySearch) -> list[tuple[SearchItem, Entry]]:
@@ -49,12 +51,20 @@ def value_bytes(parts: Parts, value: Value) -> bytes:
 
 def _best(database: Database, request: MemorySearch) -> list[Hit]:
     ranking, now = _Ranking(request.offset + request.limit), model.now()
-    for found in namespaces.under(database, request.prefix):
-        if not request.vector and ranking.excludes(_UNSCORED, found.written):
-            break
-        if found.summary.last_expiry > now:
-            scan = _NamespaceScan(request, ranking, found.labels, now)
-            database.read(items.name_of_map(found.labels), scan.go_on)
+
+    def scan(labels: Labels) -> Header:
+        look = _NamespaceScan(request, ranking, labels, now).go_on
+        return database.read(items.name_of_map(labels), look)
+
+    below = nesting.below(database, request.prefix, scan(request.prefix))
+    while some := list(islice(below, _NAMESPACES_AT_ONCE)):
+        # The newest first, so that without a query few of them have to be read.
+        for labels, summary in sorted(some, key=lambda found: -found.summary.newest):
+            is_scored = request.vector and summary.vectors
+            if summary.last_expiry > now and (
+                is_scored or not ranking.excludes(_UNSCORED, summary.newest)
+            ):
+                scan(labels)
     return ranking.hits
 
 
@@ -135,8 +145,10 @@ class _NamespaceScan:
         self._now = now
         self._vectors, self._entries = _Cursor(VECTORS), _Cursor(ENTRIES)
 
-    def go_on(self, namespace: Snapshot) -> None:
+    def go_on(self, namespace: Snapshot) -> Header:
         summary, query = items.summary_of(namespace.header), self._request.vector
+        if summary.last_expiry <= self._now:
+            return namespace.header
         if query and summary.vectors:
             if summary.dims != vectors.dims_of(query):
                 raise vectors.changed_dims(items.name_of_map(self._labels), summary.dims, query)
@@ -147,6 +159,7 @@ class _NamespaceScan:
         if not self._ranking.excludes(_UNSCORED, summary.newest):
             for low, high in self._entries.ranges():
                 self._list(namespace, low, high)
+        return namespace.header
 
     def _score(self, namespace: Snapshot, keys: Sequence[bytes], stored: Sequence[bytes]) -> None:
         ranking, query = self._ranking, self._request.vector

@@ -11,10 +11,10 @@ from langgraph.store.base import PutOp
 
 from langgraph_aerospike import AerospikeStore
 from tests.faults.conftest import start  # noqa: F401
-from tests.faults.test_injection import Crash, crash_at
 from tests.faults.work import running
-from tests.support.backend import lose_answer
+from tests.support.backend import Crash, crash_at, lose_answer
 from tests.support.graphs import noise
+from tests.support.keys import KEY
 from tests.support.memories import NS, MemoryBackend, check_memories, everything, word_index
 from tests.support.servers import url_of
 
@@ -24,7 +24,7 @@ def memory(n, size=50):
 
 
 OPERATIONS = {
-    "first put": lambda s: s.put(("new",), "k", memory(0, 9000), ttl=60),
+    "first put": lambda s: s.put((*NS, "new"), "k", memory(0, 9000), ttl=60),
     "overwrite with a longer ttl": lambda s: s.put(NS, "large", memory(77, 9000), ttl=9999),
     "batch": lambda s: s.batch(PutOp(NS, str(n), memory(n + 50, 3000)) for n in range(15)),
     "delete": lambda s: s.delete(NS, "large"),
@@ -41,7 +41,10 @@ def observe(backend):
 
 @pytest.mark.slow_fault
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_a_crash_leaves_all_or_nothing_and_a_second_try_finishes(backend, name):
+@pytest.mark.parametrize("encryption_keys", [None, [KEY]], ids=["plain", "encrypted"])
+def test_a_crash_leaves_all_or_nothing_and_a_second_try_finishes(backend, name, encryption_keys):
+    backend.defaults["encryption_keys"] = encryption_keys
+
     def prepare():
         backend.reset()
         puts = [PutOp(NS, str(n), memory(n, 3000), ttl=60) for n in range(15)]

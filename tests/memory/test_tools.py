@@ -6,12 +6,15 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
+from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
 from langgraph.store.sqlite.base import VECTOR_MIGRATIONS
 from sqlite_vec import serialize_float32
 
 from langgraph_aerospike import AerospikeStore, UsageError
+from langgraph_aerospike.memory import copying
+from langgraph_aerospike.store import memories_of
 from tests.support import command
 from tests.support.admin import Admin
 from tests.support.graphs import noise
@@ -135,6 +138,46 @@ def test_import_from_any_store_and_into_other_dims(embedded):
     assert [(item.key, bool(item.score)) for item in found][::2] == [("dog", True), ("off", False)]
     with pytest.raises(UsageError, match="sync store"):
         store.import_memories("sqlite:///old.db")
+
+
+def test_a_second_import_adds_the_vectors_that_the_first_could_not(embedded):
+    fill(source := InMemoryStore())
+    plain, indexed = embedded.open(index=None), embedded.open()
+    assert plain.import_memories(source).new == 3
+    assert [indexed.import_memories(source).new for _ in range(2)] == [3, 0]
+    plain.put(NS, "cat", {"text": "has a cat"})
+    assert [indexed.import_memories(plain).new for _ in range(2)] == [1, 0]
+    assert plain.import_memories(source).new == 0
+    assert [keys(indexed.search((), query=q, limit=1)) for q in ("dog", "cat")] == [
+        ["dog"],
+        ["cat"],
+    ]
+
+
+def test_a_copy_misses_no_memory_that_is_updated_meanwhile(store, monkeypatch):
+    monkeypatch.setattr(copying, "_MOST_AT_ONCE", 3)
+    store.batch(PutOp(NS, str(n), {"text": "old"}) for n in range(20))
+    copied = set()
+    for number, writes in enumerate(memories_of(store).everything()):
+        assert len(writes) <= 3
+        copied.update(int(write.key) for write in writes)
+        if number < 8:
+            store.put(NS, str(number % 5), {"text": "new"})
+    assert copied == set(range(20))
+
+
+def test_sweep_and_doctor_cover_a_prefix_that_has_only_a_store(embedded, capsys):
+    def run(*words):
+        return command.run(capsys, SimpleNamespace(url=embedded.url, prefix="only"), *words)
+
+    store = embedded.open(prefix="only")
+    for seed in range(2):
+        store.put(NS, "k", {"body": noise(20_000, seed).hex()})
+    unused = run("sweep", "--dry-run", "--json").json["records"]
+    assert unused == run("sweep", "--yes", "--json").json["records"] > 0
+    assert store.sweep() == 0
+    found = {finding["check"]: finding["status"] for finding in run("doctor", "--json").json}
+    assert (found["store's indexes"], "indexes" in found) == ("ok", False)
 
 
 def test_the_command_lists_shows_searches_and_deletes(backend, run):

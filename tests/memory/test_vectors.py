@@ -1,6 +1,7 @@
 """Search by meaning."""
 
 import math
+import tracemalloc
 
 import numpy
 import pytest
@@ -14,13 +15,13 @@ from tests.support.memories import NS, Words, everything, keys, word_index
 
 def random_index(dims):
     def embed(texts):
-        return [numpy.random.default_rng(int(text)).normal(size=dims) for text in texts]
+        return [numpy.random.default_rng(int(text)).normal(size=dims).tolist() for text in texts]
 
     return {"dims": dims, "embed": embed, "fields": ["text"]}
 
 
 def true_best(index, query, numbers):
-    wanted, *rows = index["embed"]([query, *numbers])
+    wanted, *rows = numpy.array(index["embed"]([query, *numbers]))
     scores = [row @ wanted / numpy.linalg.norm(row) / numpy.linalg.norm(wanted) for row in rows]
     return sorted(zip(scores, map(str, numbers), strict=True), reverse=True)
 
@@ -43,6 +44,24 @@ def test_the_best_are_the_true_best_also_with_a_filter(backend, cache_size, monk
         scores, names = zip(*true_best(index, 9999, numbers)[:10], strict=True)
         assert keys(found) == list(names)
         assert [item.score for item in found] == pytest.approx(scores, abs=1e-6)
+
+
+@pytest.mark.full_log
+def test_a_search_of_more_than_the_cache_holds_stays_within_it(embedded):
+    index, megabyte = random_index(4096), 2**20
+    writer = embedded.open(index=index, cache_size=0)
+    for start in range(0, 3000, 500):
+        writer.batch(PutOp(NS, str(n), {"text": n}) for n in range(start, start + 500))
+    assert embedded.stored_bytes() > 40 * megabyte
+    store = embedded.open(index=index, cache_size=2 * megabyte)
+    tracemalloc.start()
+    try:
+        assert keys(store.search(NS, query="1234", limit=1)) == ["1234"]
+        kept, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 2.5 * megabyte
+    assert peak < 30 * megabyte
 
 
 def test_pages_hold_every_item_once_and_the_unindexed_come_last(store):

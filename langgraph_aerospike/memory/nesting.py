@@ -1,0 +1,73 @@
+"""Knowing, without a query, that no namespace lies below another.
+
+Most searches name one whole namespace, and asking the index what lies below it would take most of
+their time. So a process that has found nothing there remembers it, for as long as the namespace's
+header lacks the mark `has_below`. Two orders make that safe:
+
+- A new namespace is first stored empty, so that the index has it. Then it marks those above it
+  that exist, and only then gets its first memory.
+- A search first reads its namespace, and then asks the index.
+
+If that query missed the new namespace, the searched one existed before the new one looked, and so
+is marked before there is any memory to miss.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
+
+from langgraph_aerospike.memory import items, namespaces
+from langgraph_aerospike.memory.model import Labels
+from langgraph_aerospike.memory.namespaces import NamespaceHeader
+from langgraph_aerospike.storage import leases
+from langgraph_aerospike.storage.database import Database
+from langgraph_aerospike.storage.format import DamagedError, Header
+from langgraph_aerospike.storage.transaction import Transaction
+
+# Asking again now and then limits the harm if a failing cluster loses a mark.
+_TRUSTED_SECONDS = 300
+
+
+def announce(database: Database, name: str, first_write: Transaction) -> int:
+    """Prepare a namespace for a staged write. Return the incarnation that is ready, or zero."""
+    labels, seen, ttl = items.labels_of(name), first_write.base, first_write.header.ttl
+
+    def create(txn: Transaction) -> int:
+        # The TTL suits only the record that it was chosen for.
+        if not txn.base.alive and txn.base.revision == seen.revision:
+            txn.create(name)
+            txn.tags, txn.header.ttl = [*txn.tags, *namespaces.tags_of(labels)], ttl
+            leases.claim(txn, ttl)
+        return txn.header.incarnation
+
+    incarnation = database.update(name, create, guess=seen)
+    above = list(accumulate(labels[:-1], lambda *words: items.name_of_map(words)))
+    exist = database.engine.exists_many(database.layout.threads, list(map(database.key_of, above)))
+    for other, exists in zip(above, exist, strict=True):
+        if exists:
+            # A search of a damaged namespace raises, so it needs no mark.
+            with suppress(DamagedError):
+                database.update(other, _mark)
+    return incarnation
+
+
+def below(database: Database, prefix: Labels, header: Header) -> Iterator[NamespaceHeader]:
+    """Yield the namespaces below one whose header has just been read."""
+    key = b"alone" + header.incarnation.to_bytes(8)
+    is_alone = bool(prefix and header.incarnation) and not items.summary_of(header).has_below
+    if is_alone and time.monotonic() < (database.cache.get(key) or 0):
+        return
+    for found in namespaces.under(database, prefix):
+        if found.labels != prefix:
+            is_alone = False
+            yield found
+    if is_alone:
+        database.cache.put(key, time.monotonic() + _TRUSTED_SECONDS, 0)
+
+
+def _mark(txn: Transaction) -> None:
+    if txn.base.alive:
+        summary = items.summary_of(txn.header)
+        summary.has_below = True
+        items.set_summary(txn.header, summary)
