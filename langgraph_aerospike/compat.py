@@ -239,6 +239,23 @@ def migrate(graph: Any, checkpoint: Any) -> None:
     graph._migrate_checkpoint(checkpoint)
 
 
+def interrupt_id(node: str, task_id: str, answered: int) -> str:
+    """Return the id of a root task's question, which follows that many answers."""
+    graph_types = import_module("langgraph.types")
+    # Older releases give all of a task's questions one id.
+    if hasattr(graph_types, "_interrupt_id"):
+        return str(graph_types._interrupt_id(f"{node}:{task_id}", answered))
+    return str(graph_types.Interrupt.from_ns(None, f"{node}:{task_id}").id)
+
+
+def task_path(path: tuple[Any, ...]) -> str:
+    """Return the text by which a task's writes are ordered."""
+    algorithm = import_module("langgraph.pregel._algo")
+    if _missing(algorithm, "task_path_str"):
+        raise _renamed("A checkout of an unfinished step", "task_path_str")
+    return str(algorithm.task_path_str(path))
+
+
 def lending(saver: Any, config: Any) -> Any:
     """Return a config with which a graph or a subgraph uses that saver."""
     return {**config, "configurable": {**config["configurable"], _LENT_SAVER: saver}}

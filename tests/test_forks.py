@@ -16,7 +16,17 @@ from langgraph_aerospike import TimeTravel, UsageError
 from langgraph_aerospike.timetravel.history import History
 from langgraph_aerospike.timetravel.inert import InertSerializer
 from tests.support import command
-from tests.support.graphs import CHANNELS, Log, chain, chat, contents, note, on, say
+from tests.support.graphs import (
+    CHANNELS,
+    Log,
+    chain,
+    chat,
+    contents,
+    nested_approval,
+    note,
+    on,
+    say,
+)
 
 
 def wired(saver, edges, routers=(), deferred=(), schema=Log, **special):
@@ -175,6 +185,19 @@ def test_the_commands_fork_expires_as_its_source_does(backend, capsys):
     threads = backend.open().threads()
     hours = [round((t.expires_at - t.updated_at) / timedelta(hours=1), 1) for t in threads]
     assert hours == [1, 1, 1]
+
+
+@pytest.mark.parametrize("values", [None, {"cargo": 1}], ids=["as it was", "changed"])
+def test_a_fork_into_a_new_thread_stays_out_of_the_sidebar_and_the_inbox(saver, values):
+    graph = nested_approval(saver)
+    graph.invoke({}, on(user_id="c100"))
+    graph.invoke(None, TimeTravel(graph).fork("t@1", values, thread_id="debug"))
+    TimeTravel(graph).fork("t")
+    graph.invoke(None, on())
+    assert {t.thread_id: t.forked_from for t in saver.threads()} == {"t": None, "debug": "t"}
+    for search in ({"filter": {"user_id": "c100"}}, {"interrupted": True}):
+        assert len(saver.threads(**search)) == 2
+        assert [t.thread_id for t in saver.threads(**search, forks=False)] == ["t"]
 
 
 def generated(saver, seed, ran):

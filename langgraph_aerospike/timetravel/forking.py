@@ -14,14 +14,15 @@ from langgraph.errors import InvalidUpdateError
 from langgraph.types import Command
 
 from langgraph_aerospike import arguments, compat
-from langgraph_aerospike.checkpoints.model import Outline
+from langgraph_aerospike.checkpoints.model import NewCheckpoint, Outline, config_of
 from langgraph_aerospike.errors import SaverError, UsageError
 from langgraph_aerospike.saver import AerospikeSaver, repository_of
 from langgraph_aerospike.timetravel import drafts, routing, schedules
 from langgraph_aerospike.timetravel.changes import fields_of
+from langgraph_aerospike.timetravel.checkout import repeated, subgraph_memories
 from langgraph_aerospike.timetravel.frames import Frame, Frames, graph_at
 from langgraph_aerospike.timetravel.references import Place, ThreadTree
-from langgraph_aerospike.timetravel.releases import forking_in_place
+from langgraph_aerospike.timetravel.releases import check_subgraph_memory, forking_in_place
 
 logger = logging.getLogger("langgraph_aerospike")
 
@@ -50,8 +51,11 @@ class Fork:
                 f"{thread.ref(checkpoint)} is inside one call of a subgraph. In the same thread "
                 "LangGraph would start that call again, and drop the fork. Give a thread_id."
             )
+        check_subgraph_memory(place)
         self._config = thread.config(checkpoint)
         self._config["configurable"]["thread_id"] = self._new_thread or thread.id
+        self._additions: list[NewCheckpoint] = []
+        self._is_replay = not self._new_thread or _may_call_a_subgraph_with_memory(place)
         corrects = values is not None or as_node is not None
         self._updates = corrects or not self._new_thread
         self._graph = graph_at(root, checkpoint.namespace)
@@ -68,6 +72,12 @@ class Fork:
         frames = Frames(thread, root)
         self._source = frames.to_run_from(checkpoint)
         self._updates |= self._source.is_mended
+        if not (self._new_thread or checkpoint.namespace):
+            self._additions = subgraph_memories(saver, frames, checkpoint)
+        if self._additions and not corrects:
+            # From a copy, LangGraph would take the subgraphs back one step too far.
+            self._additions.append(child := repeated(saver, thread, self._source))
+            self._config, self._updates = config_of(thread.id, "", child.id), False
         self._values, self._carried = values, {}
         # A copy has a new id, which makes new tasks, and those ask their questions again.
         self._node = compat.COPY
@@ -92,6 +102,7 @@ class Fork:
                 self._config = self._graph.update_state(*self._update())
         except Exception as error:
             self._abandon(error)
+        self._store_additions()
         return self._result()
 
     async def amake(self) -> RunnableConfig:
@@ -105,15 +116,20 @@ class Fork:
                 self._config = await self._graph.aupdate_state(*self._update())
         except Exception as error:
             await asyncio.to_thread(self._abandon, error)
+        await asyncio.to_thread(self._store_additions)
         return self._result()
 
     def _copy(self) -> None:
         thread, checkpoint = self._place
         if self._new_thread:
             lineage = _lineage_of(thread, checkpoint)
-            repository_of(self._saver).copy(thread.id, self._new_thread, lineage)
+            repository_of(self._saver).copy(thread.id, self._new_thread, lineage, is_fork=True)
         else:
             logger.info("A fork is about to become its thread's head. thread_id= avoids that.")
+
+    def _store_additions(self) -> None:
+        if self._additions:
+            repository_of(self._saver).save_together(self._additions)
 
     def _rehearsal(self) -> UpdateArguments | None:
         """Return an update that stores nothing, and notes where the routers lead as things are."""
@@ -149,7 +165,7 @@ class Fork:
 
     def _result(self) -> RunnableConfig:
         # A new thread is all the fork's, so its id serves for every later resume as well.
-        if self._new_thread:
+        if not self._is_replay:
             return {"configurable": {"thread_id": self._new_thread}}
         return self._config
 
@@ -174,6 +190,16 @@ def _unless_a_router_fails() -> Iterator[None]:
     except Exception:
         # The correction may be what it needs. If not, the real update raises this again.
         logger.debug("A router fails on the uncorrected state.", exc_info=True)
+
+
+def _may_call_a_subgraph_with_memory(place: Place) -> bool:
+    """Without a checkpoint id, LangGraph would resume its last call and ignore the new input."""
+    thread, checkpoint = place
+    return (
+        not checkpoint.namespace
+        and any(":" not in call.namespace for call in thread.in_subgraphs)
+        and bool(Frames(thread, None).at(checkpoint).next)
+    )
 
 
 def _fleeting_values(graph: Any, source: Frame) -> dict[str, Any]:
@@ -213,8 +239,7 @@ def _lineage_of(thread: ThreadTree, checkpoint: Outline) -> dict[tuple[str, str]
     tips = [checkpoint, *filter(None, (thread.get(*caller) for caller in callers))]
     chosen = {(c.namespace, c.id): c is not tip for tip in tips for c in thread.lineage(tip)}
     on_the_way = {tip.namespace for tip in tips}
-    for other in thread.in_subgraphs:
-        called_from = (other.metadata.get("parents") or {}).items()
-        if other.namespace not in on_the_way and any(chosen.get(caller) for caller in called_from):
-            chosen[other.namespace, other.id] = True
+    for call in (call for tip in tips for call in thread.calls_before(tip)):
+        if call.namespace not in on_the_way:
+            chosen[call.namespace, call.id] = True
     return chosen

@@ -16,6 +16,7 @@ from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.reports import Progress, ThreadInfo
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.timetravel.changes import Change
+from langgraph_aerospike.timetravel.checkout import checkout
 from langgraph_aerospike.timetravel.conversation import Utterance, conversation
 from langgraph_aerospike.timetravel.forking import Fork
 from langgraph_aerospike.timetravel.frames import Frame, Frames
@@ -182,6 +183,12 @@ class History:
         """Check and plan a fork. Nothing is stored until it is made."""
         saver = self._reading_saver()
         return Fork(saver, self.graph, resolve(saver, ref), values, as_node, thread_id)
+
+    def checkout(self, ref: Ref) -> RunnableConfig:
+        if self.graph is None:
+            raise UsageError("A checkout goes through the graph. Pass --graph module:name.")
+        saver = self._reading_saver()
+        return checkout(saver, self.graph, resolve(saver, ref))
 
     def _resolve(self, ref: Ref) -> tuple[ThreadTree, Outline]:
         return resolve(self._reading_saver(), ref)

@@ -1,7 +1,9 @@
 """A thread's tree of checkpoints, and the ways to name one of them."""
 
+from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Protocol
 
 from langchain_core.runnables import RunnableConfig
@@ -80,6 +82,26 @@ class ThreadTree:
         """Name the last checkpoint of each subgraph that a checkpoint's step called."""
         return tuple(map(self.ref, self._calls.get(checkpoint.id, {}).values()))
 
+    def calls_before(self, tip: Outline) -> list[Outline]:
+        """Return the subgraphs' checkpoints that the steps on the way to `tip` made."""
+        if not self.in_subgraphs:
+            return []
+        lineage = [*self.lineage(tip)]
+        ended_by = {old.id: new.id for new, old in pairwise(lineage) if _ends_step(new, old)}
+        stored = sorted(c.id for c in self.checkpoints if c.namespace == tip.namespace)
+        on_branch, is_stored = {c.id for c in lineage}, set(stored)
+
+        def is_on_the_way(call: Outline) -> bool:
+            caller = (call.metadata.get("parents") or {}).get(tip.namespace)
+            if caller in is_stored:
+                return call.id < ended_by.get(caller, "")
+            # After a prune, or with durability="exit", the next checkpoint stands for its step.
+            after = bisect(stored, call.id)
+            return not on_branch.isdisjoint(stored[after : after + 1])
+
+        inside = tip.namespace and tip.namespace + "|"
+        return [c for c in self.in_subgraphs if c.namespace.startswith(inside) and is_on_the_way(c)]
+
     def lineage(self, checkpoint: Outline | None) -> Iterator[Outline]:
         """Yield a checkpoint and its ancestors, as far as they are stored."""
         seen = set()
@@ -137,6 +159,14 @@ class ThreadTree:
             if checkpoint.metadata.get("source") in ("loop", "input"):
                 self._continued.add((checkpoint.namespace, checkpoint.parent))
         return found
+
+
+def _ends_step(checkpoint: Outline, parent: Outline) -> bool:
+    """Whether the parent's step led here. A copy hangs under its original's parent, a step on."""
+    source, step = checkpoint.metadata.get("source"), checkpoint.metadata.get("step")
+    if source == "fork":
+        return bool(step != parent.metadata.get("step", 0) + 1)
+    return source != "update"
 
 
 Place = tuple[ThreadTree, Outline]

@@ -1,4 +1,4 @@
-"""What older releases of LangGraph get wrong about a fork that stays in its thread."""
+"""What older releases of LangGraph get wrong about a fork."""
 
 import copy
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph_aerospike import compat
 from langgraph_aerospike.checkpoints.model import Outline
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.timetravel.references import Place
 
 # The oldest releases that were seen to get each right.
 _REENTERS_SUBGRAPHS = (1, 1, 10)
@@ -27,6 +28,24 @@ def forking_in_place(graph: Any, source: Outline, *, corrects: bool) -> Any:
         # It is rebuilt from the source's writes, so every branch would get the correction.
         raise _needs(_LEAVES_THE_SOURCE_ALONE, "A correction to a graph with a DeltaChannel")
     return graph.copy({"checkpointer": _sparing(graph.checkpointer, source.id)})
+
+
+def check_subgraph_memory(place: Place) -> None:
+    """Refuse a fork whose first step would resume a subgraph's last call, and drop its input."""
+    thread, source = place
+    if compat.release() >= _REENTERS_SUBGRAPHS or source.namespace:
+        return
+    remembering = {c.namespace for c in thread.calls_before(source) if ":" not in c.namespace}
+    calls = (c for c in thread.in_subgraphs if c.namespace in remembering)
+    if any(call.metadata.get("parents", {}).get("") == source.id for call in calls):
+        raise UsageError(
+            "A fork just before the call of a subgraph that has checkpointer=True needs "
+            f"langgraph {_dotted(_REENTERS_SUBGRAPHS)} or later. Fork a step earlier, or upgrade."
+        )
+
+
+def _dotted(release: tuple[int, ...]) -> str:
+    return ".".join(map(str, release))
 
 
 def _sparing(saver: Any, checkpoint_id: str) -> Any:
@@ -55,7 +74,7 @@ def _sparing(saver: Any, checkpoint_id: str) -> Any:
 
 
 def _needs(release: tuple[int, ...], what: str) -> UsageError:
-    needed, installed = (".".join(map(str, numbers)) for numbers in (release, compat.release()))
+    needed, installed = _dotted(release), _dotted(compat.release())
     return UsageError(
         f"{what} needs langgraph {needed} or later to stay in its thread, and this is {installed}. "
         "Give a thread_id for the fork, or upgrade."

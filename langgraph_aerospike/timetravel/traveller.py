@@ -76,6 +76,13 @@ class TimeTravel:
         """
         return self._history.fork(ref, values, as_node, thread_id).make()
 
+    def checkout(self, ref: Ref) -> RunnableConfig:
+        """Make the branch whose tip is `ref` the head, and return the thread's config.
+
+        No branch is added and no node runs. A question that was open there is open again.
+        """
+        return self._history.checkout(ref)
+
     async def alog(
         self,
         ref: Ref,
@@ -103,3 +110,6 @@ class TimeTravel:
     ) -> RunnableConfig:
         fork = await asyncio.to_thread(self._history.fork, ref, values, as_node, thread_id)
         return await fork.amake()
+
+    async def acheckout(self, ref: Ref) -> RunnableConfig:
+        return await asyncio.to_thread(self.checkout, ref)

@@ -1,0 +1,146 @@
+"""Making a branch the head of its thread, without adding a branch.
+
+To LangGraph, and to every other saver, the head is the checkpoint with the greatest id. So the
+branch's tip gets a child that repeats it. Task ids are made from their checkpoint's id, so the
+tip's open questions and finished work are stored again under the child's tasks.
+"""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    Checkpoint,
+    CheckpointTuple,
+    copy_checkpoint,
+    empty_checkpoint,
+)
+from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
+
+from langgraph_aerospike import compat
+from langgraph_aerospike.checkpoints.model import Address, NewCheckpoint, NewWrites, Outline
+from langgraph_aerospike.compat import DELTA_COUNTERS, NO_TASK, DeltaSnapshot
+from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.saver import AerospikeSaver, repository_of
+from langgraph_aerospike.timetravel.frames import Frame, Frames
+from langgraph_aerospike.timetravel.references import Place, ThreadTree
+from langgraph_aerospike.timetravel.steps import compare
+
+
+def checkout(saver: AerospikeSaver, graph: Any, place: Place) -> RunnableConfig:
+    thread, checkpoint = place
+    frames = Frames(thread, graph)
+    tip = _tip_named(frames, checkpoint)
+    if tip != thread.head():
+        # These come first, so that their ids are those of the new head's past.
+        memories = subgraph_memories(saver, frames, tip)
+        frame = frames.to_run_from(tip)
+        head = repeated(saver, thread, frame)
+        writes = _unfinished_step(saver, graph, thread, frame, head) if frame.next else ()
+        repository_of(saver).save_together([*memories, head, *writes])
+    return {"configurable": {"thread_id": thread.id}}
+
+
+def subgraph_memories(saver: AerospikeSaver, frames: Frames, tip: Outline) -> list[NewCheckpoint]:
+    """Return what takes the subgraphs with `checkpointer=True` back to a branch's past.
+
+    Each has one namespace for the whole thread, and goes on from its newest checkpoint there.
+    """
+    thread = frames.thread
+    namespaces = {c.namespace for c in thread.in_subgraphs if ":" not in c.namespace}
+    newest = {c.namespace: c for c in reversed(thread.calls_before(tip))} if namespaces else {}
+    heads = []
+    for namespace in sorted(namespaces):
+        if namespace in newest:
+            heads.append(repeated(saver, thread, frames.at(newest[namespace])))
+        else:
+            empty = empty_checkpoint()
+            empty["v"] = frames.at(tip).saved.checkpoint["v"]
+            at = Address(thread.id, namespace, "")
+            heads.append(NewCheckpoint(at, empty["id"], empty, _metadata({}), {}))
+    return heads
+
+
+def _tip_named(frames: Frames, checkpoint: Outline) -> Outline:
+    """A tip still names its branch after earlier checkouts have repeated it."""
+    thread, tip = frames.thread, checkpoint
+    if not checkpoint.namespace:
+        later = thread.reader.newer(checkpoint, 0)
+        while children := [c for c in later if c.parent == tip.id]:
+            if len(children) > 1 or not _repeats(*next(frames.steps(children))):
+                break
+            (tip,) = children
+        if not children or tip == thread.head():
+            return tip
+    raise UsageError(
+        f"{thread.ref(checkpoint)} is not the tip of a branch. Pass one of branches(), or go "
+        "back to this checkpoint with fork(), which adds a branch."
+    )
+
+
+def _repeats(old: Frame | None, new: Frame) -> bool:
+    is_update = new.outline.metadata.get("source") == "update"
+    return bool(old and is_update and old.next == new.next and not compare(old, new)[0])
+
+
+def repeated(saver: AerospikeSaver, thread: ThreadTree, frame: Frame) -> NewCheckpoint:
+    """Return a child of the frame's checkpoint, with the same state and the same nodes due."""
+    old, fresh = frame.outline, empty_checkpoint()
+    new = copy_checkpoint(frame.saved.checkpoint)
+    new["id"], new["ts"], new["updated_channels"] = fresh["id"], fresh["ts"], None
+    values, versions = new["channel_values"], new["channel_versions"]
+    changed = [name for name in values if frame.is_mended and name.startswith(compat.JOIN)]
+    # A child would rebuild a DeltaChannel with the writes of a step that is not over.
+    for name in {name for name, _ in frame.outputs()} & frame.channels.keys() - values.keys():
+        values[name] = DeltaSnapshot(frame.channels[name])
+        changed.append(name)
+    version = saver.get_next_version(max(versions.values(), default=None), None)
+    versions.update(new_versions := dict.fromkeys(changed, version))
+    at = Address(thread.id, old.namespace, old.id)
+    return NewCheckpoint(at, new["id"], new, _metadata(old.metadata), new_versions)
+
+
+def _metadata(earlier: dict[str, Any]) -> dict[str, Any]:
+    counters = {DELTA_COUNTERS: earlier[DELTA_COUNTERS]} if DELTA_COUNTERS in earlier else {}
+    return {"source": "update", "step": earlier.get("step", -2) + 1, "parents": {}, **counters}
+
+
+def _unfinished_step(
+    saver: AerospikeSaver, graph: Any, thread: ThreadTree, tip: Frame, head: NewCheckpoint
+) -> Iterator[NewWrites]:
+    """Yield the tip's pending writes, for the tasks that the new head has in their place."""
+    by_task: dict[str, list[tuple[str, Any]]] = {}
+    for task_id, channel, value in tip.writes:
+        by_task.setdefault(task_id, []).append((channel, value))
+    repeated: Any = tip.saved._replace(metadata=head.metadata)  # type: ignore[arg-type]
+    old_tasks = _tasks(saver, graph, tip.saved, tip.saved.checkpoint)
+    new_tasks = _tasks(saver, graph, repeated, {**tip.saved.checkpoint, "id": head.id})
+    successors = {old.id: new for old, new in zip(old_tasks, new_tasks, strict=True)}
+    if thread.called_from(tip.outline) or by_task.keys() - successors.keys() - {NO_TASK}:
+        raise UsageError(
+            f"{thread.ref(tip.outline)} stopped inside a subgraph or a @task, whose progress "
+            "cannot move to a new head. Resume it with the branch's own config, as in "
+            "graph.invoke(Command(resume=...), branch.config): that makes it the head too."
+        )
+    at = Address(thread.id, "", head.id)
+    # An answer that a task has taken must not also answer its next question.
+    if given := [write for write in by_task.pop(NO_TASK, ()) if write[0] != RESUME]:
+        yield NewWrites(at, given, NO_TASK, "")
+    for task_id, writes in by_task.items():
+        task = successors[task_id]
+        answered = len(dict(writes).get(RESUME, ()))
+        question_id = compat.interrupt_id(task.name, task.id, answered)
+        for position, (channel, value) in enumerate(writes):
+            if channel == INTERRUPT:
+                writes[position] = channel, [replace(asked, id=question_id) for asked in value]
+        yield NewWrites(at, writes, task.id, compat.task_path(task.path))
+
+
+def _tasks(saver: AerospikeSaver, graph: Any, saved: CheckpointTuple, checkpoint: Any) -> Any:
+    """Ask the graph which tasks it would make of a checkpoint."""
+    own: Checkpoint = copy_checkpoint(checkpoint)
+    unstored: Any = copy.copy(saver)
+    unstored.get_tuple = lambda _: saved._replace(checkpoint=own, pending_writes=[])
+    return graph.get_state(compat.lending(unstored, saved.config)).tasks
