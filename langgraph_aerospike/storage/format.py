@@ -86,7 +86,7 @@ Root = tuple[Child, ...]
 class Header(Struct, array_like=True, gc=False):
     """A thread record's summary of its thread. That of a deleted or absent thread is empty.
 
-    The fields from `count` to `metadata`, and `questions`, are stored for the room above, which
+    The fields from `count` to `metadata`, and the last two, are stored for the room above, which
     gives them meaning.
     """
 
@@ -119,6 +119,8 @@ class Header(Struct, array_like=True, gc=False):
     """The id of the thread that this one is a fork of. Forks are indexed apart from the others."""
     questions: tuple[Value, ...] = ()
     """These are never in chunks."""
+    copied: int = 0
+    """In an exact copy of a thread from another database, that thread's fingerprint."""
 
 
 encode = msgspec.msgpack.Encoder().encode

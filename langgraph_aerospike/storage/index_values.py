@@ -33,6 +33,15 @@ def values_of(header: Header, master: MasterKey) -> list[int]:
     ]
 
 
+def differ(old: Header, new: Header) -> bool:
+    """Whether two headers with the same tags need different values."""
+    return (
+        tick(old.updated) != tick(new.updated)
+        or old.created != new.created
+        or old.forked_from != new.forked_from
+    )
+
+
 def tag_slot(tag: int, master: MasterKey, *, of_forks: bool = False) -> int:
     """Return the first value of a tag's slot, which other tags may share."""
     name = (tag ^ _FORK_BIT if of_forks else tag).to_bytes(8, signed=True)
