@@ -4,6 +4,7 @@ Each call is written once, as a sync method. Its async twin runs that on a pool.
 """
 
 import asyncio
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Self
@@ -117,6 +118,12 @@ class AerospikeStore(BaseStore):
         """Create the missing indexes, as opening does, and wait until they are built."""
         self._repository.build_indexes()
 
+    def ping(self) -> float:
+        """Make one small read, and return the seconds that it took. Raise as any read would."""
+        started = time.perf_counter()
+        self._repository.ping()
+        return time.perf_counter() - started
+
     def close(self) -> None:
         """Finish the calls under way, and close the connection if it is the store's."""
         self._workers.close()
@@ -180,6 +187,9 @@ class AerospikeStore(BaseStore):
 
     async def asetup(self) -> None:
         await self._workers.run(self.setup)
+
+    async def aping(self) -> float:
+        return await self._workers.run(self.ping)
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self.close)

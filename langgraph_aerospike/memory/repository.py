@@ -65,6 +65,9 @@ class MemoryRepository:
         self._database.prepare(needs_expiry=False)
         self._database.wait_for_indexes()
 
+    def ping(self) -> None:
+        self._database.engine.read(self._database.layout.threads, self._database.key_of("."), "tip")
+
     def close(self) -> None:
         self._queue.close()
         self._database.close()

@@ -44,6 +44,7 @@ def test_a_batch_runs_in_order_and_the_last_put_wins(store):
 async def test_one_store_serves_async_and_sync_calls_on_the_loop(backend):
     async with backend.open() as store:
         await store.asetup()
+        assert await store.aping() > 0
         await store.aput(NS, "a", {"text": "likes tea"})
         store.put(NS, "b", {"text": "has a dog"})
         assert (await store.aget(NS, "b")).value == {"text": "has a dog"}
@@ -52,7 +53,7 @@ async def test_one_store_serves_async_and_sync_calls_on_the_loop(backend):
         assert await store.alist_namespaces() == [NS]
         assert await store.adelete_namespace(NS) == 1
         assert (await store.asweep_ttl(), await store.asweep()) == (0, 0)
-    for call in (lambda: store.put(NS, "a", {}), lambda: store.get(NS, "a")):
+    for call in (lambda: store.put(NS, "a", {}), lambda: store.get(NS, "a"), store.ping):
         with pytest.raises(UsageError, match="closed"):
             call()
 

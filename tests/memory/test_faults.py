@@ -9,13 +9,14 @@ from itertools import count
 import pytest
 from langgraph.store.base import PutOp
 
-from langgraph_aerospike import AerospikeStore
+from langgraph_aerospike import AerospikeStore, UnavailableError
 from tests.faults.conftest import start  # noqa: F401
 from tests.faults.work import running
 from tests.support.backend import Crash, crash_at, lose_answer
 from tests.support.graphs import noise
 from tests.support.keys import KEY
 from tests.support.memories import NS, MemoryBackend, check_memories, everything, word_index
+from tests.support.proxy import Proxy
 from tests.support.servers import url_of
 
 
@@ -121,6 +122,28 @@ def test_a_forked_child_goes_on_with_its_parent_s_store(store):
             os._exit(len(found))
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
     assert store.get(NS, "child").value == memory(1)
+
+
+@pytest.mark.slow_fault
+def test_every_call_raises_while_the_server_is_silent_and_works_after(start):  # noqa: F811
+    (node,) = start()
+    with Proxy(node.port) as proxy, MemoryBackend(url_of(proxy.port), "p") as backend:
+        store = backend.open(timeout=0.6)
+        store.put(NS, "k", memory(0))
+        assert store.search(NS, query="tea")
+        proxy.flowing.clear()
+        for call in (
+            store.ping,
+            store.list_namespaces,
+            lambda: store.get(NS, "k"),
+            lambda: store.search(NS, query="tea"),
+            lambda: store.put(NS, "k", memory(0)),
+            lambda: store.delete_namespace(("other",)),
+        ):
+            with pytest.raises(UnavailableError, match="timeout"):
+                call()
+        proxy.flowing.set()
+        assert everything(backend.open()) == everything(store) == {(NS, "k"): memory(0)}
 
 
 def fill(store):
