@@ -48,11 +48,11 @@ class CleanupReport:
 
 @dataclass
 class ImportReport:
-    """What an import brought, and what it could not."""
+    """What an import or an export moved, and what it could not."""
 
     threads: list[str] = field(default_factory=list)
-    """The threads that are here now, also from an earlier import."""
+    """The threads that the target now has, also from an earlier call."""
     checkpoints: int = 0
     """How many are new."""
     problems: dict[str, list[str]] = field(default_factory=dict)
-    """By thread id, what was left behind and why."""
+    """By thread id, what was left behind and why. Threads whose id is unreadable are under `""`."""

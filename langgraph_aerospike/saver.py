@@ -333,8 +333,24 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
     ) -> ImportReport:
         """Bring threads, by default all, from another saver. A second call brings what is new."""
         chosen = None if thread_ids is None else arguments.ids("thread_ids", thread_ids)
-        source = sources.of_saver(source_saver)
+        own = _own_repository(source_saver)
+        source = sources.OwnSource(own) if own else sources.of_saver(source_saver)
         return transfer.import_threads(self._repository, source, chosen, on_progress)
+
+    def export_threads(
+        self,
+        target_saver: BaseCheckpointSaver[Any],
+        thread_ids: Sequence[Id] | None = None,
+        *,
+        on_progress: Progress | None = None,
+    ) -> ImportReport:
+        """Copy threads, by default all, to another saver. A second call copies what is new.
+
+        To an `AerospikeSaver` the copy is exact. What any other cannot hold is in the report.
+        """
+        chosen = None if thread_ids is None else arguments.ids("thread_ids", thread_ids)
+        target = _own_repository(target_saver) or target_saver
+        return transfer.export_threads(self._repository, target, chosen, on_progress)
 
     @property
     def _repository(self) -> Repository:
@@ -501,6 +517,17 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             self.import_threads, source_saver, thread_ids, on_progress=on_progress
         )
 
+    async def aexport_threads(
+        self,
+        target_saver: BaseCheckpointSaver[Any],
+        thread_ids: Sequence[Id] | None = None,
+        *,
+        on_progress: Progress | None = None,
+    ) -> ImportReport:
+        return await self._workers.run(
+            self.export_threads, target_saver, thread_ids, on_progress=on_progress
+        )
+
 
 def repository_of(saver: AerospikeSaver) -> Repository:
     """Give the rooms above what they need beyond LangGraph's contract. This is not exported."""
@@ -512,6 +539,10 @@ def onlooker(saver: AerospikeSaver, serde: SerializerProtocol) -> AerospikeSaver
     twin = copy.copy(saver)
     twin.serde, twin._opened = serde, repository_of(saver).without_refreshing()  # noqa: SLF001
     return twin
+
+
+def _own_repository(saver: object) -> Repository | None:
+    return repository_of(saver) if isinstance(saver, AerospikeSaver) else None
 
 
 def _overridden(method: Any) -> bool:

@@ -1,22 +1,27 @@
 """Moving in from the real Postgres, SQLite and Aerospike savers."""
 
 import os
+import time
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import count
 from typing import Annotated, TypedDict
 
+import aerospike
 import ormsgpack
 import pytest
 from langgraph.checkpoint.aerospike import AerospikeSaver as TheirSaver
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
-from langgraph_aerospike import UsageError
+from langgraph_aerospike import ConflictError, UsageError
 from tests.support import command
 from tests.support.admin import Admin
 from tests.support.backend import before_next, intercept
@@ -28,10 +33,12 @@ from tests.support.graphs import (
     contents,
     exchange,
     id_of,
+    note,
     on,
     put,
     say,
     transcript_of,
+    values_of,
 )
 from tests.support.postgres import postgres
 
@@ -275,3 +282,144 @@ def test_a_sweep_during_an_import_loses_nothing(backend, moment):
     intercept(saver, sweep_once)
     assert saver.import_threads(source).problems == {}
     assert contents(saver) == contents(source)
+
+
+@pytest.mark.parametrize("has_task_paths", [True, False])
+def test_a_vacuumed_or_older_sqlite_file_is_read_and_left_untouched(
+    from_sqlite, embedded, capsys, tmp_path, has_task_paths
+):
+    old, file = from_sqlite.saver, tmp_path / "a backup?.db"
+    say(chat(old), on(), "one", "two")
+    expected = contents(old)
+    if not has_task_paths:
+        old.conn.execute("ALTER TABLE writes DROP task_path")
+    old.conn.execute("VACUUM INTO ?", [str(file)])
+    before = file.read_bytes()
+    assert command.run(capsys, embedded, "import", f" sqlite+aiosqlite:///{file}\n").code == 0
+    with closing(sqlite3.connect(file)) as connection:
+        connection.row_factory = lambda *_: None
+        other = embedded.open(prefix="other")
+        assert other.import_threads(SqliteSaver(connection)).problems == {}
+    for saver in (embedded.open(), other):
+        # Without their paths, writes are in the order of their tasks' ids, here as there.
+        assert [found[:3] for found in contents(saver)] == [found[:3] for found in expected]
+        assert say(chat(saver), on(), "three") == exchange("one", "two", "three")
+    assert (file.read_bytes(), list(tmp_path.glob("a backup*"))) == (before, [file])
+
+
+def test_a_file_in_a_folder_that_cannot_be_written(embedded, capsys, tmp_path, monkeypatch):
+    (folder := tmp_path / "mounted").mkdir()
+    with SqliteSaver.from_conn_string(f"{folder}/old.db") as old:
+        say(chat(old), on(), "one")
+    # Permissions would not stop a test that runs as root.
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    assert command.run(capsys, embedded, "import", f"sqlite:///{folder}/old.db", "t").code == 0
+    assert os.listdir(folder) == ["old.db"]
+
+
+def test_a_source_that_is_not_what_it_should_be_is_named(embedded, capsys, tmp_path):
+    cli = partial(command.run, capsys, embedded, "import")
+    (tmp_path / "text.db").write_text("not a database" * 20)
+    for name, table in [("old", "checkpoints (thread_id, thread_ts)"), ("shop", "orders (id)")]:
+        with closing(sqlite3.connect(tmp_path / f"{name}.db")) as connection:
+            connection.execute(f"CREATE TABLE {table}")
+    before = {file: file.read_bytes() for file in tmp_path.glob("[ost]*.db")}
+    for name, cause in [
+        ("old", "LangGraph 0.1"),
+        ("shop", "no tables of a LangGraph saver"),
+        ("text", "not a database"),
+        ("typo", "no file"),
+    ]:
+        for scheme in ("sqlite", "embedded"):
+            outcome = cli(f"{scheme}:///{tmp_path}/{name}.db")
+            assert (outcome.code > 1, cause in outcome.err) == (True, True), outcome
+    assert {file: file.read_bytes() for file in tmp_path.glob("[ost]*.db")} == before
+    assert "Name a file" in cli("sqlite://old.db").err
+    assert "must be" in cli("old.db").err
+
+
+def test_a_value_that_a_later_schema_dropped_does_not_come_back(from_sqlite, saver):
+    class Wide(Log):
+        v: str
+
+    old = from_sqlite.saver
+    chain(Wide, old, a=note("a")).invoke({"v": "stale"}, on())
+    chain(Log, old, a=note("a")).invoke({}, on())
+    assert saver.import_threads(old).problems == {}
+    assert "v" not in values_of(saver.get_tuple(on()))
+    assert contents(saver) == contents(old)
+
+
+def test_threads_keep_their_dates(source, saver):
+    def use(thread_id, ts):
+        at = on(thread_id, checkpoint_ns="")
+        parent = source.saver.get_tuple(at)
+        source.saver.put(parent.config if parent else at, {**empty_checkpoint(), "ts": ts}, {}, {})
+
+    def day(n):
+        return datetime(2025, 3, n, tzinfo=UTC)
+
+    for n, thread_id in enumerate("abcdbdac", 1):
+        use(thread_id, day(n).isoformat())
+    saver.update_thread("a", metadata={"title": "Set before the import"})
+    saver.import_threads(source.saver)
+    assert [(t.thread_id, t.created_at.day, t.updated_at) for t in saver.threads()] == [
+        ("c", 3, day(8)),
+        ("a", 1, day(7)),
+        ("d", 4, day(6)),
+        ("b", 2, day(5)),
+    ]
+    use("b", "2025-03-09T00:00:00")
+    use("no date", "")
+    use("fast clock", "2999-01-01T00:00:00+00:00")
+    assert saver.import_threads(source.saver).problems == {}
+    *recent, b, _, a, _ = saver.threads()
+    assert all(0 <= time.time() - t.updated_at.timestamp() < 60 for t in recent)
+    assert (b.thread_id, b.created_at, b.updated_at) == ("b", day(2), day(9))
+    assert a.metadata == {"title": "Set before the import"}
+    assert len(saver.delete_threads(older_than=timedelta(days=30)).threads) == 4
+
+
+def test_an_imported_thread_that_is_deleted_stays_deleted(embedded):
+    source, saver = InMemorySaver(), embedded.open()
+    say(chat(source), on(), "one")
+    saver.import_threads(source)
+    head = saver.get_tuple(on()).config
+    saver.delete_thread("t")
+    with pytest.raises(ConflictError):
+        saver.put_writes(head, [("messages", "late")], "task")
+
+
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_the_earlier_releases_of_aerospikes_own_saver(from_aerospike, server, capsys, release):
+    """The installed release writes the threads. They are then laid out as the earlier one did."""
+    theirs, (cp, writes) = from_aerospike.saver, from_aerospike.words[2:]
+    client, namespace, sets = (
+        theirs.client,
+        theirs.ns,
+        [f"{cp}{release[-1]}", f"{cp}w{release[-1]}"],
+    )
+    fill(theirs)
+    remembering = chain(Log, True, note=note("inner"))
+    again = chain(Log, None, note=note("again"))
+    outer = chain(Log, theirs, a=remembering, b=lambda s: again.invoke(again.invoke({})))
+    outer.invoke({}, on("nested"), durability="sync")
+    for _, _, bins in client.query(namespace, cp).results():
+        key = "{thread_id}|{checkpoint_ns}|{checkpoint_id}".format(**bins)
+        if release == "0.2":
+            del bins["checkpoint_ns"], bins["checkpoint_id"]
+        client.put((namespace, sets[0], key), bins)
+        if client.exists((namespace, writes, key))[1]:
+            written = client.get((namespace, writes, key))[2]["writes"]
+            listed = list(written.values()) if release == "0.1" else written
+            client.put((namespace, sets[1], key), {"writes": listed})
+    if release == "0.2":
+        index = f"{sets[0]}_index"
+        client.index_single_value_create(
+            namespace, sets[0], "thread_id", aerospike.INDEX_STRING, index
+        )
+    outcome = command.run(capsys, server, "import", server.url, "--sets", *sets)
+    assert (outcome.code, outcome.out[:11]) == (0, "4 thread(s)"), outcome
+    namespaces = {found[0] for found in contents(server.open(), "nested")}
+    assert (len(namespaces), "a" in namespaces) == (4, True)
+    assert_moved_in(from_aerospike, server.open())

@@ -8,6 +8,7 @@ Its `metadata` is each key's newest value over the root checkpoints, except for 
 which an index holds, are hashes of that metadata, and flags.
 """
 
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from hashlib import sha256
 from typing import Any
@@ -15,8 +16,9 @@ from typing import Any
 from langgraph.checkpoint.serde.types import INTERRUPT
 
 from langgraph_aerospike.checkpoints.codec import Codec
+from langgraph_aerospike.checkpoints.continuity import made_at
 from langgraph_aerospike.checkpoints.items import ROOT, TaskItem, checkpoint_key
-from langgraph_aerospike.checkpoints.model import DRAFT, PER_STEP_KEYS
+from langgraph_aerospike.checkpoints.model import DRAFT, PER_STEP_KEYS, ThreadDates
 from langgraph_aerospike.checkpoints.steps import has_open_interrupt, step_at
 from langgraph_aerospike.storage import leases
 from langgraph_aerospike.storage.chunks import LARGEST_REPEATED_INLINE
@@ -92,6 +94,16 @@ def fix_metadata(
     new = {**old, **changes, _FIXED: sorted({*old.get(_FIXED, ()), *changes})}
     removed = {key for key, value in changes.items() if value is None}
     _store(txn, codec, {key: value for key, value in new.items() if key not in removed})
+
+
+def set_dates(header: Header, dates: ThreadDates) -> None:
+    """Date a thread by its past, unless a run has gone on from there."""
+    if header.latest == to_bytes(dates.latest):
+        # An id is made just after its timestamp, and `continuity` expects no write before it.
+        made = made_at(dates.latest)
+        updated = made if 0 < made - dates.updated < 1 else dates.updated
+        header.updated = min(max(updated, 0), time.time())
+        header.created = min(header.created, max(dates.created, 0), header.updated)
 
 
 def note_root_checkpoint(

@@ -123,6 +123,35 @@ class Outline(NamedTuple):
     metadata: dict[str, Any]
 
 
+class Saved(NamedTuple):
+    """One checkpoint, on its way from one saver to another."""
+
+    checkpoint: Any
+    metadata: Any
+    parent_id: str
+    writes: list[tuple[str, str, str, Any]]
+    """Task path, task id, channel and value, in the order of the run."""
+
+
+class Extras(NamedTuple):
+    """What a thread has that LangGraph's contract does not carry."""
+
+    fixed: list[str]
+    """The keys of metadata that `update_thread` was given."""
+    is_pinned: bool
+    is_fork: bool
+    is_encrypted: bool
+    stubs: int
+
+
+class ThreadDates(NamedTuple):
+    """When an imported thread began and was last used, as of its `latest` root checkpoint."""
+
+    created: float
+    updated: float
+    latest: str
+
+
 Selection = Mapping[tuple[str, str], bool]
 """Checkpoints by namespace and id, each with whether its pending writes go along."""
 

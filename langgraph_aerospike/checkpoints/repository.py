@@ -11,6 +11,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_aerospike.checkpoints import (
     catalog,
+    cloning,
     continuity,
     deletion,
     finding,
@@ -22,22 +23,27 @@ from langgraph_aerospike.checkpoints import (
     rewriting,
     stubs,
     transcripts,
+    unpacking,
 )
 from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.model import (
     Address,
     CheckpointQuery,
+    Extras,
     NewCheckpoint,
     NewWrites,
     Options,
     Outline,
+    Saved,
     Selection,
+    ThreadDates,
     ThreadSearch,
 )
 from langgraph_aerospike.checkpoints.saving import SerializedCheckpoint, SerializedWrites
 from langgraph_aerospike.checkpoints.versions import next_version
 from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
 from langgraph_aerospike.engines.protocol import Engine
+from langgraph_aerospike.errors import UnreadableError
 from langgraph_aerospike.reports import CleanupReport, Progress, ThreadInfo
 from langgraph_aerospike.storage import rekeying
 from langgraph_aerospike.storage.commit_queue import CommitQueue, PendingSave, Stage
@@ -77,6 +83,10 @@ class Repository:
     @property
     def serde(self) -> SerializerProtocol:
         return self._codec.serde
+
+    @property
+    def encrypts(self) -> bool:
+        return self._options.keys[0] is not None
 
     def using(self, serde: SerializerProtocol, *, counts_in_text: bool) -> Self:
         """Return a repository with another serde, that shares all else with this one."""
@@ -187,12 +197,59 @@ class Repository:
         only: Selection | None = None,
         *,
         is_fork: bool = False,
+        dates: ThreadDates | None = None,
     ) -> None:
         """Copy a thread, or some of it. A fork's `forked_from` is set in the same commit."""
-        ttl = self._options.ttl
+        database, codec, ttl = self._database, self._codec, self._options.ttl
         rewriting.copy(
-            self._database, self._codec, source_id, target_id, ttl, only, is_fork=is_fork
+            database, codec, source_id, target_id, ttl, only, is_fork=is_fork, dates=dates
         )
+
+    def redate(self, thread_id: str, dates: ThreadDates) -> None:
+        self._database.update(
+            thread_id, lambda txn: catalog.set_dates(txn.header, dates) if txn.base.alive else None
+        )
+
+    def thread_ids(self) -> tuple[list[str], list[str]]:
+        """Return every thread's id, and an error for those that are too damaged to have one."""
+        problems = Problems()
+        found = list(catalog.thread_ids(self._database, problems, None))
+        try:
+            problems.raise_any("The call found the other threads")
+        except UnreadableError as error:
+            return found, [str(error)]
+        return found, []
+
+    def checkpoint_ids(self, thread_id: str) -> list[tuple[str, str]]:
+        return self._database.read(thread_id, unpacking.checkpoint_ids)
+
+    def unpacked(self, at: Address) -> Saved:
+        return self._database.read(
+            at.thread_id, partial(unpacking.unpacked, codec=self._codec, at=at)
+        )
+
+    def extras(self, thread_id: str) -> Extras:
+        return self._database.read(thread_id, partial(unpacking.extras, codec=self._codec))
+
+    def cloner(self, target: Self, *, keeps_ttl: bool) -> Callable[[str], int]:
+        """Return what copies a thread there exactly, and says how many checkpoints are new.
+
+        Args:
+            keeps_ttl: Whether, if the target has no TTL, a thread expires after its last writer's.
+        """
+        keys = target._options.keys if any(target._options.keys) else self._options.keys
+        for_plain = for_encrypted = target._database
+        if any(keys) and not target.encrypts:
+            for_encrypted = target._with_keys(sorted(keys, key=lambda key: key is None))
+            for_plain = target._with_keys(keys)
+            cloning.check_keys(for_plain)
+
+        def clone(thread_id: str, source: Snapshot) -> int:
+            into = for_encrypted if source.parts.cipher.data_key else for_plain
+            ttl = target._options.ttl or (source.header.ttl if keeps_ttl else None)
+            return cloning.clone(source, into, target._codec, thread_id, ttl)
+
+        return lambda thread_id: self._database.read(thread_id, partial(clone, thread_id))
 
     def set_pinned(self, thread_id: str, *, pinned: bool) -> None:
         self._database.set_pinned(thread_id, self._options.ttl, pinned=pinned)
@@ -235,6 +292,11 @@ class Repository:
             return partial(stage, SerializedWrites(self._codec, new))
 
         return serialize
+
+    def _with_keys(self, keys: Sequence[bytes | None]) -> Database:
+        """Return a view of the same records. It shares the engine, and needs no closing."""
+        database = self._database
+        return Database(database.engine, self._options.prefix, 0, database.schema, keys)
 
     def _on_read(self, thread_id: str, thread: Snapshot) -> None:
         if self._options.refresh_on_read and self._options.ttl:

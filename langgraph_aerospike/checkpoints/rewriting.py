@@ -17,7 +17,7 @@ from langgraph_aerospike.checkpoints.items import (
     space_in,
     task_key,
 )
-from langgraph_aerospike.checkpoints.model import Selection
+from langgraph_aerospike.checkpoints.model import Selection, ThreadDates
 from langgraph_aerospike.checkpoints.steps import Step, all_steps, step_at
 from langgraph_aerospike.errors import ConflictError, NotFoundError
 from langgraph_aerospike.storage import chunks
@@ -36,6 +36,7 @@ def copy(
     only: Selection | None,
     *,
     is_fork: bool,
+    dates: ThreadDates | None,
 ) -> None:
     """Copy a thread, or a part of it, into a new thread that shares no record with it."""
     incarnations_tried: set[int] = set()
@@ -74,6 +75,8 @@ def copy(
                 values.append(metadata)
             if names := chunks.names_in(source.parts, values):
                 txn.borrowed = (source.parts, names)
+            if dates:
+                catalog.set_dates(header, dates)
             txn.runs = {run for item in copied for run in items.runs_in(item)}
 
         # A fork is often made by a tool that does not know the application's ttl.

@@ -1,30 +1,33 @@
-"""The command that brings history from another saver."""
+"""The command that brings history from a backup, or from another saver."""
 
-import sqlite3
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 import aerospike
 import typer
-from aerospike.exception import AerospikeError
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from langgraph_aerospike.cli import moving_memories, output, parsing
+from langgraph_aerospike.cli import moving_memories, other_savers, output, own_places, parsing
 from langgraph_aerospike.cli.keys import encryption_keys
 from langgraph_aerospike.cli.options import Graph, Json, Prefix, Url, required_url, serde_of
+from langgraph_aerospike.cli.own_places import Location
+from langgraph_aerospike.diagnosis import prefixes_in_use
 from langgraph_aerospike.engines.url import ServerAddress, parse_url
-from langgraph_aerospike.errors import UnavailableError, UsageError
+from langgraph_aerospike.errors import NotFoundError, UnavailableError, UsageError
 from langgraph_aerospike.importing import sources, transfer
+from langgraph_aerospike.importing.aerospike_source import AerospikeSource
 from langgraph_aerospike.importing.memories import MemoryImportReport
+from langgraph_aerospike.importing.memory_sources import has_table
+from langgraph_aerospike.importing.sqlite_source import SqliteSource, read_only
 from langgraph_aerospike.reports import ImportReport
 from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver, repository_of
 
 commands = typer.Typer()
-_FORMS = (
-    "postgresql://..., sqlite:///file.db, or aerospike://host/namespace for Aerospike's own saver"
-)
+_FORMS = "embedded:///backup.db, aerospike://host/namespace, postgresql://... or sqlite:///file.db"
+_ACTION = "read the source"
 
 
 @commands.command("import")
@@ -32,6 +35,9 @@ def import_threads(
     source: Annotated[str, typer.Argument(help=_FORMS)],
     thread_ids: Annotated[
         list[str] | None, typer.Argument(metavar="[THREAD...]", help="By default, all.")
+    ] = None,
+    from_prefix: Annotated[
+        str | None, typer.Option(help="The prefix in a source that this package wrote.")
     ] = None,
     sets: Annotated[
         tuple[str, str],
@@ -43,86 +49,116 @@ def import_threads(
     graph: Graph = None,
     as_json: Json = False,
 ) -> None:
-    """Bring threads and memories from another database. A second run brings what is new."""
+    """Bring threads and memories from a backup or another saver. Run again, it adds the new."""
     serde = serde_of(parsing.graph_named(graph) if graph else None)
+    source, here = other_savers.tidied(source), Location(required_url(url), prefix)
     report, memories = ImportReport(), MemoryImportReport()
-    with (
-        _opened_source(source, sets, serde) as reader,
-        moving_memories.opened_store(source, store_set) as found,
-    ):
-        if thread_ids or not found.is_alone:
+    with other_savers.explained(_ACTION):
+        source = _by_its_contents(source)
+        if ours := _own_location(source, from_prefix, here, sets, store_set):
+            if ours.prefix in prefixes_in_use(ours.url) or thread_ids:
+                with _saver(ours, serde) as saver:
+                    reader: sources.Source = sources.OwnSource(repository_of(saver))
+                    report = _bring_threads(reader, thread_ids, here, serde)
+            if not thread_ids and ours.has_memories():
+                memories = own_places.copy_memories(ours, here, ())
+        else:
             with (
-                AerospikeSaver.from_conn_string(
-                    required_url(url), prefix=prefix, serde=serde, encryption_keys=encryption_keys()
-                ) as saver,
-                output.progress("Importing") as progress,
+                _opened_source(source, sets, serde) as reader,
+                moving_memories.opened_store(source, store_set) as found,
             ):
-                # This raises if stored threads need a key, so that none is imported unencrypted.
-                saver.threads(limit=0)
-                report = transfer.import_threads(
-                    repository_of(saver), reader, thread_ids or None, progress
-                )
-        if not thread_ids:
-            memories = moving_memories.bring(found.memories, required_url(url), prefix)
-    if as_json:
-        output.print_json({**vars(report), "memories": memories})
-    else:
-        output.say(f"{len(report.threads):,} thread(s), {report.checkpoints:,} new checkpoint(s).")
-        moving_memories.tell(memories)
-        for thread_id, problems in report.problems.items():
-            output.say("\n  ".join([f"Problems in {thread_id!r}:", *problems]), "yellow")
-    if report.problems or memories.problems:
-        raise typer.Exit(1)
+                if thread_ids or not found.is_alone:
+                    report = _bring_threads(reader, thread_ids, here, serde)
+                if not thread_ids:
+                    memories = moving_memories.bring(found.memories, here.url, prefix)
+    own_places.conclude(report, memories, as_json=as_json)
+
+
+def _bring_threads(
+    reader: sources.Source, thread_ids: list[str] | None, here: Location, serde: SerializerProtocol
+) -> ImportReport:
+    with _saver(here, serde) as saver, output.progress("Importing") as progress:
+        # This raises if stored threads need a key, so that none is imported unencrypted.
+        saver.threads(limit=0)
+        return transfer.import_threads(repository_of(saver), reader, thread_ids or None, progress)
+
+
+def _saver(place: Location, serde: SerializerProtocol) -> AerospikeSaver:
+    return AerospikeSaver.from_conn_string(
+        place.url, prefix=place.prefix, serde=serde, encryption_keys=encryption_keys()
+    )
+
+
+def _by_its_contents(url: str) -> str:
+    """A backup and the SQLite saver's file are both SQLite, so either scheme serves for either."""
+    if other_savers.scheme_of(url) not in ("sqlite", "embedded"):
+        return url
+    if not os.path.isfile(path := other_savers.file_of(url)):
+        raise UnavailableError(
+            f"Cannot read the source: there is no file {path!r}. "
+            "Check its URL. An absolute path follows four slashes."
+        )
+    with closing(read_only(path)) as connection:
+        if has_table(connection, "checkpoints") or has_table(connection, "store"):
+            return f"sqlite:///{path}"
+        if has_table(connection, "records") and has_table(connection, "entries"):
+            return f"embedded:///{quote(path)}"
+    raise UnavailableError(
+        "Cannot read the source: it has no tables of a LangGraph saver or store. Check its URL."
+    )
+
+
+def _own_location(
+    url: str, given: str | None, here: Location, sets: tuple[str, str], store_set: str
+) -> Location | None:
+    """Return where the source has this package's data, unless another saver's is meant."""
+    if other_savers.scheme_of(url) not in other_savers.OURS:
+        if given:
+            raise UsageError("--from-prefix is for a source that this package wrote.")
+        return None
+    stored = {*prefixes_in_use(url), *prefixes_in_use(url, of_stores=True)}
+    known = sorted(name for name in stored if not here.is_same(Location(url, name)))
+    if not given and (_has_records(url, sets[0]) or _has_records(url, store_set)):
+        if known:
+            note = f"Reading Aerospike's own sets. --from-prefix reads one of: {', '.join(known)}."
+            output.say(note, "yellow", errors=True)
+        return None
+    # On a server, the only other prefix may well be another application's.
+    is_plain = len(known) == 1 and other_savers.scheme_of(url) == "embedded"
+    chosen = given or (known[0] if is_plain else here.prefix)
+    if chosen in known:
+        return Location(url, chosen)
+    if known:
+        raise UsageError(f"Pass --from-prefix with one of: {', '.join(known)}.")
+    raise NotFoundError(
+        "The source has nothing to import: no prefix of this package's but the target's own, "
+        f"and no record in the set {sets[0]!r} of Aerospike's own saver. Check the URL, or --sets."
+    )
+
+
+def _has_records(url: str, set_name: str) -> bool:
+    if not isinstance(address := parse_url(url), ServerAddress):
+        return False
+    with closing(aerospike.client(address.client_config)) as client:
+        query = client.query(address.namespace, set_name)
+        # The limit is shared out among the nodes, and each must get some.
+        query.max_records = len(client.get_nodes())
+        return bool(query.results(options={"nobins": True}))
 
 
 @contextmanager
 def _opened_source(
     url: str, sets: tuple[str, str], serde: SerializerProtocol
 ) -> Iterator[sources.Source]:
-    scheme = url.partition("://")[0].lower()
-    try:
-        if scheme in ("postgres", "postgresql"):
-            with _postgres(url, serde) as reader:
-                yield reader
-        elif scheme == "sqlite":
-            from langgraph.checkpoint.sqlite import SqliteSaver
-
-            path = Path(url.partition(":///")[2]).resolve()
-            with closing(sqlite3.connect(path.as_uri() + "?mode=ro", uri=True)) as connection:
-                yield sources.of_saver(SqliteSaver(connection, serde=serde))
-        elif scheme == "aerospike" and isinstance(address := parse_url(url), ServerAddress):
-            with closing(aerospike.client(address.client_config)) as client:
-                yield sources.AerospikeSource(client, address.namespace, *sets, serde)
-        else:
-            raise UsageError(f"The source must be {_FORMS}.")
-    except ImportError as error:
-        extra = "sqlite" if scheme == "sqlite" else "postgres"
-        raise UsageError(f"{error}. Install this package with its [{extra}] extra.") from error
-    except (sqlite3.Error, AerospikeError) as error:
-        raise _unreadable(error) from error
-
-
-@contextmanager
-def _postgres(url: str, serde: SerializerProtocol) -> Iterator[sources.Source]:
-    import psycopg
-    from langgraph.checkpoint.postgres import PostgresSaver
-
-    try:
-        psycopg.conninfo.conninfo_to_dict(url)
-    except psycopg.Error:
-        # Its own message repeats the URL, password and all.
-        raise UsageError(
-            "The source URL is malformed. Write postgresql://user:password@host/db."
-        ) from None
-    try:
-        with PostgresSaver.from_conn_string(url) as saver:
-            saver.serde = serde
+    scheme = other_savers.scheme_of(url)
+    if scheme in other_savers.POSTGRES:
+        with other_savers.postgres(url, serde, _ACTION) as saver:
             yield sources.of_saver(saver)
-    except psycopg.Error as error:
-        raise _unreadable(error) from error
-
-
-def _unreadable(error: Exception) -> UnavailableError:
-    return UnavailableError(
-        f"Cannot read the source: {error}. Check its URL, and that a LangGraph saver wrote to it."
-    )
+    elif scheme == "sqlite":
+        with closing(read_only(other_savers.file_of(url))) as connection:
+            yield SqliteSource(connection, serde)
+    elif scheme == "aerospike" and isinstance(address := parse_url(url), ServerAddress):
+        with closing(aerospike.client(address.client_config)) as client:
+            yield AerospikeSource(client, address.namespace, *sets, serde)
+    else:
+        raise UsageError(f"The source must be {_FORMS}.")

@@ -1,42 +1,28 @@
-"""Reading another saver's history one checkpoint at a time, without changing it.
+"""Reading a saver's history one checkpoint at a time, without changing it.
 
 `list()` will not do: it loads everything at once, drops the task paths that order writes,
 and on Aerospike's own saver cannot list all threads or all namespaces.
 """
 
 import copy
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import cached_property
-from operator import itemgetter
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
-import aerospike
-import ormsgpack
-from aerospike import predicates
-from aerospike.exception import RecordNotFound
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike import compat
-from langgraph_aerospike.checkpoints.model import config_of
+from langgraph_aerospike.checkpoints.model import Address, Extras, Saved, config_of
+from langgraph_aerospike.checkpoints.repository import Repository
 from langgraph_aerospike.errors import NotFoundError, UsageError
+from langgraph_aerospike.importing.aerospike_source import AerospikeSource
+from langgraph_aerospike.importing.serdes import verbatim
+from langgraph_aerospike.importing.sqlite_source import SqliteSource
 
-
-class Saved(NamedTuple):
-    """One checkpoint, as a source has it."""
-
-    checkpoint: Any
-    metadata: Any
-    parent_id: str
-    writes: list[tuple[str, str, str, Any]]
-    """Task path, task id, channel and value, in the order of the run."""
+__all__ = ["OwnSource", "Source", "of_saver", "verbatim"]
 
 
 class Source(Protocol):
-    """Another saver's history."""
+    """A saver's history."""
 
     serde: SerializerProtocol
 
@@ -48,45 +34,49 @@ class Source(Protocol):
     def load(self, thread_id: str, namespace: str, checkpoint_id: str) -> Saved: ...
 
 
-def of_saver(saver: Any) -> Source:
+def of_saver(saver: Any, argument: str = "source_saver") -> Source:
     kinds = {kind.__name__ for kind in type(saver).__mro__}
     if (
         not isinstance(saver, BaseCheckpointSaver)
         or {"AsyncPostgresSaver", "AsyncSqliteSaver"} & kinds
     ):
         raise UsageError(
-            "source_saver must be an open sync saver, such as PostgresSaver or SqliteSaver."
+            f"{argument} must be an open sync saver, such as PostgresSaver or SqliteSaver."
         )
-    saver = copy.copy(saver)
+    own: Any = copy.copy(saver)
     if "PostgresSaver" in kinds:
-        return _SqlSource(saver, lambda: compat.postgres_cursor(saver), "checkpoint_writes", "%s")
+        return _PostgresSource(own)
     if "SqliteSaver" in kinds:
-        return _SqlSource(saver, lambda: saver.cursor(transaction=False), "writes", "?")
-    if hasattr(saver, "set_cp"):
-        return AerospikeSource(saver.client, saver.ns, saver.set_cp, saver.set_writes, saver.serde)
-    return _AnySource(saver)
+        return SqliteSource(own.conn, own.serde, own.lock)
+    if hasattr(own, "set_cp"):
+        return AerospikeSource(own.client, own.ns, own.set_cp, own.set_writes, own.serde)
+    return _AnySource(own)
 
 
-def is_stock(serde: SerializerProtocol) -> bool:
-    inner = serde.serde if type(serde) is EncryptedSerializer else serde
-    return type(inner) is JsonPlusSerializer
+class OwnSource:
+    """Our own threads, as a saver of another kind can take them. Reading extends no TTL."""
 
+    def __init__(self, repository: Repository) -> None:
+        self.repository = repository
+        self.serde = repository.serde
+        self.unreadable: list[str] = []
+        """After `thread_ids`, the errors about threads that are too damaged to have an id."""
 
-def verbatim(serde: SerializerProtocol) -> SerializerProtocol:
-    """Return a stock serde that leaves objects as their bytes.
+    def thread_ids(self) -> list[str]:
+        found, self.unreadable = self.repository.thread_ids()
+        return found
 
-    The usual one turns an object whose class it cannot import into a plain dict, for good.
-    """
-    if isinstance(serde, EncryptedSerializer):
-        return EncryptedSerializer(serde.cipher, verbatim(serde.serde))
-    pickles = getattr(serde, "pickle_fallback", False)
-    return compat.serde_with_hook(_keep_packed, pickle_fallback=pickles)
+    def checkpoint_ids(self, thread_id: str) -> list[tuple[str, str]]:
+        return self.repository.checkpoint_ids(thread_id)
 
+    def load(self, thread_id: str, namespace: str, checkpoint_id: str) -> Saved:
+        return self._decoding().unpacked(Address(thread_id, namespace, checkpoint_id))
 
-def _keep_packed(code: int, data: bytes) -> ormsgpack.Ext:
-    if code == compat.EXT_TRANSCRIPT_REF:
-        raise UsageError("transcripts cannot be imported")
-    return ormsgpack.Ext(code, data)
+    def extras(self, thread_id: str) -> Extras:
+        return self._decoding().extras(thread_id)
+
+    def _decoding(self) -> Repository:
+        return self.repository.using(self.serde, counts_in_text=True)
 
 
 class _AnySource:
@@ -101,6 +91,7 @@ class _AnySource:
         return list(dict.fromkeys(found))
 
     def checkpoint_ids(self, thread_id: str) -> list[tuple[str, str]]:
+        self._saver.serde = self.serde
         listing = self._saver.list({"configurable": {"thread_id": thread_id}})
         return [(s.config["configurable"]["checkpoint_ns"], s.checkpoint["id"]) for s in listing]
 
@@ -108,7 +99,7 @@ class _AnySource:
         self._saver.serde = self.serde
         found = self._saver.get_tuple(config_of(thread_id, namespace, checkpoint_id))
         if found is None:
-            raise NotFoundError("it was deleted during the import")
+            raise NotFoundError("it was deleted meanwhile")
         writes = found.pending_writes or []
         paths = self._task_paths((thread_id, namespace, checkpoint_id), writes) if writes else {}
         parent_id = (
@@ -124,110 +115,25 @@ class _AnySource:
         return {write[:2]: f"{ranks[write[0]]:08}" for write in writes}
 
 
-class _SqlSource(_AnySource):
-    """The Postgres or SQLite saver, whose tables also give ids and task paths."""
-
-    def __init__(
-        self, saver: Any, cursor: Callable[[], AbstractContextManager[Any]], writes: str, mark: str
-    ) -> None:
-        super().__init__(saver)
-        self._cursor = cursor
-        self._writes_table = writes
-        self._mark = mark
+class _PostgresSource(_AnySource):
+    """The Postgres saver, whose tables also give ids and task paths."""
 
     def thread_ids(self) -> list[str]:
-        return [
-            row[0] for row in self._rows("SELECT DISTINCT thread_id FROM checkpoints ORDER BY 1")
-        ]
+        query = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY 1"
+        return [row[0] for row in self._rows(query)]
 
     def checkpoint_ids(self, thread_id: str) -> list[tuple[str, str]]:
-        query = "SELECT checkpoint_ns, checkpoint_id FROM checkpoints WHERE thread_id = ?"
+        query = "SELECT checkpoint_ns, checkpoint_id FROM checkpoints WHERE thread_id = %s"
         return self._rows(query, thread_id)
 
     def _task_paths(self, place: tuple[str, str, str], writes: list[Any]) -> dict[Any, str]:
-        if not self._stores_task_paths:
-            return super()._task_paths(place, writes)
         query = (
-            f"SELECT task_id, channel, task_path FROM {self._writes_table} "
-            "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
+            "SELECT task_id, channel, task_path FROM checkpoint_writes "
+            "WHERE thread_id = %s AND checkpoint_ns = %s AND checkpoint_id = %s"
         )
-        return {
-            (str(task_id), channel): path for task_id, channel, path in self._rows(query, *place)
-        }
-
-    @cached_property
-    def _stores_task_paths(self) -> bool:
-        """An old SQLite file has no such column, and gets none if it is opened read-only."""
-        with self._cursor() as cursor:
-            cursor.execute(f"SELECT * FROM {self._writes_table} LIMIT 0")
-            return any(column[0] == "task_path" for column in cursor.description)
+        return {(str(task), channel): path for task, channel, path in self._rows(query, *place)}
 
     def _rows(self, query: str, *parameters: str) -> list[Any]:
-        with self._cursor() as cursor:
-            cursor.execute(query.replace("?", self._mark), parameters)
-            return [
-                tuple(row.values() if isinstance(row, dict) else row) for row in cursor.fetchall()
-            ]
-
-
-class AerospikeSource:
-    """The records of `langgraph-checkpoint-aerospike`.
-
-    They are read directly, because its `get_tuple` returns `None` for what it cannot
-    decode, loses the order of writes, and can extend TTLs.
-    """
-
-    def __init__(
-        self,
-        client: aerospike.Client,
-        namespace: str,
-        checkpoints_set: str,
-        writes_set: str,
-        serde: SerializerProtocol,
-    ) -> None:
-        self.serde = serde
-        self._client = client
-        self._namespace = namespace
-        self._checkpoints_set = checkpoints_set
-        self._writes_set = writes_set
-
-    def thread_ids(self) -> list[str]:
-        found: set[str] = set()
-        query = self._client.query(self._namespace, self._checkpoints_set)
-        query.select("thread_id")
-        query.foreach(lambda record: found.add(str(record[2]["thread_id"])))
-        return sorted(found)
-
-    def checkpoint_ids(self, thread_id: str) -> list[tuple[str, str]]:
-        query = self._client.query(self._namespace, self._checkpoints_set)
-        query.select("checkpoint_ns", "checkpoint_id")
-        query.where(predicates.equals("thread_id", thread_id))
-        return [(bins["checkpoint_ns"], bins["checkpoint_id"]) for _, _, bins in query.results()]
-
-    def load(self, thread_id: str, namespace: str, checkpoint_id: str) -> Saved:
-        key = f"{thread_id}|{namespace}|{checkpoint_id}"
-        bins = self._bins(self._checkpoints_set, key)
-        if not bins:
-            raise NotFoundError("it was deleted, or expired, during the import")
-        writes = self._bins(self._writes_set, key).get("writes", {}).values()
-        ordered = sorted(writes, key=itemgetter("task_path", "task_id", "idx"))
-        return Saved(
-            self._decode(bins["cp_type"], bins["checkpoint"]),
-            self._decode(bins["meta_type"], bins["metadata"]),
-            bins.get("p_checkpoint_id") or "",
-            [
-                (w["task_path"], w["task_id"], w["channel"], self._decode(w["type"], w["value"]))
-                for w in ordered
-            ],
-        )
-
-    def _decode(self, kind: str, data: bytes) -> Any:
-        return self.serde.loads_typed((kind, bytes(data)))
-
-    def _bins(self, set_name: str, key: str) -> Any:
-        try:
-            return self._client.get(
-                (self._namespace, set_name, key), {"read_touch_ttl_percent": -1}
-            )[2]
-        except RecordNotFound:
-            return {}
+        with compat.postgres_cursor(self._saver) as cursor:
+            cursor.execute(query, parameters)
+            return [tuple(row.values()) for row in cursor.fetchall()]

@@ -147,7 +147,9 @@ def decode(decoder: msgspec.msgpack.Decoder[T], data: bytes) -> T:
 
 
 def damaged(what: str) -> DamagedError:
-    return DamagedError(f"{what}. Restore the thread from a backup, or delete it.")
+    return DamagedError(
+        f"{what}. Delete the thread. If you have a backup, then import it from there."
+    )
 
 
 def locate(error: UnreadableError, place: str) -> None:

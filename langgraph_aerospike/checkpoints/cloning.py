@@ -1,0 +1,126 @@
+"""Copying a thread into another database exactly: its items and values go as the bytes they are.
+
+A copy that is made again must neither lose what has happened at the target, nor read a thread that
+has not changed. So a header has a *fingerprint*, which any change by the application alters, and a
+copy notes the one that it was made with. A thread is replaced only by a later state of itself.
+"""
+
+from collections.abc import Callable
+from hashlib import sha256
+
+from langgraph_aerospike.checkpoints import catalog, items
+from langgraph_aerospike.checkpoints.codec import Codec
+from langgraph_aerospike.checkpoints.items import END, SUBGRAPHS
+from langgraph_aerospike.checkpoints.steps import steps_in
+from langgraph_aerospike.errors import ConflictError, NotFoundError, UnreadableError, UsageError
+from langgraph_aerospike.storage import chunks, garbage, leases
+from langgraph_aerospike.storage.database import Database
+from langgraph_aerospike.storage.directory import Directory
+from langgraph_aerospike.storage.format import HALF_DELETED, Header, Value, encode
+from langgraph_aerospike.storage.problems import Problems
+from langgraph_aerospike.storage.snapshot import Snapshot
+from langgraph_aerospike.storage.transaction import Transaction
+from langgraph_aerospike.storage.usage import PartsInUse
+
+_MARKS = ("created", "updated", "count", "latest", "asked", "run", "metadata", "pinned")
+"""The header's fields that make its fingerprint."""
+
+_COPIED = (*_MARKS, "ttl", "forked_from", "questions")
+
+
+def check_keys(target: Database) -> None:
+    """Refuse to put encrypted threads among others that their keys could not list with them."""
+    try:
+        Directory(target, Problems())
+    except UnreadableError as error:
+        raise UsageError(
+            "The source has encrypted threads, and the target has threads without its keys. "
+            "Nothing was moved. Give the target encryption_keys, or choose an empty one."
+        ) from error
+
+
+def clone(source: Snapshot, target: Database, codec: Codec, thread_id: str, ttl: int | None) -> int:
+    """Bring the target's thread to the source's state, in one commit.
+
+    Return how many checkpoints are new there. `codec` and `ttl` are the target's.
+    """
+    if not catalog.is_listed(source.header):
+        raise NotFoundError("The source has no such thread.")
+    added, replaces = 0, False
+
+    def build(txn: Transaction) -> None:
+        nonlocal added, replaces
+        there = txn.base
+        if _fingerprint(there.header) == _fingerprint(source.header):
+            # This also ends the retry of a commit that landed, and whose answer was lost.
+            return
+        missing = _checkpoints(source) - _checkpoints(there)
+        if not _is_superseded(there.header, source.header):
+            if missing or there.header.updated < source.header.updated:
+                raise ConflictError(
+                    "The target has other history under this id, or has changed the thread too. "
+                    "It was left as it is. Delete it there to bring this one."
+                )
+            return
+        added, replaces = len(missing), there.alive
+        if not there.alive:
+            txn.create(thread_id)
+        _stage(txn, source, _in_use(there))
+        if there.header.created != source.header.created and (
+            fixed := catalog.fixed_metadata(there, codec)
+        ):
+            catalog.fix_metadata(txn, codec, source, fixed)
+        if not there.alive:
+            leases.claim(txn, ttl)
+
+    target.update(thread_id, build)
+    if replaces:
+        # Afterwards, because renewing a lease goes by the pin that is stored.
+        target.update(thread_id, _claiming(ttl))
+        garbage.collect(target, thread_id)
+    return added
+
+
+def _is_superseded(there: Header, source: Header) -> bool:
+    if there.created != source.created:
+        return not there.count
+    is_untouched_copy = there.copied == _fingerprint(there) and there.updated <= source.updated
+    is_the_original = source.copied == _fingerprint(there)
+    return is_untouched_copy or is_the_original or not catalog.is_listed(there)
+
+
+def _fingerprint(header: Header) -> int:
+    return int.from_bytes(sha256(encode([getattr(header, name) for name in _MARKS])).digest()[:8])
+
+
+def _checkpoints(thread: Snapshot) -> set[bytes]:
+    return {step.key for step in steps_in(thread, SUBGRAPHS, END) if step.live}
+
+
+def _in_use(thread: Snapshot) -> set[bytes]:
+    in_use = PartsInUse(items.references)
+    in_use.add(thread)
+    return in_use.names
+
+
+def _stage(txn: Transaction, source: Snapshot, stored_there: set[bytes]) -> None:
+    header = txn.header
+    for name in _COPIED:
+        setattr(header, name, getattr(source.header, name))
+    header.truncated |= source.header.truncated
+    header.copied = _fingerprint(source.header)
+    txn.tags = [tag for tag in source.tags if tag != HALF_DELETED]
+    txn.replaces_all, txn.runs = True, {header.run} - {b""}
+    chunked: list[Value] = [header.metadata] if header.metadata else []
+    for key, item in reversed(list(source.scan(b"", END))):
+        txn.put(key, item)
+        values, runs = items.references(item)
+        chunked += [value for value in values if value.chunks]
+        txn.runs |= runs
+    # The commit fetches and uploads these a batch at a time.
+    if names := chunks.names_in(source.parts, chunked) - stored_there:
+        txn.borrowed = (source.parts, names)
+
+
+def _claiming(ttl: int | None) -> Callable[[Transaction], None]:
+    return lambda txn: leases.claim(txn, ttl) if txn.base.alive else None
