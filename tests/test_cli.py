@@ -177,7 +177,7 @@ def test_fork(cli, saver):
     ids=" ".join,
 )
 def test_what_destroys_data_has_a_dry_run_and_asks_first(cli, backend, saver, monkeypatch, words):
-    for value in (noise(9000), 0):
+    for value in (noise(50_000), 0):
         config = put(saver, on(), {"v": value}, "1", user_id="c1")
     put_chain(saver, config, 3)
     if "now" in words:

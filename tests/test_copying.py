@@ -67,7 +67,7 @@ def test_a_target_with_history_or_a_missing_source_is_an_error(saver):
 
 def test_a_source_that_is_pruned_during_the_copy_is_copied_as_it_then_is(backend):
     saver, copier = backend.open(), backend.open()
-    put(saver, put(saver, on(), {"v": noise(9000)}), {"v": noise(9000, 1)})
+    put(saver, put(saver, on(), {"v": noise(50_000)}), {"v": noise(50_000, 1)})
     before_next(copier, "swap", lambda: saver.prune(["t"]))
     copier.copy_thread("t", "copy")
     assert contents(backend.open(), "copy") == contents(saver)
