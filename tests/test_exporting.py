@@ -188,6 +188,19 @@ def test_encrypted_threads_stay_encrypted(backend, backup, keys):
     assert everything(restored) == everything(saver)
 
 
+def test_a_backup_follows_its_source_to_a_new_key(embedded, backup):
+    for seed, name in enumerate(("idle", "busy")):
+        say(chat(embedded.open()), on(name), "secret" + prose(30_000, seed))
+    embedded.open().export_threads(backup.open())
+    for keys in ([KEY, None], [OTHER_KEY, KEY]):
+        saver = embedded.open(encryption_keys=keys)
+        say(chat(saver), on("busy"), "secret")
+        saver.rekey()
+        assert saver.export_threads(backup.open(encryption_keys=keys)).problems == {}
+        assert b"secret" not in backup.plain_bytes()
+        assert everything(backup.open(encryption_keys=keys[:1])) == everything(saver)
+
+
 def test_encrypted_threads_do_not_join_plain_ones_unasked(embedded, backup):
     saver, target = embedded.open(encryption_keys=[KEY]), backup.open()
     put(saver, on())

@@ -1,8 +1,8 @@
 """Moving in from the real Postgres, SQLite and Aerospike savers."""
 
 import os
-import time
 import sqlite3
+import time
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta

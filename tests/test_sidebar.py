@@ -251,6 +251,16 @@ def test_ping_asks_the_server_each_time(saver):
         saver.ping()
 
 
+def test_the_commands_take_a_thread_that_has_only_a_title(capsys, embedded):
+    cli, saver = partial(command.run, capsys, embedded), embedded.open()
+    asking(saver, "Refund?").invoke({"log": ["tea"]}, on())
+    saver.update_thread("new", metadata={"title": "New"})
+    assert "title=New" in cli("threads").out
+    assert [t["thread_id"] for t in cli("threads", "--json", "--grep", "tea").json] == ["t"]
+    assert [cli(name, "new").code for name in ("log", "show", "messages", "pin")] == [3, 3, 3, 0]
+    assert cli("delete", "new", "--yes", "--json").json["threads"] == ["new"]
+
+
 def test_the_command_pages_and_shows_questions_and_origins(capsys, backend, saver):
     cli = partial(command.run, capsys, backend, "threads")
     asking(saver, "Refund \x1b[2J?").invoke({}, on())

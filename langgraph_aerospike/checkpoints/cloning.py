@@ -53,6 +53,9 @@ def clone(source: Snapshot, target: Database, codec: Codec, thread_id: str, ttl:
         there = txn.base
         if _fingerprint(there.header) == _fingerprint(source.header):
             # This also ends the retry of a commit that landed, and whose answer was lost.
+            if (key := target.keyring.keys[0]).box and there.parts.cipher.master is not key:
+                # Any commit brings a thread under the first key.
+                txn.header.epoch += 1
             return
         missing = _checkpoints(source) - _checkpoints(there)
         if not _is_superseded(there.header, source.header):
