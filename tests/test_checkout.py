@@ -115,10 +115,10 @@ def test_a_subgraphs_own_memory_follows_a_fork(remembering, step, kept, values, 
     for word in "abc":
         tell(word)
     if step == 4 and RELEASE < (1, 1):
-        with pytest.raises(UsageError, match="Fork a step earlier"):
-            TimeTravel(graph).fork("t@4", values, thread_id=thread_id)
-        step = 3
-        values = values and {**values, "cargo": "b"}
+        for ref, correction in [("t@4", values), ("t@3", {"cargo": "b"})]:
+            with pytest.raises(UsageError, match="send the input again"):
+                TimeTravel(graph).fork(ref, correction, thread_id=thread_id)
+        return
     fork = TimeTravel(graph).fork(f"t@{step}", values, thread_id=thread_id)
     assert [said for said in graph.invoke(None, fork)["log"] if said != "fixed"][-1] == kept
     assert tell("d", thread_id or "t") == kept + " d"

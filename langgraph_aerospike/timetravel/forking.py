@@ -51,12 +51,12 @@ class Fork:
                 f"{thread.ref(checkpoint)} is inside one call of a subgraph. In the same thread "
                 "LangGraph would start that call again, and drop the fork. Give a thread_id."
             )
-        check_subgraph_memory(place)
         self._config = thread.config(checkpoint)
         self._config["configurable"]["thread_id"] = self._new_thread or thread.id
         self._additions: list[NewCheckpoint] = []
         self._is_replay = not self._new_thread or _may_call_a_subgraph_with_memory(place)
         corrects = values is not None or as_node is not None
+        check_subgraph_memory(place, corrects=corrects)
         self._updates = corrects or not self._new_thread
         self._graph = graph_at(root, checkpoint.namespace)
         if self._graph is None and not self._updates:

@@ -30,17 +30,22 @@ def forking_in_place(graph: Any, source: Outline, *, corrects: bool) -> Any:
     return graph.copy({"checkpointer": _sparing(graph.checkpointer, source.id)})
 
 
-def check_subgraph_memory(place: Place) -> None:
+def check_subgraph_memory(place: Place, *, corrects: bool) -> None:
     """Refuse a fork whose first step would resume a subgraph's last call, and drop its input."""
     thread, source = place
     if compat.release() >= _REENTERS_SUBGRAPHS or source.namespace:
         return
     remembering = {c.namespace for c in thread.calls_before(source) if ":" not in c.namespace}
     calls = (c for c in thread.in_subgraphs if c.namespace in remembering)
-    if any(call.metadata.get("parents", {}).get("") == source.id for call in calls):
+    callers = {source.id}
+    if remembering and corrects and source.metadata.get("source") == "input":
+        # The correction takes the place of the input's step.
+        callers = {c.id for c in thread.reader.newer(source, 0) if c.parent == source.id}
+    if any(call.metadata.get("parents", {}).get("") in callers for call in calls):
         raise UsageError(
             "A fork just before the call of a subgraph that has checkpointer=True needs "
-            f"langgraph {_dotted(_REENTERS_SUBGRAPHS)} or later. Fork a step earlier, or upgrade."
+            f"langgraph {_dotted(_REENTERS_SUBGRAPHS)} or later. Upgrade, or fork at the end of "
+            "the run before and send the input again."
         )
 
 
