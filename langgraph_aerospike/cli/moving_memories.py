@@ -1,10 +1,8 @@
 """The part of the `import` command that brings memories."""
 
-import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import aerospike
@@ -15,6 +13,7 @@ from langgraph_aerospike.engines.url import ServerAddress, parse_url
 from langgraph_aerospike.importing import memory_sources
 from langgraph_aerospike.importing.memories import MemoryImportReport, import_memories
 from langgraph_aerospike.importing.memory_sources import MemorySource, has_table
+from langgraph_aerospike.importing.sqlite_source import read_only
 from langgraph_aerospike.store import AerospikeStore, memories_of
 
 
@@ -58,8 +57,7 @@ def tell(report: MemoryImportReport) -> None:
 
 def _connect(scheme: str, url: str) -> Any:
     if scheme == "sqlite":
-        path = Path(url.partition(":///")[2]).resolve()
-        return sqlite3.connect(path.as_uri() + "?mode=ro", uri=True)
+        return read_only(url.partition(":///")[2])
     import psycopg
 
     return psycopg.connect(url, autocommit=True)

@@ -39,12 +39,11 @@ def copy_memories(source: Location, target: Location, under: model.Labels) -> Me
     """Copy memories as they are stored, with their vectors, dates and expiries."""
     report = MemoryImportReport()
     with source.store() as one, target.store() as other:
-        for page in memories_of(one).everything():
+        for page in memories_of(one).everything(under):
             writes = [
                 write
                 for write in page
-                if write.namespace[: len(under)] == under
-                and not (write.dates and 0 < write.dates.expires <= model.now())
+                if not (write.dates and 0 < write.dates.expires <= model.now())
             ]
             report.memories += len(writes)
             report.new += memories_of(other).write(writes)

@@ -137,9 +137,9 @@ class MemoryRepository:
     def rekey(self, progress: Progress | None) -> int:
         return rekeying.rekey(self._database, progress)
 
-    def everything(self) -> Iterator[list[MemoryWrite]]:
-        """Stream every memory, a few at a time, as the write that would copy it."""
-        for found in namespaces.under(self._database, ()):
+    def everything(self, prefix: Labels = ()) -> Iterator[list[MemoryWrite]]:
+        """Stream the memories under a prefix, a few at a time, as writes that would copy them."""
+        for found in namespaces.under(self._database, prefix):
             yield from copying.writes_of(self._database, found.labels)
 
     def _count(self, found: namespaces.NamespaceHeader) -> int:

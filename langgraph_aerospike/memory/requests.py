@@ -153,7 +153,8 @@ def _namespace_search(op: ListNamespacesOp) -> NamespaceSearch:
     for kind, path in op.match_conditions or ():
         if kind not in patterns:
             raise UsageError(f'match_type takes "prefix" or "suffix", not {kind!r}.')
-        patterns[kind].append(labels(path))
+        # `("users")` lacks its comma, and can mean only one label.
+        patterns[kind].append(labels((path,) if isinstance(path, str) else path))
     return NamespaceSearch(
         patterns["prefix"],
         patterns["suffix"],

@@ -75,7 +75,7 @@ def test_a_bad_namespace_fails_the_whole_batch_before_any_write(store, namespace
         GetOp(namespace, "k"),
         PutOp(namespace, "k", {}),
         SearchOp(namespace),
-        ListNamespacesOp((MatchCondition("suffix", namespace),)),
+        ListNamespacesOp((MatchCondition("suffix", "a.b" if namespace == "users" else namespace),)),
     ):
         with pytest.raises(InvalidNamespaceError):
             store.batch([PutOp(NS, "k", {}), op])
@@ -253,6 +253,7 @@ def test_listing_namespaces(store):
     assert listed(prefix=("a",), suffix=("c",), max_depth=2) == [("a", "b"), ("a", "x")]
     assert listed(suffix=("*", "*", "*", "*")) == listed(prefix=deep) == listed(suffix=deep)
     assert listed(prefix=deep) == [deep]
+    assert listed(prefix="a-") == [("a-", "b")]
     assert store.search((*deep[:-1], "z")) == []
     both = (MatchCondition("prefix", ("a",)), MatchCondition("prefix", ("*", "x")))
     assert store.batch([ListNamespacesOp(both)]) == [[("a", "x", "c")]]
