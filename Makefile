@@ -7,19 +7,25 @@ CHECK_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit("This needs 
 # For test-oldest: the release to install, and the tests whose outcome a release can change.
 LANGGRAPH ?= 1.0.10
 RELEASE_TESTS := $(patsubst %,tests/test_%.py,async cli compat contract copying deltas forks \
-	format_1 importing pruning threads timetravel versions wrappers) \
+	format_1 importing pruning threads timetravel upgrading versions wrappers) \
 	-k 'not (embedded or 10_000 or record_count)'
+FAULT_TESTS := -m 'slow_fault or not slow_fault' --require-asd tests/faults \
+	tests/memory/test_faults.py
 
-.PHONY: demo test test-faults test-oldest test-agent-server lint bench
+.PHONY: demo ui test test-faults test-oldest test-agent-server lint bench
 
-demo: .venv/with-base
+demo: .venv/with-ui
 	@$(BIN)/python cookbooks/agent-path-correction/demo.py $(ARGS)
+
+ui: .venv/with-ui .venv/with-agents
+	@$(BIN)/python cookbooks/viewer/demo.py $(ARGS)
 
 test: .venv/with-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 test-faults: .venv/with-dev
-	$(BIN)/python -m pytest -m 'slow_fault or not slow_fault' --require-asd tests/faults $(ARGS)
+	$(BIN)/python -m pytest $(FAULT_TESTS) $(ARGS)
+	TEST_WITH_KEYS=1 $(BIN)/python -m pytest $(FAULT_TESTS) $(ARGS)
 
 test-oldest: .venvs/langgraph-$(LANGGRAPH)/ready
 	$(<D)/bin/python -m pytest --require-aerospike $(RELEASE_TESTS) $(ARGS)
@@ -40,7 +46,7 @@ bench: .venv/with-bench
 	@test -x $(BIN)/pip && $(BIN)/python -c '$(CHECK_PYTHON)' 2>/dev/null \
 		|| { $(PYTHON) -c '$(CHECK_PYTHON)' && $(PYTHON) -m venv --clear .venv; }
 	@echo "Installing into .venv; this happens once." >&2
-	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.$(if $(filter base,$*),,[$*])' >&2
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]' >&2
 	@touch $@
 
 COMMA := ,

@@ -23,6 +23,7 @@ class Demo:
     url: str
     prefix: str
     pauses: bool
+    other_options: list[str]
     phases: int = 0
 
     def phase(self, title: str) -> None:
@@ -68,18 +69,19 @@ def choose_url(given: str | None) -> str:
 
 
 @contextmanager
-def start(description: str | None) -> Iterator[Demo]:
-    parser = argparse.ArgumentParser(description=description)
+def start(description: str | None, passes_on: str | None = None) -> Iterator[Demo]:
+    epilog = passes_on and f"Other options go to {passes_on}."
+    parser = argparse.ArgumentParser(description=description, epilog=epilog)
     parser.add_argument("--url", help="else AEROSPIKE_URL, 127.0.0.1:3000 or the embedded engine")
     parser.add_argument("--prefix", default=os.environ.get("AEROSPIKE_PREFIX", "langgraph"))
     parser.add_argument("--no-pause", action="store_true", help="do not wait for Enter")
-    options = parser.parse_args()
+    options, others = parser.parse_known_args() if passes_on else (parser.parse_args(), [])
     url = choose_url(options.url)
     pauses = sys.stdin.isatty() and sys.stdout.isatty() and not options.no_pause
     try:
         with AerospikeSaver.from_conn_string(url, prefix=options.prefix) as saver:
             engine = "the embedded engine" if url.startswith("embedded:") else "Aerospike"
             print(f"Using {engine} at {public(url)}")
-            yield Demo(saver, url, options.prefix, pauses)
+            yield Demo(saver, url, options.prefix, pauses, others)
     except SaverError as error:
         sys.exit(f"Error: {error}")

@@ -39,6 +39,7 @@ def run_suggestions(printed, backend, capsys):
             capsys, backend, *words[1 : words.index("--url" if "--url" in words else "--prefix")]
         )
         for words in lines
+        if words[1] != "ui"
     ]
     assert {outcome.code for outcome in outcomes} == {0}
     return [outcome.out for outcome in outcomes]

@@ -95,6 +95,8 @@ def print_branches(demo: Demo, travel: TimeTravel, thread_id: str) -> None:
     print("\nTry:")
     print(demo.command("log", thread_id))
     print(demo.command("diff", branches[-1].ref, branches[0].ref))
+    print("\nOr see the two branches side by side, in a browser:")
+    print(demo.command("ui", branches[-1].ref, branches[0].ref, "--open"))
 
 
 def main(demo: Demo) -> None:

@@ -9,6 +9,14 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
 ORDERS = {"headphones": "ORD-10482", "keyboard": "ORD-10517"}
+GREETING = """Hello! I can see **two recent orders**:
+
+| Product | Order | Delivered |
+| --- | --- | --- |
+| Headphones | `ORD-10482` | Monday |
+| Keyboard | `ORD-10517` | Tuesday |
+
+How can I help?"""
 
 
 def find_order(product: str) -> str:
@@ -41,11 +49,7 @@ class CarelessModel(BaseChatModel):
 
         if last.type == "human":
             products = [word for word in last.text.lower().split() if word in ORDERS]
-            reply = (
-                call("find_order", product=products[0])
-                if products
-                else AIMessage("How can I help?")
-            )
+            reply = call("find_order", product=products[0]) if products else AIMessage(GREETING)
         elif last.name == "find_order":
             reply = call("refund", order=last.text)
         else:

@@ -1,0 +1,12 @@
+"""Threads, branches and memories in a browser."""
+
+from importlib.util import find_spec
+
+from langgraph_aerospike.errors import UsageError
+
+if not all(map(find_spec, ("jinja2", "markdown_it", "starlette", "uvicorn"))):
+    raise UsageError("The viewer needs more packages. Install this package with its [ui] extra.")
+
+from langgraph_aerospike.viewer.app import create_app
+
+__all__ = ["create_app"]

@@ -1,0 +1,1 @@
+"""What a writable viewer can change, each with the dialog that asks first."""

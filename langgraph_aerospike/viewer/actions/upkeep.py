@@ -1,0 +1,93 @@
+"""Pinning, renaming, exporting and deleting."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import quote
+
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.store.base import BaseStore
+from starlette.responses import Response
+
+from langgraph_aerospike.errors import UnreadableError, UsageError
+from langgraph_aerospike.importing.serdes import verbatim
+from langgraph_aerospike.saver import AerospikeSaver, onlooker
+from langgraph_aerospike.store import AerospikeStore
+from langgraph_aerospike.viewer.actions import runs
+from langgraph_aerospike.viewer.links import Fields, url
+from langgraph_aerospike.viewer.pages import memories, values
+from langgraph_aerospike.viewer.rendering import render
+from langgraph_aerospike.viewer.site import Site
+
+
+def dialog(name: str) -> Callable[[Site, Fields], Response]:
+    def page(site: Site, query: Fields) -> Response:
+        info = site.existing(query.required("id"))
+        return render(site, f"dialogs/{name}.html", query=query, info=info)
+
+    return page
+
+
+async def pin(site: Site, query: Fields, form: Fields) -> Response:
+    thread_id, pins = query.required("id"), form["pinned"] != "no"
+    async with runs.writer(site, thread_id) as saver:
+        await (saver.apin if pins else saver.aunpin)(thread_id)
+    return runs.done("", "Pinned. It will not expire." if pins else "Unpinned.")
+
+
+async def rename(site: Site, query: Fields, form: Fields) -> Response:
+    thread_id, title = query.required("id"), form["title"].strip()
+    await asyncio.to_thread(site.existing, thread_id)
+    # The other metadata is read and written back, and without the graph stays as its bytes.
+    saver = site.history.saver
+    saver = saver if site.graph else onlooker(saver, verbatim(JsonPlusSerializer()))
+    await saver.aupdate_thread(thread_id, metadata={"title": title or None})
+    return runs.done("", "Renamed." if title else "The title is removed.")
+
+
+async def export(site: Site, query: Fields, form: Fields) -> Response:
+    thread_id = query.required("id")
+    name = re.sub(r"[^A-Za-z0-9-]+", "_", thread_id)[:80]
+    return values.attachment(f"{name}.db", await asyncio.to_thread(_exported, site, thread_id))
+
+
+def _exported(site: Site, thread_id: str) -> bytes:
+    site.existing(thread_id)
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "export.db")
+        with AerospikeSaver.from_conn_string(f"embedded:///{quote(str(file))}") as target:
+            report = site.history.saver.export_threads(target, [thread_id])
+        if problems := report.problems.get(thread_id):
+            raise UnreadableError(f"The export would not be whole: {' '.join(problems)}")
+        return file.read_bytes()
+
+
+async def delete(site: Site, query: Fields, form: Fields) -> Response:
+    await site.saver.adelete_thread(query.required("id"))
+    return runs.done(url(""), "The thread is deleted.")
+
+
+def forget_dialog(site: Site, query: Fields) -> Response:
+    if query["all"]:
+        _with_namespaces(memories.store_of(site))
+    else:
+        memories.memory_in(site, query)
+    return render(site, "dialogs/forget.html", query=query)
+
+
+async def forget(site: Site, query: Fields, form: Fields) -> Response:
+    store, namespace = memories.store_of(site), memories.namespace_in(query)
+    if not query["all"]:
+        await asyncio.to_thread(memories.memory_in, site, query)
+        await store.adelete(namespace, query["key"])
+        return runs.done("", "The memory is deleted.")
+    count = await _with_namespaces(store).adelete_namespace(namespace)
+    return runs.done(url("memories", namespace=".".join(namespace[:-1])), f"Deleted: {count:,}.")
+
+
+def _with_namespaces(store: BaseStore) -> AerospikeStore:
+    if not isinstance(store, AerospikeStore):
+        raise UsageError("Only an AerospikeStore can delete a namespace. Delete each memory.")
+    return store

@@ -1,0 +1,103 @@
+"""Short names for threads, steps and values. None reads the whole of a large value."""
+
+import json
+import re
+from collections import Counter
+from itertools import islice
+from typing import Any
+
+from langgraph.constants import START
+
+from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.timetravel.changes import Change, fields_of
+from langgraph_aerospike.timetravel.conversation import as_message
+from langgraph_aerospike.timetravel.credentials import masked
+from langgraph_aerospike.timetravel.steps import LogEntry
+
+# Control characters, and the marks that reverse text.
+_INVISIBLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_LONG_ID = re.compile(r"(?<=\[)[\w-]{24,}(\w{6})(?=\])")
+_SOURCES = {"input": "start", "update": "edit", "fork": "fork"}
+_PREVIEWED_ITEMS = 6
+
+
+def visible(name: object) -> str:
+    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], str(name))
+
+
+def cut(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def preview(value: Any, length: int = 120) -> str:
+    if message := as_message(value):
+        calls = (
+            f"{c['name']}({preview(c['args'], length).strip('{}')})" for c in message.tool_calls
+        )
+        value = message.text or ", ".join(calls)
+    if isinstance(value, str):
+        return cut(visible(" ".join(value[: 4 * length].split())), length) or '""'
+    if isinstance(value, bytes | bytearray):
+        return counted(len(value), "byte")
+    if (fields := fields_of(value)) is not None:
+        shape, items = (
+            "{{{}}}",
+            [(f"{k}: ", v) for k, v in islice(fields.items(), _PREVIEWED_ITEMS)],
+        )
+        total = len(fields)
+    elif isinstance(value, list | tuple | set | frozenset):
+        shape, items, total = "[{}]", [("", v) for v in islice(value, _PREVIEWED_ITEMS)], len(value)
+    else:
+        return cut(json.dumps(value) if isinstance(value, bool | None) else str(value), length)
+    # Each level gets less room, which also bounds the depth.
+    parts = [key + preview(item, length * 2 // 3) for key, item in items if length > 20]
+    return cut(shape.format(", ".join(parts + ["…"] * (total > len(parts)))), length)
+
+
+def title(thread: ThreadInfo) -> str | None:
+    given = masked(thread.metadata.get("title"))
+    return preview(given, 200) if given else None
+
+
+def own_metadata(thread: ThreadInfo) -> dict[str, Any]:
+    """Leave out what LangChain adds to every run."""
+    return {
+        key: value
+        for key, value in masked(thread.metadata).items()
+        if key != "title" and not str(key).startswith(("ls_", "lc_"))
+    }
+
+
+def nodes(names: tuple[str, ...]) -> str:
+    short = Counter("input" if name == START else name.partition(".")[0] for name in names)
+    return visible(", ".join(f"{name} ({n})" if n > 1 else name for name, n in short.items()))
+
+
+def subgraph(namespace: str) -> str:
+    parts = (part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())
+    return visible(" / ".join(parts))
+
+
+def step_name(step: LogEntry) -> str:
+    return nodes(step.ran) or _SOURCES.get(step.source or "", "step")
+
+
+def step_summary(step: LogEntry) -> str:
+    told = [*map(_brief, step.changes[:3]), *step.errors, *step.interrupts, *step.results]
+    return cut(" · ".join(preview(item) for item in told[:3]), 160)
+
+
+def path(change: Change) -> str:
+    return cut(visible(_LONG_ID.sub(r"…\1", change.path)), 200) or "state"
+
+
+def _brief(change: Change) -> str:
+    if change.kind in ("removed", "reordered") or change == Change(change.path, "changed"):
+        return f"{path(change)} {change.kind}"
+    value = change.after
+    last = value[-1] if isinstance(value, list) and value else value
+    return preview(last) if as_message(last) else f"{path(change)} = {preview(value)}"

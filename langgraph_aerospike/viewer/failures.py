@@ -1,0 +1,58 @@
+"""Errors, explained to the person at the page."""
+
+import json
+import logging
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from langgraph_aerospike import errors
+from langgraph_aerospike.viewer.rendering import render
+from langgraph_aerospike.viewer.site import Site
+
+logger = logging.getLogger("langgraph_aerospike")
+
+_KINDS = {
+    errors.UsageError: (400, "That does not work"),
+    errors.NotFoundError: (404, "It is not here"),
+    errors.ConflictError: (409, "Something else got there first"),
+    errors.UnreadableError: (500, "This cannot be read"),
+    errors.RefusedError: (502, "The database refused"),
+    errors.UnavailableError: (503, "The database does not answer"),
+}
+
+
+class Explanation(NamedTuple):
+    """An error as an HTTP status, a heading, and its cause and cure."""
+
+    status: int
+    title: str
+    detail: str
+
+
+def explain(error: Exception) -> Explanation:
+    for kind, (status, title) in _KINDS.items():
+        if isinstance(error, kind):
+            # The serde that builds no classes cannot decrypt.
+            needs_graph = kind is errors.UnreadableError and isinstance(
+                error.__cause__, errors.UsageError
+            )
+            cure = " Start the viewer with --graph, whose checkpointer has them." * needs_graph
+            return Explanation(status, title, f"{error}{cure}")
+    logger.error("The viewer could not answer a request.", exc_info=error)
+    return Explanation(
+        500,
+        "Something went wrong",
+        f"A {type(error).__name__} was raised, and the viewer's log has the details. If it was "
+        "given a graph, check that this is the one that wrote the thread.",
+    )
+
+
+def page(site: Site, error: Exception) -> Response:
+    explanation = explain(error)
+    return render(site, "failure.html", explanation.status, failure=explanation)
+
+
+def as_json(error: Exception) -> Response:
+    status, _, detail = explain(error)
+    return Response(json.dumps({"error": detail}), status, media_type="application/json")

@@ -1,0 +1,55 @@
+"""Making URLs and reading them.
+
+Every page is at the top level, and takes its ids in the query. So links are relative, and work
+under any path, and an id may hold anything, such as slashes and dots.
+"""
+
+from urllib.parse import parse_qsl, urlencode
+
+from starlette.requests import Request
+
+from langgraph_aerospike.errors import UsageError
+
+_MOST_DIGITS = 12
+
+
+def url(page: str, **parameters: object) -> str:
+    given = {name: value for name, value in parameters.items() if value not in (None, "")}
+    return f"./{page}?{urlencode(given, safe='@', errors='surrogatepass')}".removesuffix("?")
+
+
+def step_url(ref: str, page: str = "thread", /, **more: object) -> str:
+    thread_id, _, short_id = ref.rpartition("@")
+    return url(page, id=thread_id, at=short_id, **more)
+
+
+def first_page(refs: list[str]) -> str:
+    """Return the URL that opens the list, one step, or the comparison of two."""
+    if len(refs) == 2:
+        return url("compare", a=refs[0], b=refs[1])
+    return step_url(refs[0]) if refs else url("")
+
+
+class Fields(dict[str, str]):
+    """What a request's query or form holds. What it lacks is empty text."""
+
+    @classmethod
+    def in_query(cls, request: Request) -> "Fields":
+        try:
+            return cls(parse_qsl(request.scope["query_string"].decode(), errors="surrogatepass"))
+        except UnicodeError:
+            raise UsageError("The link is garbled. Copy it again, whole.") from None
+
+    def __missing__(self, name: str) -> str:
+        return ""
+
+    def required(self, name: str) -> str:
+        if not self[name]:
+            raise UsageError(f"The link lacks its {name!r}. Copy it again, whole.")
+        return self[name]
+
+    def number(self, name: str) -> int:
+        text = self[name] or "0"
+        if not (text.isdecimal() and len(text) <= _MOST_DIGITS):
+            raise UsageError(f"The link's {name!r} must be a whole number.")
+        return int(text)

@@ -1,0 +1,95 @@
+"""Browsing and searching a store."""
+
+import time
+from dataclasses import dataclass, field
+from functools import partial
+
+from langgraph.store.base import BaseStore, Item, SearchItem
+from starlette.responses import Response
+
+from langgraph_aerospike.errors import NotFoundError, UsageError
+from langgraph_aerospike.timetravel.phrases import Phrase
+from langgraph_aerospike.viewer.links import Fields, url
+from langgraph_aerospike.viewer.pages import threads
+from langgraph_aerospike.viewer.rendering import render
+from langgraph_aerospike.viewer.site import Site
+
+_NAMESPACES_ON_A_PAGE = 100
+_SEARCHED_AT_ONCE = 500
+
+
+@dataclass
+class Matches:
+    """A page of memories."""
+
+    memories: list[SearchItem] = field(default_factory=list)
+    next_start: int | None = None
+
+
+def page(site: Site, query: Fields) -> Response:
+    store, namespace = store_of(site), namespace_in(query)
+    first = query.number("first")
+    below = store.list_namespaces(
+        prefix=namespace or None,
+        max_depth=len(namespace) + 1,
+        limit=_NAMESPACES_ON_A_PAGE + 1,
+        offset=first,
+    )
+    search = {key: query[key] for key in ("namespace", "q", "by")}
+    return render(
+        site,
+        "memories.html",
+        namespace=namespace,
+        below=[labels for labels in below[:_NAMESPACES_ON_A_PAGE] if labels != namespace],
+        next_first=first + _NAMESPACES_ON_A_PAGE if len(below) > _NAMESPACES_ON_A_PAGE else None,
+        search=search,
+        link=partial(url, "memories", **search),
+        is_first_page=not query["start"],
+        knows_meaning=_knows_meaning(store),
+        matches=_matches(store, namespace, query),
+    )
+
+
+def store_of(site: Site) -> BaseStore:
+    if site.store is None:
+        raise NotFoundError("This viewer has no store of memories.")
+    return site.store
+
+
+def namespace_in(query: Fields) -> tuple[str, ...]:
+    # LangGraph allows no period in a label.
+    labels = tuple(query["namespace"].split(".")) if query["namespace"] else ()
+    if not all(labels):
+        raise UsageError(f"{query['namespace']!r} has an empty label. Write it as users.c100.")
+    return labels
+
+
+def memory_in(site: Site, query: Fields) -> Item:
+    if found := store_of(site).get(namespace_in(query), query["key"], refresh_ttl=False):
+        return found
+    raise NotFoundError(
+        f"There is no memory {query['key']!r}. It may have expired or been deleted."
+    )
+
+
+def _knows_meaning(store: BaseStore) -> bool:
+    return bool(getattr(store, "index_config", None))
+
+
+def _matches(store: BaseStore, namespace: tuple[str, ...], query: Fields) -> Matches:
+    text, start = query["q"].strip(), query.number("start")
+    by_meaning = query["by"] == "meaning" and _knows_meaning(store)
+    phrase = Phrase(text) if text and not by_meaning else None
+    size = _SEARCHED_AT_ONCE if phrase else threads.PAGE_SIZE + 1
+    search = partial(store.search, namespace, query=(by_meaning and text) or None, limit=size)
+    found, deadline = Matches(), time.monotonic() + threads.SEARCH_SECONDS
+    while True:
+        batch = search(offset=start, refresh_ttl=False)
+        for position, memory in enumerate(batch, start):
+            if phrase is None or phrase.is_in([memory.key, memory.value]):
+                if len(found.memories) == threads.PAGE_SIZE:
+                    return Matches(found.memories, position)
+                found.memories.append(memory)
+        start += size
+        if len(batch) < size or time.monotonic() > deadline:
+            return Matches(found.memories, start if len(batch) == size else None)

@@ -1,0 +1,41 @@
+"""Templates to responses. Whatever a template prints is escaped, but for rendered Markdown."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.responses import HTMLResponse, Response
+
+from langgraph_aerospike.timetravel.credentials import masked
+from langgraph_aerospike.viewer.display import approvals, labels, markdown, trees, words
+from langgraph_aerospike.viewer.links import step_url, url
+from langgraph_aerospike.viewer.site import Site
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("langgraph_aerospike.viewer"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals.update(
+    url=url,
+    step_url=step_url,
+    labels=labels,
+    masked=masked,
+    approvals=approvals,
+    tree=trees.tree,
+    Locator=trees.Locator,
+    marked=words.marked,
+)
+_TEMPLATES.filters.update(
+    markdown=markdown.to_html,
+    visible=labels.visible,
+    preview=labels.preview,
+    counted=labels.counted,
+)
+
+
+def render(site: Site, template: str, status: int = 200, /, **context: Any) -> Response:
+    html = _TEMPLATES.get_template(template).render(site=site, **context)
+    # Stored text can hold half of a surrogate pair, which UTF-8 cannot.
+    return HTMLResponse(html.encode(errors="backslashreplace"), status)

@@ -1,0 +1,102 @@
+"""What a viewer looks at, and what it may do."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+from langgraph.store.base import BaseStore
+
+from langgraph_aerospike import compat
+from langgraph_aerospike.checkpoints.model import Outline
+from langgraph_aerospike.errors import NotFoundError, UsageError
+from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.saver import AerospikeSaver, onlooker, repository_of
+from langgraph_aerospike.timetravel import schedules
+from langgraph_aerospike.timetravel.history import History
+from langgraph_aerospike.timetravel.inert import InertSerializer
+from langgraph_aerospike.timetravel.references import Place, ThreadTree
+
+OpenWriter = Callable[[timedelta | None], AbstractAsyncContextManager[AerospikeSaver]]
+"""Gives the saver that is to change a thread which has that ttl."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """One viewer's saver, graph and store."""
+
+    saver: AerospikeSaver
+    graph: Any
+    store: BaseStore | None
+    open_writer: OpenWriter | None
+    """`None` if the viewer is read-only."""
+    foreign_graph: Any = None
+    """The graph that was given, where it is not that of the thread at hand."""
+
+    @property
+    def writable(self) -> bool:
+        return self.open_writer is not None
+
+    @property
+    def can_run(self) -> bool:
+        return self.writable and self.graph is not None
+
+    @cached_property
+    def history(self) -> History:
+        return self.history_on(self.saver)
+
+    def history_on(self, saver: AerospikeSaver) -> History:
+        """Looking through this extends no ttl and, without the graph, builds no stored class."""
+        given = self.graph or self.foreign_graph
+        serde = compat.with_allowlists(saver, given).serde if given else InertSerializer()
+        saver = onlooker(saver, serde)
+        return History(saver, self.graph and self.graph.copy({"checkpointer": saver}))
+
+    def fitted_to(self, thread_id: str) -> "Site":
+        """Put the graph aside if none of a thread's nodes is in it. Graphs can share a prefix."""
+        if self.graph is None:
+            return self
+        thread, head = self.place(thread_id)
+        checkpoint = thread.reader.load(head).checkpoint
+        named = {*checkpoint["versions_seen"], *schedules.inferred_next(checkpoint)}
+        nodes = {name for name in named if not name.startswith("__")}
+        if nodes and nodes.isdisjoint(self.graph.nodes):
+            return replace(self, graph=None, foreign_graph=self.graph)
+        return self
+
+    def info(self, thread_id: str) -> ThreadInfo | None:
+        return repository_of(self.history.saver).thread(thread_id)
+
+    def existing(self, thread_id: str) -> ThreadInfo:
+        if found := self.info(thread_id):
+            return found
+        raise _no_thread(thread_id)
+
+    def place(self, thread_id: str, selector: str = "") -> Place:
+        """Find a checkpoint by the end of its id or by its step. By default it is the head."""
+        thread = ThreadTree(self.history.saver, thread_id)
+        if not thread.head():
+            raise _no_thread(thread_id)
+        found = thread.matching(selector or "head")
+        if len(found) > 1:
+            raise UsageError(f"{selector!r} fits several checkpoints. Give the end of one's id.")
+        if not found:
+            raise NotFoundError(
+                f"Thread {thread_id!r} has no checkpoint {selector!r}. It may have been pruned."
+            )
+        return thread, found[0]
+
+
+def caller_of(thread: ThreadTree, checkpoint: Outline) -> Outline | None:
+    """Return the checkpoint whose step called the subgraph that this one is in."""
+    callers = checkpoint.metadata.get("parents")
+    return thread.get(*max(callers.items(), key=lambda pair: len(pair[0]))) if callers else None
+
+
+def _no_thread(thread_id: str) -> NotFoundError:
+    return NotFoundError(
+        f"There is no thread {thread_id!r}. It may have expired or been deleted, or the link may "
+        "be for another server or prefix."
+    )
