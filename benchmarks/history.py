@@ -14,8 +14,8 @@ from benchmarks.graphs import ANSWER, QUESTION, TURN, new_thread
 from benchmarks.tables import figure, table
 from benchmarks.text import english
 from langgraph_aerospike import AerospikeSaver, LogEntry
-from langgraph_aerospike.cli.inert import InertSerializer
 from langgraph_aerospike.timetravel.history import History
+from langgraph_aerospike.timetravel.inert import InertSerializer
 
 _LENGTHS = (100, 1000)
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import aerospike
 from aerospike.exception import AerospikeError
 
+from langgraph_aerospike import telemetry
 from langgraph_aerospike.concurrency import Backoff, ForkAware, Mutex
 from langgraph_aerospike.engines import codes
 from langgraph_aerospike.engines.protocol import refusal_for_room
@@ -29,6 +30,7 @@ class Connection(ForkAware):
         self.timeout = timeout
         self.disruptions = 0
         self.hosts = ", ".join(f"{host[0]}:{host[1]}" for host in config["hosts"])
+        self.seed = config["hosts"][0]
         self._config = {
             "validate_keys": True,
             # The circuit breaker would go on failing requests after a node is back.
@@ -67,6 +69,7 @@ class Connection(ForkAware):
                     request = if_in_doubt or request
                 elif code not in codes.BUSY:
                     raise self._refusal(error) from error
+                telemetry.count_retry(code)
                 level = logging.WARNING if code in codes.BROKEN and not backoff else logging.DEBUG
                 logger.log(level, "Retrying a request to %s: %s", self.hosts, _reason(error))
                 backoff = backoff or Backoff(started + self.timeout, first=0.005, longest=0.25)

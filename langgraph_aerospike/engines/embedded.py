@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from langgraph_aerospike import telemetry
 from langgraph_aerospike.concurrency import Backoff, ForkAware, Mutex, Outage
 from langgraph_aerospike.engines.protocol import (
     FOREVER,
@@ -54,6 +55,7 @@ class EmbeddedEngine(ForkAware):
 
     def __init__(self, path: str | None, timeout: float) -> None:
         self.timeout = timeout
+        self.location: Mapping[str, str | int] = {"db.system.name": "sqlite"}
         self._path = path
         self._lock = Mutex()
         self._db: sqlite3.Connection | None = None
@@ -75,11 +77,14 @@ class EmbeddedEngine(ForkAware):
             record = _get(db, set_name, key)
         if record and only:
             record.bins = {name: value for name, value in record.bins.items() if name == only}
+        telemetry.count_bytes("receive", set_name, (record.bins,) if record else ())
         return record
 
     def read_many(self, set_name: str, keys: Sequence[bytes]) -> list[Bins | None]:
         with self._using() as db:
-            return [record.bins if (record := _get(db, set_name, key)) else None for key in keys]
+            found = [record.bins if (record := _get(db, set_name, key)) else None for key in keys]
+        telemetry.count_bytes("receive", set_name, found)
+        return found
 
     def exists_many(self, set_name: str, keys: Sequence[bytes]) -> list[bool]:
         with self._using() as db:
@@ -88,6 +93,7 @@ class EmbeddedEngine(ForkAware):
     def swap(
         self, set_name: str, key: bytes, equal: Guard | None, bins: Bins, append: Bins, ttl: int
     ) -> bool:
+        telemetry.count_bytes("transmit", set_name, (bins, append))
         with self._using(write=True) as db:
             old = _get(db, set_name, key)
             if equal is None and old is not None:
@@ -114,6 +120,7 @@ class EmbeddedEngine(ForkAware):
         *,
         create: bool = True,
     ) -> None:
+        telemetry.count_bytes("transmit", set_name, records.values())
         with self._using(write=True) as db:
             for key, bins in records.items():
                 old = _get(db, set_name, key)

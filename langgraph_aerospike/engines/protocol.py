@@ -98,6 +98,9 @@ class Engine(Protocol):
     timeout: float
     """Seconds after which a call that gets no answer raises `UnavailableError`."""
 
+    location: Mapping[str, str | int]
+    """Which database this is, in OpenTelemetry's attributes."""
+
     @property
     def disruptions(self) -> int:
         """Rises when a connection fails. The server may then have lost its last writes."""

@@ -10,6 +10,7 @@ from aerospike_helpers import expressions
 from aerospike_helpers.batch import records as batch
 from msgspec import Struct
 
+from langgraph_aerospike import telemetry
 from langgraph_aerospike.engines import codes
 from langgraph_aerospike.engines.cluster import Cluster
 from langgraph_aerospike.engines.connection import Connection, Policy, code_of
@@ -62,6 +63,12 @@ class AerospikeEngine:
 
     def __init__(self, connection: Connection, namespace: str) -> None:
         self.timeout = connection.timeout
+        self.location: Mapping[str, str | int] = {
+            "db.system.name": "aerospike",
+            "db.namespace": namespace,
+            "server.address": connection.seed[0],
+            "server.port": connection.seed[1],
+        }
         self._connection = connection
         self._run = connection.run
         self._namespace = namespace
@@ -100,6 +107,7 @@ class AerospikeEngine:
                 )
             except exception.RecordNotFound:
                 return None
+            telemetry.count_bytes("receive", set_name, (bins,))
             return Record(key, bins, _ttl(meta))
 
         return self._run(request)
@@ -109,7 +117,9 @@ class AerospikeEngine:
             record = self.read(set_name, keys[0])
             return [record.bins if record else None]
         rows = self._read_rows(set_name, keys, {})
-        return [row.record[2] if row.result == codes.OK else None for row in rows]
+        found = [row.record[2] if row.result == codes.OK else None for row in rows]
+        telemetry.count_bytes("receive", set_name, found)
+        return found
 
     def exists_many(self, set_name: str, keys: Sequence[bytes]) -> list[bool]:
         return [row.result == codes.OK for row in self._read_rows(set_name, keys, {"bins": []})]
@@ -117,6 +127,7 @@ class AerospikeEngine:
     def swap(
         self, set_name: str, key: bytes, equal: Guard | None, bins: Bins, append: Bins, ttl: int
     ) -> bool:
+        telemetry.count_bytes("transmit", set_name, (bins, append))
         steps = _writes(bins)
         for name, tail in append.items():
             steps.append({"op": _APPEND, "bin": name, "val": tail})
@@ -140,6 +151,7 @@ class AerospikeEngine:
         *,
         create: bool = True,
     ) -> None:
+        telemetry.count_bytes("transmit", set_name, records.values())
         policy = {**(_UPSERT if create else _UPDATE), "ttl": ttl, **_at_most(at_most)}
 
         def request(some: Sequence[bytes], client: aerospike.Client, limits: Policy) -> None:

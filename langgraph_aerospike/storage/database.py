@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from langgraph_aerospike import telemetry
 from langgraph_aerospike.engines.fitness import require_fit
 from langgraph_aerospike.engines.protocol import FOREVER, Engine
 from langgraph_aerospike.errors import (
@@ -150,6 +151,7 @@ class Database:
                             self._owed_tombstones.add(key)
                         self._remember(after)
                         return result
+                    telemetry.count_conflict(self.layout.threads)
                 except leases.RenewalDueError as due:
                     if has_renewed:
                         contention.pause("its writers keep changing its ttl. Give them the same")
@@ -222,6 +224,7 @@ class Database:
 
     def _fetch(self, key: bytes, *, even_if_damaged: bool = False) -> Snapshot:
         """Ask the server for the whole thread record, and decode it unless it is cached."""
+        telemetry.count_lookups(self.layout.threads, misses=1)
         record = self.watermarks.read(key)
         known = self.cached(key)
         if record is None:
@@ -250,6 +253,7 @@ class Database:
             record = self.engine.read(self.layout.threads, key, "tip")
             if record and record.bins.get("tip") == known.revision:
                 known.quiet_until = now + _QUIET_SECONDS
+                telemetry.count_lookups(self.layout.threads, hits=1)
                 return known
         return None
 

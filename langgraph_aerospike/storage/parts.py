@@ -13,6 +13,7 @@ import zstandard
 from msgspec import Struct
 from msgspec.structs import replace
 
+from langgraph_aerospike import telemetry
 from langgraph_aerospike.engines.protocol import FOREVER, Bins, Engine, Guard
 from langgraph_aerospike.storage.cache import Cache
 from langgraph_aerospike.storage.encryption import Cipher
@@ -77,6 +78,7 @@ class Parts(Struct, frozen=True):
             if self._cache.has_room_for(total_size):
                 self.remember_chunks(fetched)
             found.update(fetched)
+        telemetry.count_lookups(self._set_name, hits=len(found) - len(missing), misses=len(missing))
         return found
 
     def cached_chunks(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
@@ -84,6 +86,7 @@ class Parts(Struct, frozen=True):
 
     def cached_page(self, name: bytes) -> Page | None:
         page: Page | None = self._cache.get(name)
+        telemetry.count_lookups(self._set_name, hits=page is not None)
         return page
 
     def page(self, name: bytes) -> Page:
@@ -95,6 +98,7 @@ class Parts(Struct, frozen=True):
             for name, content in self.fetch(missing).items():
                 found[name] = decode(PAGE, content)
                 self.remember_page(name, found[name], len(content))
+        telemetry.count_lookups(self._set_name, hits=len(found) - len(missing), misses=len(missing))
         return list(found.values())
 
     def remember_chunks(self, chunks: Mapping[bytes, Content]) -> None:
