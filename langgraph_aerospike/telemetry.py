@@ -20,6 +20,8 @@ _HAS_API = bool(find_spec("opentelemetry") and find_spec("opentelemetry.trace"))
 if _HAS_API:
     from opentelemetry import context, metrics, trace
 
+    _TRACE, _METRICS = trace.get_tracer_provider.__globals__, metrics.get_meter_provider.__globals__
+
 Attributes = Mapping[str, str | int]
 Class = TypeVar("Class", bound=type)
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -82,6 +84,11 @@ def _instruments(tracers: Any, meters: Any) -> _Instruments | None:
 
 def _wanted(owner: Any) -> _Instruments | None:
     global _recording
+    # Asking the API for its providers searches the environment, which would cost a small read
+    # 5 percent. These names are private, so if they ever go, the API is asked.
+    if not (_TRACE.get("_TRACER_PROVIDER", True) or _METRICS.get("_METER_PROVIDER", True)):
+        _recording = None
+        return None
     found = _recording = _instruments(trace.get_tracer_provider(), metrics.get_meter_provider())
     return found if found and _calling.get() is not _target_of(owner) else None
 
@@ -140,6 +147,9 @@ def _described(error: BaseException) -> dict[str, str]:
 
 def target(location: Attributes, prefix: str) -> Attributes:
     """Return the `_telemetry` attribute that the owner of a traced method must have."""
+    if _HAS_API:
+        # This loads the providers that the environment names, if any.
+        _instruments(trace.get_tracer_provider(), metrics.get_meter_provider())
     return {**location, _COLLECTION: f"{prefix}_threads"}
 
 
