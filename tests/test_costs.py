@@ -180,8 +180,8 @@ def test_a_chat_grows_in_step_with_its_turns_and_forks_for_next_to_nothing(backe
 
     intercept(cold, note_uploads)
     chat(cold).update_state(past.config, {"messages": [HumanMessage("instead")]}, "reply")
-    assert 0 < sum(uploaded) < 20_000
-    assert backend.stored_bytes() - at_200 < 20_000
+    assert sum(uploaded) < 20_000
+    assert 0 < backend.stored_bytes() - at_200 < 20_000
 
 
 def test_a_sliding_window_costs_little_more_than_a_list_that_only_grows(backend):

@@ -34,11 +34,14 @@ from tests.support.graphs import (
 from tests.support.keys import KEY, OTHER_KEY
 
 TEXTS = ["secret text", "secret long " + prose(20_000)] * 3
+RUNS = [f"secret run {number}" for number in range(len(TEXTS))]
 
 
 def fill(saver):
     for kind in CHANNELS:
-        say(chat(saver, kind), on(kind, user_id="secret user", run_id="secret run"), *TEXTS)
+        for number, text in enumerate(TEXTS):
+            # LangGraph takes a run id that it has just seen for the same run, and drops the input.
+            say(chat(saver, kind), on(kind, user_id="secret user", run_id=RUNS[number]), text)
     nested_approval(saver).invoke({"cargo": "secret state"}, on("secret id"))
 
 
@@ -56,7 +59,7 @@ def leaks(backend):
     found = {
         "text": b"secret" in stored,
         "channel": b"messages" in stored,
-        "run": run_name("secret run") in stored,
+        "run": run_name(RUNS[-1]) in stored,
         "tag": any(0 <= tag - slot < TICKS for bins in threads for tag in bins.get("tags", ())),
     }
     return {name for name, is_there in found.items() if is_there}
@@ -83,7 +86,7 @@ def test_nothing_is_readable_and_every_feature_works(backend):
         == "secret"
     )
     assert leaks(backend) == set()
-    saver.delete_for_runs(["secret run"])
+    saver.delete_for_runs(RUNS)
     assert [thread.thread_id for thread in saver.threads()] == ["secret id"]
 
 
@@ -175,7 +178,7 @@ def test_rekey_moves_threads_to_the_first_key_without_rewriting_their_parts(back
     assert (both.rekey(), data()) == (0, before)
     saver = backend.open(encryption_keys=[KEY])
     assert_whole(saver)
-    saver.delete_for_runs(["secret run"])
+    saver.delete_for_runs(RUNS)
     assert len(saver.threads()) == 1
 
 

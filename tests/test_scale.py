@@ -85,6 +85,31 @@ def test_a_thread_that_is_written_during_a_search_is_not_missed(backend, monkeyp
     assert ids(saver.threads(limit=20)) == [85, *range(99, 85, -1), *range(84, 79, -1)]
 
 
+def test_a_thread_that_a_commit_has_out_of_the_index_is_still_found(backend, monkeypatch):
+    def during_a_commit():
+        """The server takes a bin's old values out of the index before it adds the new ones."""
+        saver, key = backend.open(), backend.layout.thread_key("t")
+        put(saver, on(), user_id="c1")
+        tags = backend.records(backend.layout.threads)[key]["tags"]
+        backend.overwrite(backend.layout.threads, key, tags=[0])
+
+        def finish_after_one_query(name, call, arguments):
+            result = call()
+            if name == "sample" and any(
+                tag in arguments[1] for tag in tags if arguments[0].bin == "tags"
+            ):
+                backend.overwrite(backend.layout.threads, key, tags=tags)
+            return result
+
+        intercept(saver, finish_after_one_query)
+        return saver
+
+    monkeypatch.setattr(time, "time", lambda now=time.time(): now)  # noqa: B008
+    assert len(list((saver := during_a_commit()).list(None))) == 1
+    assert len(saver.threads(filter={"user_id": "c1"})) == 1
+    assert during_a_commit().delete_threads(filter={"user_id": "c1"}).threads == ["t"]
+
+
 def test_a_sweep_of_more_threads_than_it_holds_at_once(backend, monkeypatch):
     saver = backend.open()
     for n in range(12):

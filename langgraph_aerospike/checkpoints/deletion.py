@@ -1,6 +1,7 @@
 """Deleting whole threads: by id, by a search, or as what an import or a late run left."""
 
 import time
+from collections.abc import Iterator
 from itertools import islice
 
 from langgraph_aerospike.checkpoints import catalog, finding
@@ -93,15 +94,25 @@ def delete_matching(
             report.threads.append(thread_id)
             report.checkpoints += header.count
 
+    def batches() -> Iterator[list[Header]]:
+        index = Directory(database, problems)
+        for each in finding.with_second_look(search):
+            seen = {*map(to_bytes, report.threads + report.pinned)}
+            threads = finding.matching(
+                database, codec, finding.candidates(index, each), each, problems
+            )
+            headers = (t.thread.header for t in threads if t.thread.header.thread_id not in seen)
+            while batch := list(islice(headers, _THREADS_AT_ONCE)):
+                yield batch
+
     problems = Problems()
     for key in () if report.dry_run else garbage.half_deleted(database):
         with problems.noted():
             report.records += garbage.finish_deleting(database, key)
-    threads = finding.candidates(Directory(database, problems), search)
-    matching, done = finding.matching(database, codec, threads, search, problems), 0
-    while batch := list(islice(matching, _THREADS_AT_ONCE)):
+    done = 0
+    for batch in batches():
         found_so_far = done + len(batch)
-        for header in (found.thread.header for found in batch):
+        for header in batch:
             if header.pinned:
                 report.pinned.append(to_text(header.thread_id))
             else:

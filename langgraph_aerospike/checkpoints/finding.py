@@ -29,6 +29,9 @@ T = TypeVar("T")
 
 logger = logging.getLogger("langgraph_aerospike")
 
+# A commit carries the time at which it began, which is a little before the index changes.
+_COMMIT_SECONDS = 0.25
+
 
 class Found(NamedTuple):
     """A thread that matches a search."""
@@ -41,7 +44,7 @@ def page(
     database: Database, codec: Codec, search: ThreadSearch, limit: int | None, problems: Problems
 ) -> list[ThreadInfo]:
     """Return the threads that match, the last written first."""
-    directory, started = Directory(database, problems, limit), time.time()
+    directory = Directory(database, problems, limit)
 
     def described(search: ThreadSearch) -> Iterator[tuple[Cursor, ThreadInfo]]:
         threads = (t for t in candidates(directory, search) if catalog.is_listed(t.header))
@@ -51,11 +54,18 @@ def page(
                 if search.interrupted in (None, info.interrupted):
                     yield _place(found.thread.header), info
 
-    newest = {info.thread_id: (at, info) for at, info in islice(described(search), limit)}
-    if directory.has_split and started < _end(search):
-        meanwhile = described(search._replace(since=max(search.since, started)))
-        newest.update({info.thread_id: (at, info) for at, info in islice(meanwhile, limit)})
+    newest = {
+        info.thread_id: (at, info)
+        for each in with_second_look(search)
+        for at, info in islice(described(each), limit)
+    }
     return [info for _, info in sorted(newest.values())][:limit]
+
+
+def with_second_look(search: ThreadSearch) -> list[ThreadSearch]:
+    """Return a search that begins now, and one for what is written while that runs."""
+    since = max(search.since, time.time() - _COMMIT_SECONDS)
+    return [search, search._replace(since=since)] if since < _end(search) else [search]
 
 
 def one(database: Database, codec: Codec, thread_id: str) -> ThreadInfo | None:

@@ -229,9 +229,10 @@ def _summary_bins(before: Snapshot, after: Snapshot) -> dict[str, Any]:
     bins: dict[str, Any] = {"tip": after.revision, "commits": after.commits}
     bins["state"] = stored_header(header, cipher) if after.alive else None
     if not (before.alive and after.alive and before.log_end and cipher is before.parts.cipher):
-        bins.update(format=FORMAT, key=cipher.sealed_key or None, minute=None, hold=None)
-    ticks = index_values.tick(before.header.updated), index_values.tick(header.updated)
-    if "format" in bins or after.tags != before.tags or ticks[0] != ticks[1]:
+        bins.update(format=FORMAT, key=cipher.sealed_key or None, hold=None)
+    if "format" in bins or header.created != before.header.created:
+        bins["minute"] = index_values.origin_of(header, cipher.master) if after.alive else None
+    if "format" in bins or after.tags != before.tags or index_values.differ(before.header, header):
         indexed = index_values.values_of(header, cipher.master) if after.alive else []
         bins["tags"] = indexed + [tag for tag in after.tags if tag == HALF_DELETED] or None
     if after.lock != before.lock:

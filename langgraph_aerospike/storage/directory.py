@@ -14,7 +14,7 @@ from langgraph_aerospike.engines.protocol import Index, Record
 from langgraph_aerospike.errors import UnreadableError
 from langgraph_aerospike.storage import index_values, leases
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.encryption import KEY_IDS, Cipher
+from langgraph_aerospike.storage.encryption import Cipher
 from langgraph_aerospike.storage.format import FORMAT, NEVER, Header, locate
 from langgraph_aerospike.storage.index_values import ALL_THREADS, TICKS, key_slot, tag_slot, tick
 from langgraph_aerospike.storage.problems import Problems
@@ -45,9 +45,6 @@ class Directory:
         self._engine, self._layout = database.engine, database.layout
         self._problems = problems
         self._sample_size = min(max(_SMALLEST_SAMPLE, 3 * (wanted or NEVER)), _LARGEST_SAMPLE)
-        self.has_split = False
-        """Whether a range was read in pieces. A thread that was written meanwhile can then have
-        moved from a piece that was still to come into one that was done."""
         self._has_format_1 = self._check_keys()
 
     def newest_first(
@@ -60,7 +57,8 @@ class Directory:
     ) -> Iterator[Listed]:
         """Stream the threads that have all the tags and were last written in that time.
 
-        A few others can be among them, so the caller checks each.
+        A few others can be among them, so the caller checks each. A thread that is written during
+        the search moves in the index and can be missed, so the caller also looks again for those.
         """
         ticks, streams = range(tick(since - 1), tick(until) + 1), []
         # Format 1 first, so that a thread which is upgraded meanwhile is not missed.
@@ -78,7 +76,7 @@ class Directory:
         old = sorted(self._format_1((), 0, NEVER), key=_age) if self._has_format_1 else []
         streams = [iter(old)]
         for key in self._database.keyring.keys:
-            index, slots = self._layout.threads_by_tag, [key_slot(key.id)]
+            index, slots = self._layout.threads_by_minute, [key_slot(key.id)]
             pieces = self._pieces(index, slots, range(TICKS), index_values.creation_tick)
             streams.append(_sorted_in_turn(pieces, _age))
         return _once_each(heapq.merge(*streams, key=_age))
@@ -88,15 +86,22 @@ class Directory:
 
         Return whether any thread is still in format 1, which has index values of its own.
         """
-        layout, first = self._layout, 0
-        for own in [*sorted(key.id for key in self._database.keyring.keys), KEY_IDS]:
-            if first < own:
-                others = range(key_slot(first), key_slot(own))
-                self._listed(self._engine.sample(layout.threads_by_tag, others, _BINS, 1)[0])
-            first = own + 1
-        old, _ = self._engine.sample(layout.threads_by_minute, _ALL_MINUTES, _BINS, 1)
-        self._listed(old)
-        return bool(old)
+
+        def has_any(low: int, high: int) -> bool:
+            found, _ = self._engine.sample(
+                self._layout.threads_by_minute, range(low, high), _BINS, 1
+            )
+            self._listed(found)
+            return bool(found)
+
+        low = key_slot(0)
+        for own in sorted(key.id for key in self._database.keyring.keys):
+            has_any(low, key_slot(own))
+            low = key_slot(own + 1)
+        # Mostly there is neither, which one query shows.
+        if has_format_1 := has_any(low, _ALL_MINUTES.stop):
+            has_any(low, _ALL_MINUTES.start)
+        return has_format_1
 
     def _format_1(self, tags: Sequence[int], since: float, until: float) -> Iterator[Listed]:
         if tags:
@@ -119,7 +124,6 @@ class Directory:
             if is_whole:
                 yield found
                 continue
-            self.has_split = True
             seen = sorted(at for thread in found if (at := position(thread.header)) in span)
             # What lies above the whole sample is the smallest piece, and often all that is needed.
             cuts = [seen[-1] + 1, *seen[-_SAMPLES_A_PIECE::-_SAMPLES_A_PIECE]] if seen else []

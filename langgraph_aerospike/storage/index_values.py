@@ -1,14 +1,18 @@
-"""What the index on threads holds: numbers that sort by a *slot*, and within it by time.
+"""What the indexes on threads hold: numbers that sort by a *slot*, and within it by time.
 
 A thread is in the slot of each of its tags, and in one that all threads share, at the time of its
-last write. So "the newest threads with this tag" is a range. It is also in the slot of its key's
-id, at the time of its creation counted backwards. Forks have slots of their own, so that a search
-which leaves them out does not read them.
+last write. So "the newest threads with this tag" is a range. Forks have slots of their own, so that
+a search which leaves them out does not read them.
 
-The numbers are negative, which keeps them apart from format 1's plain tags.
+When a bin changes, the server takes all its values out of the index before it adds the new ones,
+and a query can fall in between. So a thread's *origin*, by which all threads are listed, has a bin
+that ordinary commits leave alone. It is in the slot of the thread's key, at the time of its
+creation counted backwards.
+
+The numbers are negative, which keeps them apart from format 1's plain tags and minutes.
 """
 
-from langgraph_aerospike.storage.encryption import KEY_IDS, MasterKey
+from langgraph_aerospike.storage.encryption import MasterKey
 from langgraph_aerospike.storage.format import Header
 
 ALL_THREADS = -4
@@ -27,26 +31,24 @@ def values_of(header: Header, master: MasterKey) -> list[int]:
     written = tick(header.updated)
     is_fork = bool(header.forked_from)
     slots = {tag_slot(tag, master, of_forks=is_fork) for tag in (ALL_THREADS, *header.tags)}
-    return [
-        key_slot(master.id) + creation_tick(header),
-        *(slot + written for slot in sorted(slots)),
-    ]
+    return [slot + written for slot in sorted(slots)]
+
+
+def origin_of(header: Header, master: MasterKey) -> int:
+    return key_slot(master.id) + creation_tick(header)
 
 
 def differ(old: Header, new: Header) -> bool:
     """Whether two headers with the same tags need different values."""
-    return (
-        tick(old.updated) != tick(new.updated)
-        or old.created != new.created
-        or old.forked_from != new.forked_from
-    )
+    return tick(old.updated) != tick(new.updated) or old.forked_from != new.forked_from
 
 
 def tag_slot(tag: int, master: MasterKey, *, of_forks: bool = False) -> int:
     """Return the first value of a tag's slot, which other tags may share."""
     name = (tag ^ _FORK_BIT if of_forks else tag).to_bytes(8, signed=True)
     hashed = int.from_bytes(master.disguise(name))
-    return key_slot(KEY_IDS + hashed % (_SLOTS - KEY_IDS - 1))
+    # The last slot is left out, because it holds the mark of a half deleted thread.
+    return key_slot(hashed % (_SLOTS - 1))
 
 
 def key_slot(key_id: int) -> int:

@@ -103,7 +103,7 @@ class Backend:
     def stored_bytes(self):
         return sum(map(size_of, self.all_records()))
 
-    def overwrite(self, set_name, key, **bins):
+    def overwrite(self, set_name, key, /, **bins):
         self.engine.write_many(set_name, {key: bins}, KEEP)
 
     def plain_bytes(self):

@@ -38,7 +38,7 @@ def _check_thread(backend, thread, lives):
     if thread.log_end:
         indexed = index_values.values_of(header, thread.parts.cipher.master)
         assert set(record.bins["tags"]) - {HALF_DELETED} == set(indexed)
-        assert "minute" not in record.bins
+        assert record.bins["minute"] == index_values.origin_of(header, thread.parts.cipher.master)
     else:
         assert record.bins["minute"] == header.updated // 60
 
