@@ -52,8 +52,10 @@ def space(size: int) -> tuple[str, ...]:
 
 
 def fill(store: BaseStore, size: int, namespace: tuple[str, ...] | None = None) -> None:
-    for start in range(0, size, 500):
-        numbers = range(start, min(size, start + 500))
+    # Small namespaces grow as an agent's do, which leaves their pages less tidy than an import.
+    at_once = 1 if size <= 1000 else 500
+    for start in range(0, size, at_once):
+        numbers = range(start, min(size, start + at_once))
         store.batch([PutOp(namespace or space(size), f"m{n}", memory(n)) for n in numbers])
 
 
@@ -82,6 +84,10 @@ CALLS: dict[str, tuple[Call, int]] = {
     ),
     "all 1,000, in pages of 100": (all_pages, 1000),
     **{f"vector search of {size:,}": (by_meaning(size), 10) for size in SIZES},
+    "vector search of 50, by a shorter prefix": (
+        lambda store, n: store.search(space(50)[:2], query=f"query {10**6 + n % 10}"),
+        10,
+    ),
 }
 
 

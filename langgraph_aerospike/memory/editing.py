@@ -155,6 +155,7 @@ class Editor:
         summary.expiring += sign * (entry.expires != NEVER)
         summary.vectors += sign * entry.vectors
         summary.size += sign * _size(entry)
+        summary.large += sign * (max(_size(entry), len(entry.key)) > _LARGEST_INLINE_VALUE)
 
     def _check_dims(self, vector: bytes) -> None:
         summary, dims = self._summary, vectors.dims_of(vector)

@@ -64,6 +64,8 @@ class Summary(Struct, array_like=True, gc=False):
     """At most how many bytes of chunks lost their memory since garbage was last collected."""
     has_below: bool = False
     """Whether a namespace was created below this one. See `nesting`."""
+    large: Count = 0
+    """How many have a value in chunks, or a key so long that the entry may be."""
 
 
 ENTRY = msgspec.msgpack.Decoder(Entry)

@@ -144,16 +144,20 @@ class _NamespaceScan:
         self._labels = labels
         self._now = now
         self._vectors, self._entries = _Cursor(VECTORS), _Cursor(ENTRIES)
+        self._attempts = 0
 
     def go_on(self, namespace: Snapshot) -> Header:
         summary, query = items.summary_of(namespace.header), self._request.vector
+        self._attempts += 1
         if summary.last_expiry <= self._now:
             return namespace.header
         if query and summary.vectors:
             if summary.dims != vectors.dims_of(query):
                 raise vectors.changed_dims(items.name_of_map(self._labels), summary.dims, query)
             for low, high in self._vectors.ranges():
-                for keys, stored in _blocks(namespace, low, high, _BLOCK_SIZE // len(query)):
+                # Once a writer has got in the way, small reads make sure of some progress.
+                spans = bulk.spans(namespace, low, high, to_the_end=self._attempts == 1)
+                for keys, stored in _blocks(spans, _BLOCK_SIZE // len(query)):
                     self._score(namespace, keys, stored)
                     self._vectors.advance(keys[-1], keys[0])
         if not self._ranking.excludes(_UNSCORED, summary.newest):
@@ -179,8 +183,15 @@ class _NamespaceScan:
     def _list(self, namespace: Snapshot, low: bytes, high: bytes) -> None:
         ranking, request, parts = self._ranking, self._request, namespace.parts
         hits, size, entry_of = ranking.hits, ranking.size, partial(decode, ENTRY)
+        clue = (
+            request.filter and not items.summary_of(namespace.header).large and request.filter.clue
+        )
         for keys, stored in bulk.spans(namespace, low, high):
-            for entry in map(entry_of, reversed(bulk.unspilled(namespace, stored))):
+            if ranking.excludes(_UNSCORED, items.time_in(keys[-1])):
+                return
+            # Where every value lies in its entry, most entries need no decoding.
+            likely = [item for item in stored if clue in item] if clue else stored
+            for entry in map(entry_of, reversed(bulk.unspilled(namespace, likely))):
                 if len(hits) == size and ranking.excludes(_UNSCORED, entry.updated):
                     return
                 if not (request.vector and entry.vectors):
@@ -197,11 +208,11 @@ class _NamespaceScan:
         self._ranking.add((rank, -entry.updated, self._labels, entry.key, entry, parts))
 
 
-def _blocks(namespace: Snapshot, low: bytes, high: bytes, size: int) -> Iterator[bulk.Span]:
+def _blocks(spans: Iterator[bulk.Span], size: int) -> Iterator[bulk.Span]:
     """Yield about `size` items at a time, the greatest key first."""
     block_keys: list[bytes] = []
     block: list[bytes] = []
-    for keys, stored in bulk.spans(namespace, low, high):
+    for keys, stored in spans:
         block_keys += keys[::-1]
         block += stored[::-1]
         if len(block) >= size:

@@ -6,20 +6,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
 from langgraph_aerospike.storage import chunks
-from langgraph_aerospike.storage.format import SPILLED_START, Child
+from langgraph_aerospike.storage.format import SPILLED_START, Child, Page
 from langgraph_aerospike.storage.snapshot import Snapshot, spilled_value
 
 Span = tuple[Sequence[bytes], Sequence[bytes]]
 """Neighbouring keys in ascending order, and their items as stored. See `unspilled`."""
 
-_last = attrgetter("last")
+_first, _last = attrgetter("first"), attrgetter("last")
+_BYTES_AT_ONCE = 4 * 1024 * 1024
 
 
-def spans(thread: Snapshot, low: bytes, high: bytes) -> Iterator[Span]:
-    """Yield the items with `low <= key < high`, about a leaf at a time, the last leaf first."""
+def spans(thread: Snapshot, low: bytes, high: bytes, *, to_the_end: bool = False) -> Iterator[Span]:
+    """Yield the items with `low <= key < high`, about a leaf at a time, the last leaf first.
+
+    `to_the_end` says that the caller will take them all, which allows fewer and larger reads.
+    """
     log, root = thread.tree.log, thread.tree.root
     recent = sorted([key for key in log if low <= key < high])
-    for leaf in thread.tree.leaves(low, high) if root else ():
+    leaves = _all_leaves(thread, root, low, high) if to_the_end else thread.tree.leaves(low, high)
+    for leaf in leaves:
         keys, items = leaf.keys, leaf.items
         if keys[0] < low or keys[-1] >= high:
             inside = slice(bisect_left(keys, low), bisect_left(keys, high))
@@ -35,6 +40,29 @@ def spans(thread: Snapshot, low: bytes, high: bytes) -> Iterator[Span]:
             yield keys, items
     if rest := [key for key in recent if log[key]]:
         yield rest, [log[key] for key in rest]
+
+
+def _all_leaves(thread: Snapshot, tops: Sequence[Child], low: bytes, high: bytes) -> Iterator[Page]:
+    level = _within(tops, low, high)
+    while branches := [child.name for child in level if child.height]:
+        opened = dict(zip(branches, thread.parts.pages(branches), strict=True))
+        level = [
+            inner
+            for child in level
+            for inner in (
+                _within(opened[child.name].children, low, high) if child.height else [child]
+            )
+        ]
+    names, size = [], 0
+    for leaf in reversed(level):
+        names.append(leaf.name)
+        if (size := size + leaf.size) > _BYTES_AT_ONCE or leaf is level[0]:
+            yield from thread.parts.pages(names)
+            names, size = [], 0
+
+
+def _within(children: Sequence[Child], low: bytes, high: bytes) -> Sequence[Child]:
+    return children[bisect_left(children, low, key=_last) : bisect_left(children, high, key=_first)]
 
 
 def get_many(thread: Snapshot, keys: Iterable[bytes]) -> dict[bytes, bytes]:

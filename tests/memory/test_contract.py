@@ -66,6 +66,8 @@ def test_an_empty_value_is_stored_and_any_text_is_a_key(backend, store):
     assert [reader.get(list(NS), name).key for name in names] == names
     assert keys(reader.search(list(NS))) == names[::-1]
     assert reader.get(NS, "").value == {}
+    store.put(NS, names[-1], {"kind": "long"})
+    assert keys(reader.search(NS, filter={"kind": "long"})) == names[-1:]
     assert reader.get(NS, "").namespace == NS
 
 
@@ -179,8 +181,12 @@ FILTERS = [
 ]
 
 
-def test_filters(store):
-    store.batch(PutOp(NS, key, {**value, "text": "same"}) for key, value in VALUES.items())
+@pytest.mark.parametrize("place_of_large", [NS, (*NS, "files")])
+def test_filters(store, place_of_large):
+    store.batch(
+        PutOp(place_of_large if key == "large" else NS, key, {**value, "text": "same"})
+        for key, value in VALUES.items()
+    )
     for wanted, expected in FILTERS:
         for query in (None, "same"):
             found = store.search(NS, query=query, filter=wanted, limit=100)

@@ -109,6 +109,7 @@ def _check(backend, namespace, lives):
     assert summary.count == len(entries)
     assert summary.vectors == sum(entry.vectors for entry in entries)
     assert summary.expiring == sum(entry.expires != NEVER for entry in entries)
+    assert summary.large == sum(bool(e.value.chunks) or len(e.key) > 8192 for e in entries)
     if entries:
         assert summary.last_expiry == max(entry.expires for entry in entries)
         assert summary.newest >= max(entry.updated for entry in entries)
