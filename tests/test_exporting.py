@@ -1,5 +1,6 @@
 """Backups, restoring them, and moving out to the real Postgres and SQLite savers."""
 
+import tracemalloc
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -20,6 +21,7 @@ from tests.support.graphs import (
     contents,
     exchange,
     id_of,
+    needs_langgraph,
     nested_approval,
     noise,
     on,
@@ -404,6 +406,33 @@ def test_what_postgres_would_alter_is_mended_or_left_behind(from_postgres, embed
         {"v": ["b"]},
     ]
     assert {id_of(found.config) for found in there.list(None)} == set(map(id_of, [root, *branches]))
+
+
+@needs_langgraph(1, 2)
+def test_a_target_that_loses_the_order_of_writes_does_not_get_the_thread(embedded):
+    class Forgetful(InMemorySaver):
+        def put_writes(self, config, writes, task_id, task_path=""):
+            super().put_writes(config, writes, task_id)
+
+    saver, there = embedded.open(), Forgetful()
+    fill(saver)
+    report = saver.export_threads(there)
+    assert (sorted(report.threads), list(report.problems)) == (["forked", "wide"], ["paused"])
+    assert "cannot hold 'items'" in report.problems["paused"][0]
+    assert there.get_tuple(on("paused")) is None
+
+
+def test_an_export_holds_few_of_a_threads_large_values_at_once(embedded, backup, monkeypatch):
+    monkeypatch.setattr("langgraph_aerospike.storage.parts._BATCH_PARTS", 16)
+    saver, target, config = embedded.open(cache_size=0), backup.open(cache_size=0), on()
+    for seed in range(16):
+        config = put(saver, config, {"v": noise(500_000, seed)})
+    tracemalloc.start()
+    try:
+        assert saver.export_threads(target).checkpoints == 16
+        assert tracemalloc.get_traced_memory()[1] < 2_000_000
+    finally:
+        tracemalloc.stop()
 
 
 def test_an_interrupted_move_out_leaves_no_half_thread(embedded):

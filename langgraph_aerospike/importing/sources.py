@@ -15,10 +15,7 @@ from langgraph_aerospike.checkpoints.model import Address, Extras, Saved, config
 from langgraph_aerospike.checkpoints.repository import Repository
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.importing.aerospike_source import AerospikeSource
-from langgraph_aerospike.importing.serdes import verbatim
 from langgraph_aerospike.importing.sqlite_source import SqliteSource
-
-__all__ = ["OwnSource", "Source", "of_saver", "verbatim"]
 
 
 class Source(Protocol):

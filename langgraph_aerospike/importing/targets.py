@@ -107,9 +107,11 @@ class OtherTarget:
         self._saver = saver
         self._draft: str | None = None
         self._failed: set[tuple[str, str]] = set()
+        self._deltas: set[str] = set()
+        """The thread's DeltaChannels, whose state depends on the order of writes."""
 
     def checkpoint_ids(self, thread_id: str) -> Places:
-        self._failed.clear()
+        self._failed, self._deltas = set(), set()
         return self.reader.checkpoint_ids(thread_id)
 
     def writes_at(self, at: Address) -> Sequence[tuple[Any, ...]]:
@@ -118,10 +120,10 @@ class OtherTarget:
     def save(self, thread_id: str, namespace: str, saved: Saved, *, is_draft: bool) -> None:
         checkpoint_id = saved.checkpoint["id"]
         self._draft = thread_id if is_draft else None
+        deltas = saved.metadata.get(compat.DELTA_COUNTERS) or ()
+        self._deltas.update(deltas)
         self._failed.add((namespace, checkpoint_id))
-        if (namespace, saved.parent_id) in self._failed and saved.metadata.get(
-            compat.DELTA_COUNTERS
-        ):
+        if (namespace, saved.parent_id) in self._failed and deltas:
             raise ConflictError("its DeltaChannels are rebuilt from one that was left behind")
         at = config_of(thread_id, namespace, checkpoint_id)
         for writes, task_id, path in _tasks(saved):
@@ -146,20 +148,22 @@ class OtherTarget:
             self._saver.delete_thread(thread_id)
 
     def _put(self, thread_id: str, namespace: str, saved: Saved) -> list[str]:
-        """Return the channels whose values come back otherwise."""
+        """Return the channels whose values, or whose order of writes, come back otherwise."""
         checkpoint, parent = saved.checkpoint, config_of(thread_id, namespace, saved.parent_id)
         if not saved.parent_id:
             del parent["configurable"]["checkpoint_id"]
         values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
         stored = {channel: versions[channel] for channel in values if channel in versions}
         self._saver.put(parent, checkpoint, saved.metadata, stored)
-        back = self.reader.load(thread_id, namespace, checkpoint["id"]).checkpoint["channel_values"]
-        return [
-            repr(channel)
-            for channel in sorted(values.keys() | back.keys())
-            if not (channel in values and channel in back)
-            or not serdes.are_equal(values[channel], back[channel])
-        ]
+        back = self.reader.load(thread_id, namespace, checkpoint["id"])
+        held = back.checkpoint["channel_values"]
+        altered = {c for c in values.keys() & held if not serdes.are_equal(values[c], held[c])}
+        altered |= {c for c in self._deltas if _writers(saved, c) != _writers(back, c)}
+        return sorted(map(repr, altered | (values.keys() ^ held)))
+
+
+def _writers(saved: Saved, channel: str) -> list[str]:
+    return [task_id for _, task_id, written, _ in saved.writes if written == channel]
 
 
 def _tasks(saved: Saved) -> Iterator[tuple[list[tuple[str, Any]], str, str]]:
