@@ -25,7 +25,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from langgraph_aerospike import arguments
+from langgraph_aerospike import arguments, telemetry
 from langgraph_aerospike.arguments import EncryptionKeys, Id, Moment, TtlOption
 from langgraph_aerospike.checkpoints.model import ParentLink, config_of
 from langgraph_aerospike.checkpoints.repository import Repository, next_version
@@ -43,6 +43,7 @@ _CACHE_SIZE = 64 * 1024 * 1024
 _ASYNC_WORKERS = 32
 
 
+@telemetry.traced_class(but=("close", "get_next_version", "lock"))
 class AerospikeSaver(BaseCheckpointSaver[Any]):
     """A LangGraph checkpointer on Aerospike, for sync and async graphs alike.
 
@@ -79,6 +80,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         # LangGraph copies the saver to change its serde. The copies share these two.
         self._opened = Repository.open(engine, options, self.serde)
         self._workers = Workers(_ASYNC_WORKERS)
+        self._telemetry = telemetry.target(engine.location, options.prefix)
 
     @classmethod
     def from_conn_string(
@@ -261,6 +263,10 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         self._repository.update_thread(
             arguments.required_id("thread_id", thread_id), arguments.thread_metadata(metadata)
         )
+
+    def get_thread(self, thread_id: Id) -> ThreadInfo | None:
+        """Describe one thread as `threads` would, or return `None` if it does not exist."""
+        return self._repository.thread(arguments.required_id("thread_id", thread_id))
 
     def threads(
         self,
@@ -454,6 +460,9 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
     async def aupdate_thread(self, thread_id: Id, *, metadata: Mapping[str, Any]) -> None:
         await self._workers.run(self.update_thread, thread_id, metadata=metadata)
 
+    async def aget_thread(self, thread_id: Id) -> ThreadInfo | None:
+        return await self._workers.run(self.get_thread, thread_id)
+
     async def athreads(
         self,
         *,
@@ -545,6 +554,9 @@ def _own_repository(saver: object) -> Repository | None:
     return repository_of(saver) if isinstance(saver, AerospikeSaver) else None
 
 
+_OWN_SAVES = (AerospikeSaver.put, AerospikeSaver.put_writes)
+
+
 def _overridden(method: Any) -> bool:
     """Async saves join their queue directly, which must not bypass a subclass's sync method."""
-    return getattr(method, "__module__", None) != __name__ or hasattr(method, "__wrapped__")
+    return getattr(method, "__func__", None) not in _OWN_SAVES
