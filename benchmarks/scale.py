@@ -30,7 +30,7 @@ def _add_thread(saver: AerospikeSaver, number: int) -> None:
 
 
 def _list_all(saver: AerospikeSaver, count: int) -> None:
-    assert sum(1 for _ in saver.list(None)) == count
+    assert sum("tenant" in found.metadata for found in saver.list(None)) == count
 
 
 def threads(ours: Ours, url: str) -> str:
@@ -69,9 +69,7 @@ def threads(ours: Ours, url: str) -> str:
         note("`list(None, limit=1)`", lambda: list(searcher.list(None, limit=1)), 1)
         note(f"Deleting the oldest {_DELETED}", delete_oldest, _DELETED, rounds=5)
         options = {"prefix": ours.prefix, "cache_size": 0}
-        peak = fresh.peak_growth(
-            _list_all, url, options, count - deleted + len(rows["The newest 20"])
-        )
+        peak = fresh.peak_growth(_list_all, url, options, count - deleted)
         rows.setdefault("Memory for all of `list(None)`, no cache", []).append(size(peak))
     header = ["Milliseconds; most records read", *(f"{count:,} threads" for count in THREADS)]
     return table(header, [[title, *cells] for title, cells in rows.items()])

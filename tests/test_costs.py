@@ -12,7 +12,18 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike.storage import commit_queue, database
 from tests.support.backend import busy_queue, count_calls, intercept, size_of
-from tests.support.graphs import chat, counter, exchange, noise, on, prose, put, put_chain, say
+from tests.support.graphs import (
+    chat,
+    counter,
+    exchange,
+    noise,
+    on,
+    prose,
+    put,
+    put_chain,
+    say,
+    values_of,
+)
 
 pytestmark = pytest.mark.full_log
 
@@ -184,15 +195,18 @@ def test_a_chat_grows_in_step_with_its_turns_and_forks_for_next_to_nothing(backe
     assert 0 < backend.stored_bytes() - at_200 < 20_000
 
 
-def test_a_sliding_window_costs_little_more_than_a_list_that_only_grows(backend):
+@pytest.mark.parametrize(("window", "kept"), [(15, 0), (6, 0), (15, 1)])
+def test_a_sliding_window_costs_little_more_than_a_list_that_only_grows(backend, window, kept):
     saver, texts = backend.open(), [prose(1800, n) for n in range(80)]
     stored = [0]
-    for thread, width in (("growing", len(texts)), ("sliding", 15)):
+    for thread, width in (("growing", len(texts)), ("sliding", window)):
         config = on(thread)
         for end in range(1, len(texts) + 1):
-            config = put(saver, config, {"texts": texts[max(0, end - width) : end]})
+            values = {"texts": texts[:kept] + texts[max(kept, end - width) : end]}
+            config = put(saver, config, values)
+            assert values_of(saver.get_tuple(config)) == values
         stored.append(backend.stored_bytes() - sum(stored))
-    assert stored[2] < 1.6 * stored[1]
+    assert stored[2] < 1.2 * stored[1]
 
 
 @pytest.mark.parametrize("size", [0, 200_000])

@@ -65,7 +65,7 @@ def test_a_20_kb_file_each_turn(backend):
     assert backend.stored_bytes() < 2 * 100 * 20_000
 
 
-def test_20_000_steps_and_the_newest_ten_cost_what_they_did_at_20(backend):
+def test_20_000_steps_and_the_newest_ten_cost_what_they_did_at_500(backend):
     def cost_of_newest_ten():
         reader = backend.open()
         calls = count_calls(reader)
@@ -79,13 +79,13 @@ def test_20_000_steps_and_the_newest_ten_cost_what_they_did_at_20(backend):
         return max(graph.update_state(on(), {}) and cost_of_newest_ten() for _ in range(20))
 
     graph = counter(backend.open())
-    graph.invoke({"n": 0, "until": 20}, on(), durability="sync")
-    at_20 = worst_cost()
+    graph.invoke({"n": 0, "until": 500}, on(), durability="sync")
+    at_500 = worst_cost()
     assert graph.invoke({"until": 20_000}, on(), durability="sync")["n"] == 20_000
-    assert worst_cost() == at_20 == 2
+    assert worst_cost() == at_500 == 2
     history = [(t.metadata["step"], values_of(t).get("n")) for t in backend.open().list(on())]
     # Twenty updates follow each run, and the second run starts with two checkpoints.
-    counts = [*[20_000] * 20, *range(20_000, 20, -1), *[20] * 22, *range(20, -1, -1), None]
+    counts = [*[20_000] * 20, *range(20_000, 500, -1), *[500] * 22, *range(500, -1, -1), None]
     assert history == list(zip(range(20_042, -2, -1), counts, strict=True))
     assert_records_are_small(backend)
 

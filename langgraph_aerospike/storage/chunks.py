@@ -3,13 +3,15 @@
 An edit changes only the chunks around it, so the versions of a value share the rest.
 
 Most values change at their ends: a conversation grows, and a window also drops its start. A
-*loose* value keeps those ends in its item, where the log's compression absorbs what repeats. It
-then needs an upload only when it has filled another chunk.
+*loose* value keeps its unfinished end in its item, where the log's compression absorbs what
+repeats, and can begin in the middle of a chunk. It needs an upload only when it has filled a chunk.
 """
 
 import struct
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 
 from pyfastcdc import FastCDC
 
@@ -26,6 +28,8 @@ _NAME_SIZE = 32
 _INLINE_NAMES = 48
 _SMALLEST_CHUNK = 2048
 _MOST_SEARCHES = 8
+# Longer than the fields that all messages have in common.
+_PROBE_SIZE = 256
 LARGEST_CHUNK = 16 * 1024
 _CUTTER = FastCDC(8192, min_size=4096, max_size=LARGEST_CHUNK, normalized_chunking=3)
 
@@ -35,11 +39,16 @@ def pack(
 ) -> tuple[Value, dict[bytes, Content]]:
     """Return a value in chunks, and the chunks by name. `earlier` is from `reusable`."""
     data = whole.data
-    pieces, head, tail = _cut(data, earlier), data[:_HEAD_SIZE], b""
+    head, skip, tail = data[:_HEAD_SIZE], 0, b""
+    if loose and (start := _kept_start(data, earlier)):
+        head, name, skip = start
+        later = dict(islice(earlier.items(), [*earlier].index(name) + 1, None))
+        end = len(head) + len(earlier[name]) - skip
+        pieces = [(name, earlier[name]), *_cut(data, end, later)]
+    else:
+        pieces = _cut(data, _HEAD_SIZE, earlier)
     if loose and pieces and pieces[-1][0] not in earlier:
         tail = bytes(pieces.pop()[1])
-    if loose and earlier and len(pieces) > 1 and pieces[0][0] not in earlier:
-        head += pieces.pop(0)[1]
     names, chunks = [name for name, _ in pieces], dict(pieces)
     depth = 1
     while len(names) > _INLINE_NAMES:
@@ -47,7 +56,7 @@ def pack(
         names = [name_of(listing) for listing in lists]
         chunks.update(zip(names, lists, strict=True))
         depth += 1
-    return Value(whole.type, head, Chunks(len(data), depth, b"".join(names), tail)), chunks
+    return Value(whole.type, head, Chunks(len(data), depth, b"".join(names), tail, skip)), chunks
 
 
 def loose_size(value: Value) -> int:
@@ -67,14 +76,33 @@ def reusable(parts: Parts, value: Value) -> dict[bytes, bytes]:
     return {name: chunk for name, chunk in found.items() if len(chunk) >= _SMALLEST_CHUNK}
 
 
-def _cut(data: bytes, earlier: Mapping[bytes, bytes]) -> list[tuple[bytes, Content]]:
+def _kept_start(data: bytes, earlier: Mapping[bytes, bytes]) -> tuple[bytes, bytes, int] | None:
+    """Find the first earlier chunk whose end is near the start of a value whose start changed.
+
+    Return what comes before the part of it that is left, its name, and how much of it is gone.
+    """
+    for name, chunk in islice(earlier.items(), _MOST_SEARCHES):
+        if data.startswith(chunk, _HEAD_SIZE):
+            break
+        if (found := data.find(chunk[-_PROBE_SIZE:], _HEAD_SIZE, 2 * LARGEST_CHUNK)) >= 0:
+            end = found + _PROBE_SIZE
+            skip = _bytes_gone(chunk, data[_HEAD_SIZE:end])
+            return data[: end - len(chunk) + skip], name, skip
+    return None
+
+
+def _bytes_gone(chunk: bytes, left: bytes) -> int:
+    return bisect_left(range(len(chunk)), True, key=lambda gone: left.endswith(chunk[gone:]))
+
+
+def _cut(data: bytes, start: int, earlier: Mapping[bytes, bytes]) -> list[tuple[bytes, Content]]:
     """Keep the earlier chunks that are still there, and cut the gaps between them by content.
 
     Content alone would find most of them too, but only by hashing the whole value, and it
     takes a chunk or two to fall back into step after each edit.
     """
     pieces: list[tuple[bytes, Content]] = []
-    start, searches = _HEAD_SIZE, 0
+    searches = 0
     for name, chunk in earlier.items():
         if not data.startswith(chunk, start):
             searches += 1
@@ -113,6 +141,8 @@ def load(parts: Parts, values: Iterable[Value]) -> dict[Value, bytes]:
         found = parts.chunks(wanted, 0 if are_lists else total_size)
         for value, (tree, depth, names) in list(pending.items()):
             pieces = [found[name] for name in names]
+            if depth == 1 and pieces:
+                pieces[0] = pieces[0][tree.skip :]
             size = sum(map(len, pieces))
             if depth == 1 and len(value.data) + size + len(tree.tail) == tree.size:
                 loaded[value] = b"".join([value.data, *pieces, tree.tail])

@@ -34,6 +34,8 @@ class Chunks(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False)
     names: bytes
     tail: bytes = b""
     """What comes after the chunks: the end of a value that is still growing."""
+    skip: Count = 0
+    """How many bytes at the start of the first chunk the value has dropped."""
 
 
 class Value(Struct, array_like=True, frozen=True, gc=False):
