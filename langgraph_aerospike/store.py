@@ -12,6 +12,7 @@ from typing import Any, Self
 import aerospike
 from langgraph.store.base import BaseStore, IndexConfig, Op, Result, TTLConfig
 
+from langgraph_aerospike import telemetry
 from langgraph_aerospike.arguments import EncryptionKeys
 from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
 from langgraph_aerospike.errors import UsageError
@@ -20,7 +21,7 @@ from langgraph_aerospike.importing.memories import MemoryImportReport
 from langgraph_aerospike.memory import requests
 from langgraph_aerospike.memory.embedding import Embedder
 from langgraph_aerospike.memory.model import MemoryRequest
-from langgraph_aerospike.memory.repository import MemoryRepository
+from langgraph_aerospike.memory.repository import PREFIX_SUFFIX, MemoryRepository
 from langgraph_aerospike.reports import Progress
 from langgraph_aerospike.saver import DEFAULT_PREFIX
 from langgraph_aerospike.workers import Workers
@@ -30,6 +31,7 @@ _CACHE_SIZE = 64 * 1024 * 1024
 _ASYNC_WORKERS = 32
 
 
+@telemetry.traced_class(but=("close",))
 class AerospikeStore(BaseStore):
     """A LangGraph store of long-term memories on Aerospike, for sync and async graphs alike.
 
@@ -72,6 +74,7 @@ class AerospikeStore(BaseStore):
         engine = client if is_engine(client) else open_client(client, namespace, timeout)
         self._repository = MemoryRepository(engine, options)
         self._workers = Workers(_ASYNC_WORKERS)
+        self._telemetry = telemetry.target(engine.location, options.prefix + PREFIX_SUFFIX)
 
     @classmethod
     def from_conn_string(
