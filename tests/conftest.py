@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.admin import Admin
 from tests.support.backend import Backend
 from tests.support.invariants import check_invariants
+from tests.support.samples import sample_place
 from tests.support.servers import any_server
 
 settings.register_profile(
@@ -97,3 +98,10 @@ def backend(request):
 @pytest.fixture
 def saver(backend):
     return backend.open()
+
+
+@pytest.fixture
+def sample(backend):
+    """A saver on the threads that the first release stored."""
+    with sample_place(backend.url, 1) as place:
+        yield place.open()

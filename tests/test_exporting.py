@@ -33,7 +33,6 @@ from tests.support.graphs import (
 )
 from tests.support.invariants import check_invariants
 from tests.support.keys import KEY, OTHER_KEY
-from tests.test_format_1 import sample  # noqa: F401
 from tests.test_importing import (  # noqa: F401
     busy_graph,
     fill,
@@ -228,7 +227,7 @@ def test_a_serde_that_encrypts_is_respected_on_either_side(embedded, backup):
     assert contents(backup.open(serde=other_serde)) == contents(saver)
 
 
-def test_threads_in_format_1_are_exported_where_they_lie(sample, backup):  # noqa: F811
+def test_threads_in_format_1_are_exported_where_they_lie(sample, backup):
     calls = count_calls(sample)
     assert sample.export_threads(backup.open()).problems == {}
     assert (everything(backup.open()), calls["swap"]) == (everything(sample), 0)

@@ -15,7 +15,6 @@ from tests.support import command
 from tests.support.backend import before_next, count_calls, intercept
 from tests.support.graphs import Log, contents, nested_approval, noise, on, prose, put
 from tests.support.keys import KEY
-from tests.test_format_1 import sample  # noqa: F401
 
 
 def ids(threads):
@@ -217,7 +216,7 @@ def test_titles_questions_and_origins_are_encrypted(backend):
     assert (found.forked_from, found.interrupts[0].value) == ("secret id", "secret question")
 
 
-def test_threads_in_format_1(sample):  # noqa: F811
+def test_threads_in_format_1(sample):
     before = sample.threads()
     assert [sample.threads(after=t, limit=1, forks=False) for t in before[:-1]] == [
         [t] for t in before[1:]
