@@ -124,7 +124,7 @@ def delete(
         if not chosen and (dry_run or not yes):
             count = sum(memories_of(store).counts(labels).values())
         if count and not (dry_run or yes):
-            output.say(f"This will delete {count:,} memories under {namespace!r}.", errors=True)
+            output.say(f"This will delete {counted(count)} under {namespace!r}.", errors=True)
             confirm("Go on?")
         if not dry_run:
             for key in chosen:
@@ -134,7 +134,11 @@ def delete(
         output.print_json({"dry_run": dry_run, "memories": count})
     else:
         verb = "Would delete" if dry_run else "Deleted"
-        output.say(f"{verb} {count:,} memories under {namespace!r}.")
+        output.say(f"{verb} {counted(count)} under {namespace!r}.")
+
+
+def counted(count: int) -> str:
+    return "1 memory" if count == 1 else f"{count:,} memories"
 
 
 @contextmanager

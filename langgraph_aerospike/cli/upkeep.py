@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from langgraph_aerospike.cli import output, parsing, views
-from langgraph_aerospike.cli.memories import opened_store
+from langgraph_aerospike.cli.memories import counted, opened_store
 from langgraph_aerospike.cli.options import (
     DryRun,
     Graph,
@@ -25,7 +25,7 @@ from langgraph_aerospike.diagnosis import diagnose, prefixes_in_use
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.reports import CleanupReport, Progress
 from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver, repository_of
-from langgraph_aerospike.store import AerospikeStore
+from langgraph_aerospike.store import AerospikeStore, memories_of
 
 commands = typer.Typer()
 Threads = Annotated[list[str], typer.Argument(metavar="THREAD...")]
@@ -34,6 +34,18 @@ _NAMES_SHOWN = 10
 
 
 def _destroy(work: Work, verb: str, dry_run: bool, yes: bool, as_json: bool) -> None:
+    report = _once_agreed(work, verb, dry_run, yes)
+    if as_json:
+        output.print_json(report)
+    else:
+        output.say(_told(report, _opening(verb, dry_run)))
+
+
+def _opening(verb: str, dry_run: bool) -> str:
+    return f"Would {verb}" if dry_run else f"{verb.capitalize()}d"
+
+
+def _once_agreed(work: Work, verb: str, dry_run: bool, yes: bool) -> CleanupReport:
     """Plan, ask, and only then act."""
 
     def run(*, dry: bool) -> CleanupReport:
@@ -52,11 +64,7 @@ def _destroy(work: Work, verb: str, dry_run: bool, yes: bool, as_json: bool) -> 
         if plan.threads or plan.records:
             output.say(_told(plan, f"This will {verb}"), errors=True)
             confirm("Go on?")
-    report = run(dry=dry_run)
-    if as_json:
-        output.print_json(report)
-    else:
-        output.say(_told(report, f"Would {verb}" if dry_run else f"{verb.capitalize()}d"))
+    return run(dry=dry_run)
 
 
 def _told(report: CleanupReport, opening: str) -> str:
@@ -190,7 +198,7 @@ def sweep(
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: Json = False,
 ) -> None:
-    """Free the records that crashes and server restarts left behind, also of memories."""
+    """Free the records that crashes and server restarts left behind, and expired memories."""
     with _saver_and_store(url, prefix) as (saver, store):
 
         def work(dry: bool, progress: Progress) -> list[CleanupReport]:
@@ -198,7 +206,17 @@ def sweep(
             freed = store.sweep(dry_run=dry, on_progress=progress) if store else 0
             return [*reports, CleanupReport(dry, records=freed)]
 
-        _destroy(work, "free", dry_run, yes, as_json)
+        report = _once_agreed(work, "free", dry_run, yes)
+        # These need no consent: nothing can read them, and any write would free them too.
+        expired = memories_of(store).remove_expired(dry_run=dry_run) if store else 0
+    opening = _opening("free", dry_run)
+    if as_json:
+        output.print_json({**vars(report), **({"expired_memories": expired} if store else {})})
+        return
+    if report.records or report.threads or not expired:
+        output.say(_told(report, opening))
+    if expired:
+        output.say(f"{opening} {counted(expired)} that had expired.")
 
 
 @commands.command()

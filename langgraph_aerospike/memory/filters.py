@@ -25,7 +25,7 @@ def compile_filter(given: object) -> ValueFilter | None:
         raise UsageError('filter takes a dict, such as {"kind": "fact", "stars": {"$gte": 4}}.')
     if not given:
         return None
-    wanted = plain(given, "filter")
+    wanted = plain(given, "filter", is_filter=True)
     if misplaced := wanted.keys() & _NOT_FIELDS:
         raise _unsupported(min(misplaced))
     texts = [v for v in wanted.values() if isinstance(v, str) and _NEVER_ESCAPED.fullmatch(v)]

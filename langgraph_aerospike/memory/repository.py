@@ -125,11 +125,13 @@ class MemoryRepository:
             garbage.finish_deleting(self._database, key)
         return count
 
-    def remove_expired(self) -> int:
-        """Return how many memories that removed."""
+    def remove_expired(self, *, dry_run: bool = False) -> int:
+        """Return how many memories that removed, or would."""
         listed = namespaces.under(self._database, ())
         names = [items.name_of_map(found.labels) for found in listed if found.summary.expiring]
-        return sum(sum(iter(partial(self._commit, name, lambda _: None), 0)) for name in names)
+        if dry_run:
+            return sum(self._database.read(name, _expired_count) for name in names)
+        return sum(sum(iter(partial(self._commit, name, _as_deletion), 0)) for name in names)
 
     def free_garbage(self, progress: Progress | None, *, dry_run: bool) -> int:
         return garbage.sweep(self._database, progress, dry_run=dry_run)
@@ -256,9 +258,17 @@ class MemoryRepository:
             self._database.update(name, partial(_forget_garbage, summary.garbage))
 
 
+def _as_deletion(txn: Transaction) -> None:
+    """Have the commit free at once the chunks of what it removes."""
+    txn.folds = True
+
+
+def _expired_count(namespace: Snapshot) -> int:
+    return sum(1 for _ in items.expiries(namespace, model.now()))
+
+
 def _live_count(namespace: Snapshot) -> int:
-    expired = sum(1 for _ in items.expiries(namespace, model.now()))
-    return items.summary_of(namespace.header).count - expired
+    return items.summary_of(namespace.header).count - _expired_count(namespace)
 
 
 def _forget_garbage(freed: int, txn: Transaction) -> None:

@@ -151,6 +151,7 @@ FILTERS = [
     ({"n": {"$gt": 4.99, "$lt": 9}}, "5"),
     ({"n": {"$gt": 2**53}}, "huge"),
     ({"n": {"$lte": 1}}, "1.0"),
+    ({"n": {"$gt": -math.inf, "$lt": math.inf}}, "9 10 100 5 huge 1.0"),
     ({"n": {"$gt": "2026-01-01", "$lt": "2027"}}, "date"),
     ({"n": {"$gt": None}}, ""),
     ({"n": {"$gte": True}}, ""),
@@ -201,6 +202,7 @@ def test_filters(store, place_of_large):
         {"u": {"r": {"$regex": "x"}}},
         {"$or": [{"n": 1}]},
         {"n": datetime.now()},
+        {"n": {"$lt": math.nan}},
         "n=1",
     ],
 )

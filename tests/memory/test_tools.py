@@ -180,6 +180,18 @@ def test_sweep_and_doctor_cover_a_prefix_that_has_only_a_store(embedded, capsys)
     assert (found["store's indexes"], "indexes" in found) == ("ok", False)
 
 
+def test_sweep_frees_the_expired_memories_of_a_namespace_that_nobody_writes(backend, run, wait):
+    store = backend.open()
+    store.put(NS, "kept", {})
+    store.put(NS, "brief", {"body": "secret " * 2000}, ttl=1)
+    wait(62)
+    assert run("sweep", "--dry-run").out == "Would free 1 memory that had expired.\n"
+    assert b"secret" in backend.plain_bytes()
+    assert run("sweep", "--yes", "--json").json["expired_memories"] == 1
+    assert b"secret" not in backend.plain_bytes()
+    assert keys(store.search(NS)) == ["kept"]
+
+
 def test_the_command_lists_shows_searches_and_deletes(backend, run):
     fill(store := backend.open())
     store.put(NS, "odd", {"text": "\x1b[2J[red]x\u202e", "id": "7"})
