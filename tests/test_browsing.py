@@ -255,6 +255,23 @@ def test_messages_and_grep_miss_nothing_across_a_snapshot_or_a_prune(cli, saver,
         saver.prune(["t"], keep_last=2)
 
 
+@every_channel
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_a_message_in_shorthand_is_listed_once_with_and_without_the_graph(
+    cli, saver, kind, durability
+):
+    # Enough turns for a DeltaChannel's snapshot, in which each has an id that no write had.
+    graph, texts = chat(saver, kind), ["yes", "no", "yes"] * 5
+    forms = [str, lambda text: ("user", text), lambda text: {"role": "user", "content": text}]
+    for turn, text in enumerate(texts):
+        graph.invoke({"messages": [forms[turn // 2 % 3](text)]}, on(), durability=durability)
+    whole = list(zip(["human", "ai"] * len(texts), exchange(*texts), strict=True))
+    found = TimeTravel(graph).messages("t")
+    assert [(said.role, said.text) for said in found] == whole
+    assert not any(said.removed or said.edited for said in found)
+    assert [(said["role"], said["text"]) for said in cli("messages", "t", "--json").json] == whole
+
+
 def test_messages_without_ids_may_repeat(saver):
     yes = {"role": "user", "content": "yes"}
     graph = chain(Log, saver, a=note(yes), b=note({"role": "assistant", "content": "sure?"}))

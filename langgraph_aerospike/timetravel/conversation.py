@@ -1,8 +1,8 @@
 """All that was said on a branch, gathered step by step, so that nothing removed is missed."""
 
 import json
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from langgraph_aerospike.checkpoints.model import Outline
+from langgraph_aerospike.compat import DeltaSnapshot
 from langgraph_aerospike.timetravel.changes import field_of, fields_of, shared_start
 from langgraph_aerospike.timetravel.frames import Frame, Frames
 from langgraph_aerospike.timetravel.references import ThreadTree
@@ -56,8 +57,12 @@ class MessageParts(NamedTuple):
     tool_calls: tuple[dict[str, Any], ...]
 
     @property
+    def content(self) -> tuple[str, str, str]:
+        return self.role, self.text, repr(self.tool_calls)
+
+    @property
     def key(self) -> tuple[str | None, str, str, str]:
-        return self.id, self.role, self.text, repr(self.tool_calls)
+        return self.id, *self.content
 
 
 def as_message(value: Any) -> MessageParts | None:
@@ -97,35 +102,100 @@ def said_in(
     thread: ThreadTree, frames: Frames, steps: Iterable[tuple[Frame | None, Frame]]
 ) -> list[Utterance]:
     """Gather from one or more steps of one branch, which come oldest first."""
-
-    def utterance(frame: Frame, role: str, text: str, value: Any, **more: Any) -> Utterance:
-        at, time = frame.outline, datetime.fromisoformat(frame.outline.time)
-        return Utterance(thread.ref(at), thread.config(at), time, role, text, value, **more)
-
-    def approvals(asked_at: Frame, answered_at: Frame) -> Iterator[Utterance]:
-        for role, value in _in_turn(asked_at):
-            said = utterance(asked_at, role, _as_text(value), value)
-            # An answer's own time is not stored. The step that it resumed ended soon after.
-            end = datetime.fromisoformat(answered_at.outline.time)
-            yield replace(said, time=end) if role == "answer" else said
-
-    found: list[tuple[Utterance, MessageParts | None]] = []
-    latest: dict[tuple[str, str | None], MessageParts] = {}
+    minutes = _Minutes(thread, frames)
     for position, (old, new) in enumerate(steps):
-        for channel, items in _lists_in(old).items() if old and not position else ():
-            latest.update(((channel, said.id), said) for _, said in _messages_in(items))
+        if old and not position:
+            minutes.begin_after(old)
         # After a fork, the answers at its parent are those of another branch.
         if old and new.outline.metadata.get("source") in ("loop", "input"):
-            found += [(said, None) for said in approvals(old, new)]
-        for channel, value, message in _new_messages(frames, old, new):
-            earlier = latest.get((channel, message.id)) if message.id else None
-            if not (earlier and earlier.key == message.key):
-                latest[channel, message.id] = message
-                more = {"tool_calls": message.tool_calls, "channel": channel}
-                said = utterance(new, message.role, message.text, value, **more)
-                found.append((replace(said, edited=earlier is not None), message))
-    found += [(said, None) for said in approvals(new, new)]
-    return _with_removals(found, new)
+            minutes.add_approvals(old, new)
+        minutes.add_messages(old, new)
+    minutes.add_approvals(new, new)
+    return minutes.ending_at(new)
+
+
+class _Minutes:
+    """What has been said so far."""
+
+    def __init__(self, thread: ThreadTree, frames: Frames) -> None:
+        self._thread = thread
+        self._frames = frames
+        self._said: list[Utterance] = []
+        self._messages: defaultdict[str, dict[int, MessageParts]] = defaultdict(dict)
+        """By channel, and by place in `_said`."""
+        self._by_id: dict[tuple[str, str | None], MessageParts] = {}
+
+    def begin_after(self, frame: Frame) -> None:
+        for channel, items in _lists_in(frame).items():
+            self._by_id.update(((channel, said.id), said) for said in _messages_in(items))
+
+    def add_approvals(self, asked_at: Frame, answered_at: Frame) -> None:
+        for role, value in _in_turn(asked_at):
+            said = self._utterance(asked_at, role, _as_text(value), value)
+            # An answer's own time is not stored. The step that it resumed ended soon after.
+            end = datetime.fromisoformat(answered_at.outline.time)
+            self._said.append(replace(said, time=end) if role == "answer" else said)
+
+    def add_messages(self, old: Frame | None, new: Frame) -> None:
+        unknown = {*new.unknown, *(old.unknown if old else ())}
+        earlier = _lists_in(old) if old else {}
+        for channel, items in _lists_in(new).items():
+            if channel not in unknown:
+                start = shared_start(before := earlier.get(channel, []), items)
+                self._add(new, channel, items[start:], _messages_in(before[start:]))
+        for channel, write in unread_writes(self._frames, old, new, sorted(unknown)):
+            said = self._messages[channel].values()
+            items = _written_items(write, is_chat=bool(said) or channel.endswith("messages"))
+            is_whole_list = write is new.channels.get(channel)
+            self._add(new, channel, items, [*said] if is_whole_list else [])
+
+    def ending_at(self, last: Frame) -> list[Utterance]:
+        """Return it all, with the messages marked that the last state lacks."""
+        state, said = _lists_in(last), list(self._said)
+        for channel, messages in {} if last.is_entrypoint else self._messages.items():
+            # Of equal messages, a trim takes the oldest.
+            places, newest_first = [*messages][::-1], [*messages.values()][::-1]
+            kept = _messages_in(state.get(channel, []))
+            for position in _missing(newest_first, kept, ids_may_differ=True):
+                removed = None if channel in last.unknown else True
+                said[places[position]] = replace(said[places[position]], removed=removed)
+        return said
+
+    def _add(self, at: Frame, channel: str, items: list[Any], had: list[MessageParts]) -> None:
+        """Add those of the items that are messages, and are not among the earlier ones."""
+        given = [(item, message) for item in items if (message := as_message(item))]
+        # A message that was written without an id gets another each time that it is replayed.
+        is_snapshot = type(at.stored.get(channel)) is DeltaSnapshot
+        for position in _missing([m for _, m in given], had, ids_may_differ=is_snapshot):
+            value, message = given[position]
+            earlier = self._by_id.get((channel, message.id)) if message.id else None
+            if not (earlier and earlier.content == message.content):
+                self._by_id[channel, message.id] = message
+                self._messages[channel][len(self._said)] = message
+                said = self._utterance(at, message.role, message.text, value)
+                more: Any = {"tool_calls": message.tool_calls, "edited": earlier is not None}
+                self._said.append(replace(said, channel=channel, **more))
+
+    def _utterance(self, frame: Frame, role: str, text: str, value: Any) -> Utterance:
+        at, time = frame.outline, datetime.fromisoformat(frame.outline.time)
+        return Utterance(self._thread.ref(at), self._thread.config(at), time, role, text, value)
+
+
+def _missing(
+    wanted: Sequence[MessageParts], among: Sequence[MessageParts], *, ids_may_differ: bool
+) -> list[int]:
+    """Return the positions of the messages that have no partner. Equal ones need one each."""
+    partners = Counter(message.key for message in among)
+    missing = [n for n, message in enumerate(wanted) if not _take(partners, message.key)]
+    if not ids_may_differ:
+        return missing
+    left = Counter(key[1:] for key in partners.elements())
+    return [n for n in missing if not _take(left, wanted[n].content)]
+
+
+def _take(counts: Counter[Any], key: object) -> bool:
+    counts[key] -= 1
+    return counts[key] >= 0
 
 
 def _in_turn(frame: Frame) -> Iterator[tuple[str, Any]]:
@@ -148,24 +218,19 @@ def _as_text(value: Any) -> str:
         return str(value)
 
 
-def _new_messages(
-    frames: Frames, old: Frame | None, new: Frame
-) -> Iterator[tuple[str, Any, MessageParts]]:
-    unknown = {*new.unknown, *(old.unknown if old else ())}
-    earlier = _lists_in(old) if old else {}
-    for channel, items in _lists_in(new).items():
-        if channel not in unknown:
-            start = shared_start(before := earlier.get(channel, []), items)
-            # Counted, because messages without ids can repeat.
-            had = Counter(message.key for _, message in _messages_in(before[start:]))
-            for value, message in _messages_in(items[start:]):
-                had[message.key] -= 1
-                if had[message.key] < 0:
-                    yield channel, value, message
-    for channel, write in unread_writes(frames, old, new, sorted(unknown)):
-        items = field_of(write, "value", field_of(write, "__overwrite__", write))
-        for value, message in _messages_in(items if isinstance(items, list) else [items]):
-            yield channel, value, message
+def _written_items(write: Any, *, is_chat: bool) -> list[Any]:
+    """Return what a raw write adds, with `"hi"` and `("user", "hi")` spelled out as messages."""
+
+    def spelled_out(item: Any) -> Any:
+        match item:
+            case str() if is_chat:
+                return {"role": "human", "content": item}
+            case [str(role), str() | list() as content] if role in _ROLES:
+                return {"role": role, "content": content}
+        return item
+
+    items = field_of(write, "value", field_of(write, "__overwrite__", write))
+    return [*map(spelled_out, items if isinstance(items, list) else [items])]
 
 
 def unread_writes(
@@ -193,23 +258,5 @@ def _lists_in(frame: Frame) -> dict[str, list[Any]]:
     return {name: value for name, value in state.items() if isinstance(value, list)}
 
 
-def _messages_in(items: list[Any]) -> Iterator[tuple[Any, MessageParts]]:
-    return ((item, message) for item in items if (message := as_message(item)))
-
-
-def _with_removals(
-    found: list[tuple[Utterance, MessageParts | None]], last: Frame
-) -> list[Utterance]:
-    kept = Counter(
-        (channel, message.key)
-        for channel, items in _lists_in(last).items()
-        for _, message in _messages_in(items)
-    )
-    marked = []
-    for said, message in reversed(found):
-        if message and said.channel and not last.is_entrypoint:
-            kept[said.channel, message.key] -= 1
-            removed = None if said.channel in last.unknown else kept[said.channel, message.key] < 0
-            said = replace(said, removed=removed)
-        marked.append(said)
-    return marked[::-1]
+def _messages_in(items: list[Any]) -> list[MessageParts]:
+    return [*filter(None, map(as_message, items))]
