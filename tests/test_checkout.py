@@ -76,6 +76,19 @@ def test_a_waiting_branch_keeps_its_question_its_answers_and_its_finished_work(s
     assert [said.text for said in travel.messages("t")] == ["Ann", "sure?", "yes"]
 
 
+def test_a_subgraph_that_finished_beside_the_question_does_not_run_again(saver):
+    paid = []
+    builder = StateGraph(Log).add_node("ask", lambda state: {"log": [interrupt("ok?")]})
+    builder.add_node("pay", chain(Log, None, pay=lambda state: paid.append(1) or {"log": ["paid"]}))
+    graph = builder.add_edge(START, "pay").add_edge(START, "ask").compile(checkpointer=saver)
+    graph.invoke({}, on())
+    travel = TimeTravel(graph)
+    (waiting,) = travel.branches("t")
+    travel.fork("t@-1")
+    assert graph.invoke(Command(resume="yes"), travel.checkout(waiting))["log"] == ["yes", "paid"]
+    assert paid == [1]
+
+
 @pytest.fixture
 def remembering(saver):
     """A graph whose subgraph has its own memory, and is called for each word but "skip"."""

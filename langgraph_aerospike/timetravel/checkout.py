@@ -114,11 +114,12 @@ def _unfinished_step(
     by_task: dict[str, list[tuple[str, Any]]] = {}
     for task_id, channel, value in tip.writes:
         by_task.setdefault(task_id, []).append((channel, value))
-    repeated: Any = tip.saved._replace(metadata=head.metadata)  # type: ignore[arg-type]
+    child: Any = tip.saved._replace(metadata=head.metadata)  # type: ignore[arg-type]
     old_tasks = _tasks(saver, graph, tip.saved, tip.saved.checkpoint)
-    new_tasks = _tasks(saver, graph, repeated, {**tip.saved.checkpoint, "id": head.id})
+    new_tasks = _tasks(saver, graph, child, {**tip.saved.checkpoint, "id": head.id})
     successors = {old.id: new for old, new in zip(old_tasks, new_tasks, strict=True)}
-    if thread.called_from(tip.outline) or by_task.keys() - successors.keys() - {NO_TASK}:
+    callers = {_calling_task(call) for call in thread.calls_at(tip.outline)}
+    if callers - tip.finished_tasks() or by_task.keys() - successors.keys() - {NO_TASK}:
         raise UsageError(
             f"{thread.ref(tip.outline)} stopped inside a subgraph or a @task, whose progress "
             "cannot move to a new head. Resume it with the branch's own config, as in "
@@ -136,6 +137,11 @@ def _unfinished_step(
             if channel == INTERRUPT:
                 writes[position] = channel, [replace(asked, id=question_id) for asked in value]
         yield NewWrites(at, writes, task.id, compat.task_path(task.path))
+
+
+def _calling_task(call: Outline) -> str:
+    """A namespace starts with `node:task-id`, unless its subgraph has a memory of its own."""
+    return call.namespace.partition("|")[0].partition(":")[2]
 
 
 def _tasks(saver: AerospikeSaver, graph: Any, saved: CheckpointTuple, checkpoint: Any) -> Any:

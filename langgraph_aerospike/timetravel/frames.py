@@ -80,9 +80,12 @@ class Frame:
         """Return `values`, with lists and dicts that the caller may change."""
         return _with_own_containers(self.values)
 
+    def finished_tasks(self) -> set[str]:
+        return {task for task, channel, _ in self.writes if channel not in CONTROL_CHANNELS}
+
     def questions(self, *, only_open: bool) -> tuple[Any, ...]:
         """Return the values of the interrupts, each task's last."""
-        finished = {task for task, channel, _ in self.writes if channel not in CONTROL_CHANNELS}
+        finished = self.finished_tasks()
         asked = [
             question
             for task, channel, value in self.writes

@@ -80,7 +80,10 @@ class ThreadTree:
 
     def called_from(self, checkpoint: Outline) -> tuple[str, ...]:
         """Name the last checkpoint of each subgraph that a checkpoint's step called."""
-        return tuple(map(self.ref, self._calls.get(checkpoint.id, {}).values()))
+        return tuple(map(self.ref, self.calls_at(checkpoint)))
+
+    def calls_at(self, checkpoint: Outline) -> Iterable[Outline]:
+        return self._calls.get(checkpoint.id, {}).values()
 
     def calls_before(self, tip: Outline) -> list[Outline]:
         """Return the subgraphs' checkpoints that the steps on the way to `tip` made."""
