@@ -8,18 +8,24 @@ from __future__ import annotations
 
 import inspect
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, wraps
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Any, Literal, TypeVar
 
-_HAS_API = bool(find_spec("opentelemetry") and find_spec("opentelemetry.trace"))
-if _HAS_API:
-    from opentelemetry import context, metrics, trace
+from aerospike.exception import AerospikeError
 
+try:
+    from opentelemetry import context, metrics, trace
+except ImportError:
+    _HAS_API = False
+else:
+    # Another package may have installed a release before 1.30, whose histograms would refuse ours.
+    _keywords = inspect.signature(metrics.Meter.create_histogram).parameters
+    _HAS_API = "explicit_bucket_boundaries_advisory" in _keywords
+    # The modules in which the API keeps the application's providers.
     _TRACE, _METRICS = trace.get_tracer_provider.__globals__, metrics.get_meter_provider.__globals__
 
 Attributes = Mapping[str, str | int]
@@ -83,6 +89,7 @@ def _instruments(tracers: Any, meters: Any) -> _Instruments | None:
 
 
 def _wanted(owner: Any) -> _Instruments | None:
+    """Return what records a call, unless there is no SDK or the call is part of another."""
     global _recording
     # Asking the API for its providers searches the environment, which would cost a small read
     # 5 percent. These names are private, so if they ever go, the API is asked.
@@ -90,12 +97,7 @@ def _wanted(owner: Any) -> _Instruments | None:
         _recording = None
         return None
     found = _recording = _instruments(trace.get_tracer_provider(), metrics.get_meter_provider())
-    return found if found and _calling.get() is not _target_of(owner) else None
-
-
-def _target_of(owner: Any) -> Attributes:
-    attributes: Attributes = owner._telemetry  # noqa: SLF001
-    return attributes
+    return found if found and _calling.get() is not target_of(owner) else None
 
 
 class _Call:
@@ -103,7 +105,7 @@ class _Call:
 
     def __init__(self, instruments: _Instruments, owner: Any, name: str, size: int = 1) -> None:
         self._instruments = instruments
-        self._target = _target_of(owner)
+        self._target = target_of(owner)
         self._attributes = {**self._target, "db.operation.name": name}
         self._seconds = 0.0
         self._span = instruments.tracer.start_span(
@@ -138,10 +140,11 @@ class _Call:
 
 
 def _described(error: BaseException) -> dict[str, str]:
+    """Return an error's class and, if the client's error caused it, the result code."""
     kind = type(error)
     found = {"error.type": f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")}
-    if any(base.__name__ == "AerospikeError" for base in type(error.__cause__).__mro__):
-        found[_STATUS_CODE] = str(error.__cause__.args[0])  # type: ignore[union-attr]
+    if isinstance(error.__cause__, AerospikeError):
+        found[_STATUS_CODE] = str(error.__cause__.args[0])
     return found
 
 
@@ -153,7 +156,12 @@ def target(location: Attributes, prefix: str) -> Attributes:
     return {**location, _COLLECTION: f"{prefix}_threads"}
 
 
-def traced_class(*, but: Iterable[str]) -> Callable[[Class], Class]:
+def target_of(owner: Any) -> Attributes:
+    attributes: Attributes = owner._telemetry  # noqa: SLF001
+    return attributes
+
+
+def traced_class(*, but: Collection[str] = ()) -> Callable[[Class], Class]:
     """Trace the public methods that a class defines. An async twin has its sync one's name."""
 
     def trace_methods(owner: Class) -> Class:

@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 
+from langgraph_aerospike import telemetry
 from langgraph_aerospike.arguments import Id
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.saver import AerospikeSaver
@@ -16,6 +17,7 @@ from langgraph_aerospike.timetravel.references import Ref
 from langgraph_aerospike.timetravel.steps import LogEntry
 
 
+@telemetry.traced_class()
 class TimeTravel:
     """Look through a graph's saved runs, and branch off them.
 
@@ -30,6 +32,7 @@ class TimeTravel:
                 "TimeTravel takes a graph from compile(checkpointer=AerospikeSaver...)."
             )
         self._history = History(saver, graph)
+        self._telemetry = telemetry.target_of(saver)
 
     def log(
         self,
