@@ -310,7 +310,15 @@ def test_the_command_exports_one_customer_with_their_memories(backend, backup, c
             store.delete_namespace(("users",))
 
 
-def test_the_command_refuses_what_makes_no_sense(embedded, capsys, tmp_path):
+def test_memories_are_backed_up_where_there_is_no_thread(embedded, backup, capsys):
+    with AerospikeStore.from_conn_string(embedded.url, prefix=embedded.prefix) as store:
+        store.put(("users", "7"), "likes", {"text": "tea"})
+    outcome = command.run(capsys, embedded, "export", backup.url, "--memories", "--json")
+    assert outcome.json["memories"]["new"] == 1
+
+
+def test_the_command_refuses_what_makes_no_sense(embedded, from_sqlite, capsys, tmp_path):  # noqa: F811
+    from_sqlite.saver.setup()
     put(embedded.open(), on())
     cli, new = partial(command.run, capsys, embedded, "export"), f"embedded:///{tmp_path}/new.db"
     for words, cause in [
@@ -322,6 +330,8 @@ def test_the_command_refuses_what_makes_no_sense(embedded, capsys, tmp_path):
         ([new, "--memories-under", ""], "empty label"),
         ([f"sqlite:///{tmp_path}/new.db", "--memories"], "only to"),
         ([f"sqlite:///{tmp_path}/no/folder.db"], "Cannot write"),
+        ([embedded.url.replace("embedded", "sqlite", 1)], "is a backup"),
+        ([f"embedded:///{tmp_path}/old.db"], "SQLite saver's"),
         (["postgresql://user:hidden@[x"], "malformed"),
     ]:
         outcome = cli(*words)
@@ -405,6 +415,14 @@ def test_what_postgres_would_alter_is_mended_or_left_behind(from_postgres, embed
         {"v": ["b"]},
     ]
     assert {id_of(found.config) for found in there.list(None)} == set(map(id_of, [root, *branches]))
+
+
+def test_an_id_that_the_target_refuses_does_not_stop_the_others(other, embedded):
+    saver, refused = embedded.open(), "lone \ud800 and \0"
+    for name in (refused, "fine"):
+        put(saver, on(name))
+    report = saver.export_threads(other.saver)
+    assert (report.threads, list(report.problems)) == (["fine"], [refused])
 
 
 @needs_langgraph(1, 2)

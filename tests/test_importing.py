@@ -36,6 +36,7 @@ from tests.support.graphs import (
     note,
     on,
     put,
+    put_chain,
     say,
     transcript_of,
     values_of,
@@ -218,6 +219,29 @@ def test_a_second_import_takes_no_answer_back(from_sqlite, saver):
     assert open_question() == 1
     build(saver).invoke(Command(resume="here"), on())
     assert open_question() == 2
+
+
+def test_a_second_import_brings_what_a_new_branch_wrote_on_an_old_checkpoint(from_sqlite, embedded):
+    old, saver = from_sqlite.saver, embedded.open()
+    first, second, _ = put_chain(old, on(checkpoint_ns=""), 3)
+    saver.import_threads(old)
+    old.put_writes(first, [("items", ["edited"])], "task")
+    put(old, first)
+    put(old, second)
+    old.conn.execute("DELETE FROM checkpoints WHERE checkpoint_id = ?", [id_of(second)])
+    report = saver.import_threads(old)
+    assert (report.checkpoints, report.problems) == (2, {})
+    assert saver.get_tuple(first).pending_writes == [("task", "items", ["edited"])]
+
+
+def test_a_thread_whose_delta_channel_lacks_a_step_stays_behind(from_sqlite, embedded):
+    old, saver = from_sqlite.saver, embedded.open()
+    say(chat(old, "delta"), on(), "one", "two")
+    damaged = id_of(list(old.list(on()))[4].config)
+    old.conn.execute("UPDATE checkpoints SET checkpoint = x'c1' WHERE checkpoint_id = ?", [damaged])
+    report = saver.import_threads(old)
+    assert (report.threads, saver.threads()) == ([], [])
+    assert "rebuilt from one that was left behind" in report.problems["t"][1]
 
 
 def test_an_interrupted_import_shows_no_half_thread(from_sqlite, backend):

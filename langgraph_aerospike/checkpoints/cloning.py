@@ -69,9 +69,8 @@ def clone(source: Snapshot, target: Database, codec: Codec, thread_id: str, ttl:
         if not there.alive:
             txn.create(thread_id)
         _stage(txn, source, _in_use(there))
-        if there.header.created != source.header.created and (
-            fixed := catalog.fixed_metadata(there, codec)
-        ):
+        is_another_thread = there.header.created != source.header.created
+        if is_another_thread and (fixed := catalog.fixed_metadata(there, codec)):
             catalog.fix_metadata(txn, codec, source, fixed)
         if not there.alive:
             leases.claim(txn, ttl)
@@ -85,7 +84,9 @@ def clone(source: Snapshot, target: Database, codec: Codec, thread_id: str, ttl:
 
 
 def _is_superseded(there: Header, source: Header) -> bool:
+    """Whether replacing the target's thread loses nothing that was done there."""
     if there.created != source.created:
+        # It is another thread under the same id, and may have only a title so far.
         return not there.count
     is_untouched_copy = there.copied == _fingerprint(there) and there.updated <= source.updated
     is_the_original = source.copied == _fingerprint(there)

@@ -2,7 +2,7 @@
 
 import struct
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 from zlib import crc32
 
@@ -123,6 +123,10 @@ class Outline(NamedTuple):
     metadata: dict[str, Any]
 
 
+Place = tuple[str, str]
+"""A checkpoint's namespace and id."""
+
+
 class Saved(NamedTuple):
     """One checkpoint, on its way from one saver to another."""
 
@@ -131,6 +135,10 @@ class Saved(NamedTuple):
     parent_id: str
     writes: list[tuple[str, str, str, Any]]
     """Task path, task id, channel and value, in the order of the run."""
+
+    def delta_channels(self) -> Collection[str]:
+        """Return the channels whose state is rebuilt from the writes of its ancestors."""
+        return self.metadata.get(DELTA_COUNTERS) or ()
 
 
 class Extras(NamedTuple):
@@ -152,8 +160,8 @@ class ThreadDates(NamedTuple):
     latest: str
 
 
-Selection = Mapping[tuple[str, str], bool]
-"""Checkpoints by namespace and id, each with whether its pending writes go along."""
+Selection = Mapping[Place, bool]
+"""Some checkpoints, each with whether its pending writes go along."""
 
 
 class ParentLink(dict[str, Any]):

@@ -34,6 +34,7 @@ from langgraph_aerospike.checkpoints.model import (
     NewWrites,
     Options,
     Outline,
+    Place,
     Saved,
     Selection,
     ThreadDates,
@@ -220,7 +221,7 @@ class Repository:
             return found, [str(error)]
         return found, []
 
-    def checkpoint_ids(self, thread_id: str) -> list[tuple[str, str]]:
+    def checkpoint_ids(self, thread_id: str) -> list[Place]:
         return self._database.read(thread_id, unpacking.checkpoint_ids)
 
     def unpacked(self, at: Address) -> Saved:
@@ -237,12 +238,7 @@ class Repository:
         Args:
             keeps_ttl: Whether, if the target has no TTL, a thread expires after its last writer's.
         """
-        keys = target._options.keys if any(target._options.keys) else self._options.keys
-        for_plain = for_encrypted = target._database
-        if any(keys) and not target.encrypts:
-            for_encrypted = target._with_keys(sorted(keys, key=lambda key: key is None))
-            for_plain = target._with_keys(keys)
-            cloning.check_keys(for_plain)
+        for_plain, for_encrypted = self._databases_in(target)
 
         def clone(thread_id: str, source: Snapshot) -> int:
             into = for_encrypted if source.parts.cipher.data_key else for_plain
@@ -292,6 +288,18 @@ class Repository:
             return partial(stage, SerializedWrites(self._codec, new))
 
         return serialize
+
+    def _databases_in(self, target: Self) -> tuple[Database, Database]:
+        """Return where plain threads go, and where encrypted ones go so that they stay so.
+
+        A target that has no key takes the source's.
+        """
+        keys = target._options.keys if any(target._options.keys) else self._options.keys
+        if target.encrypts or not any(keys):
+            return target._database, target._database
+        as_given = target._with_keys(keys)
+        cloning.check_keys(as_given)
+        return as_given, target._with_keys(sorted(keys, key=lambda key: key is None))
 
     def _with_keys(self, keys: Sequence[bytes | None]) -> Database:
         """Return a view of the same records. It shares the engine, and needs no closing."""

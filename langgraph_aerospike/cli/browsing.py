@@ -8,7 +8,16 @@ import typer
 
 from langgraph_aerospike.checkpoints.model import Cursor
 from langgraph_aerospike.cli import conversations, output, parsing, views
-from langgraph_aerospike.cli.options import Graph, Json, Prefix, Reference, Url, Where, opened
+from langgraph_aerospike.cli.options import (
+    Graph,
+    Json,
+    Prefix,
+    Reference,
+    Since,
+    Url,
+    Where,
+    opened,
+)
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.saver import DEFAULT_PREFIX
 from langgraph_aerospike.timetravel.credentials import masked
@@ -25,9 +34,7 @@ Limit = Annotated[int, typer.Option(min=0, help="At most this many; 0 for all.")
 
 @commands.command()
 def threads(
-    since: Annotated[
-        str | None, typer.Option(help='Last written since: yesterday, "3 days ago".')
-    ] = None,
+    since: Since = None,
     until: Annotated[str | None, typer.Option(help="Last written before.")] = None,
     where: Where = None,
     interrupted: Annotated[
@@ -56,7 +63,7 @@ def threads(
                 until=end,
                 filter=wanted,
                 interrupted=interrupted or None,
-                limit=limit + 1 if limit and not phrase else None,
+                limit=None if phrase else _one_more(limit),
                 after=after,
                 forks=forks,
             )
@@ -65,17 +72,21 @@ def threads(
         if phrase:
             with output.progress("Searching") as progress:
                 matches = history.mentioning(found, phrase, progress)
-                found = list(islice(matches, limit + 1 if limit else None))
-    found = [replace(thread, metadata=masked(thread.metadata)) for thread in found]
-    (output.print_json if as_json else views.threads)(found[: limit or None])
-    _note_limit(limit, len(found))
-    if 0 < limit < len(found):
-        output.say(f"For the next page, add --after={found[limit - 1].cursor}", "dim", errors=True)
+                found = list(islice(matches, _one_more(limit)))
+    page = [replace(thread, metadata=masked(thread.metadata)) for thread in found[: limit or None]]
+    (output.print_json if as_json else views.threads)(page)
+    if len(page) < len(found):
+        _note_more(limit)
+        output.say(f"For the next page, add --after={page[-1].cursor}", "dim", errors=True)
 
 
-def _note_limit(limit: int, found: int) -> None:
-    if 0 < limit < found:
-        output.say(f"There are more than {limit}. --limit 0 lists them all.", "yellow", errors=True)
+def _one_more(limit: int) -> int | None:
+    """Asking for one more than is shown tells whether there are more."""
+    return limit + 1 if limit else None
+
+
+def _note_more(limit: int) -> None:
+    output.say(f"There are more than {limit}. --limit 0 lists them all.", "yellow", errors=True)
 
 
 @commands.command()
@@ -93,12 +104,14 @@ def log(
 ) -> None:
     """Draw a thread's branches, a line a step. A REF with @ shows only what led to it."""
     with opened(url, prefix, graph) as history, output.progress("Reading"):
-        entries = history.log(ref, all_branches=None, limit=limit + 1 if limit else None, grep=grep)
+        entries = history.log(ref, all_branches=None, limit=_one_more(limit), grep=grep)
+    page = entries[: limit or None]
     if as_json:
-        output.print_json(entries[: limit or None])
+        output.print_json(page)
     else:
-        views.log(entries[: limit or None], everything=everything, as_tree=grep is None)
-    _note_limit(limit, len(entries))
+        views.log(page, everything=everything, as_tree=grep is None)
+    if len(page) < len(entries):
+        _note_more(limit)
 
 
 @commands.command()

@@ -11,8 +11,19 @@ import typer
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_aerospike.cli import moving_memories, other_savers, output, own_places, parsing
-from langgraph_aerospike.cli.keys import encryption_keys
-from langgraph_aerospike.cli.options import Graph, Json, Prefix, Url, required_url, serde_of
+from langgraph_aerospike.cli.options import (
+    OTHER_URLS,
+    Graph,
+    Json,
+    OtherUrl,
+    Prefix,
+    ThreadIds,
+    Url,
+    receiving_saver,
+    required_url,
+    saver_at,
+    serde_of,
+)
 from langgraph_aerospike.cli.own_places import Location
 from langgraph_aerospike.diagnosis import prefixes_in_use
 from langgraph_aerospike.engines.url import ServerAddress, parse_url
@@ -20,22 +31,18 @@ from langgraph_aerospike.errors import NotFoundError, UnavailableError, UsageErr
 from langgraph_aerospike.importing import sources, transfer
 from langgraph_aerospike.importing.aerospike_source import AerospikeSource
 from langgraph_aerospike.importing.memories import MemoryImportReport
-from langgraph_aerospike.importing.memory_sources import has_table
 from langgraph_aerospike.importing.sqlite_source import SqliteSource, read_only
 from langgraph_aerospike.reports import ImportReport
-from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver, repository_of
+from langgraph_aerospike.saver import DEFAULT_PREFIX, repository_of
 
 commands = typer.Typer()
-_FORMS = "embedded:///backup.db, aerospike://host/namespace, postgresql://... or sqlite:///file.db"
 _ACTION = "read the source"
 
 
 @commands.command("import")
 def import_threads(
-    source: Annotated[str, typer.Argument(help=_FORMS)],
-    thread_ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[THREAD...]", help="By default, all.")
-    ] = None,
+    source: OtherUrl,
+    thread_ids: ThreadIds = None,
     from_prefix: Annotated[
         str | None, typer.Option(help="The prefix in a source that this package wrote.")
     ] = None,
@@ -52,45 +59,57 @@ def import_threads(
     """Bring threads and memories from a backup or another saver. Run again, it adds the new."""
     serde = serde_of(parsing.graph_named(graph) if graph else None)
     source, here = other_savers.tidied(source), Location(required_url(url), prefix)
-    report, memories = ImportReport(), MemoryImportReport()
     with other_savers.explained(_ACTION):
         source = _by_its_contents(source)
-        if ours := _own_location(source, from_prefix, here, sets, store_set):
-            if ours.prefix in prefixes_in_use(ours.url) or thread_ids:
-                with _saver(ours, serde) as saver:
-                    reader: sources.Source = sources.OwnSource(repository_of(saver))
-                    report = _bring_threads(reader, thread_ids, here, serde)
-            if not thread_ids and ours.has_memories():
-                memories = own_places.copy_memories(ours, here, ())
+        if ours := _own_location(source, from_prefix, here, {sets[0], store_set}):
+            reports = _from_ours(ours, thread_ids, here, serde)
         else:
-            with (
-                _opened_source(source, sets, serde) as reader,
-                moving_memories.opened_store(source, store_set) as found,
-            ):
-                if thread_ids or not found.is_alone:
-                    report = _bring_threads(reader, thread_ids, here, serde)
-                if not thread_ids:
-                    memories = moving_memories.bring(found.memories, here.url, prefix)
-    own_places.conclude(report, memories, as_json=as_json)
+            reports = _from_another(source, sets, store_set, thread_ids, here, serde)
+    own_places.conclude(*reports, as_json=as_json)
+
+
+def _from_ours(
+    source: Location, thread_ids: list[str] | None, here: Location, serde: SerializerProtocol
+) -> tuple[ImportReport, MemoryImportReport]:
+    report, memories = ImportReport(), MemoryImportReport()
+    if thread_ids or source.prefix in prefixes_in_use(source.url):
+        with saver_at(*source, serde) as saver:
+            reader = sources.OwnSource(repository_of(saver))
+            report = _bring_threads(reader, thread_ids, here, serde)
+    if not thread_ids and source.has_memories():
+        memories = own_places.copy_memories(source, here, ())
+    return report, memories
+
+
+def _from_another(
+    url: str,
+    sets: tuple[str, str],
+    store_set: str,
+    thread_ids: list[str] | None,
+    here: Location,
+    serde: SerializerProtocol,
+) -> tuple[ImportReport, MemoryImportReport]:
+    report, memories = ImportReport(), MemoryImportReport()
+    with (
+        _opened_source(url, sets, serde) as reader,
+        moving_memories.opened_store(url, store_set) as store,
+    ):
+        if thread_ids or not store.is_alone:
+            report = _bring_threads(reader, thread_ids, here, serde)
+        if not thread_ids:
+            memories = moving_memories.bring(store.memories, *here)
+    return report, memories
 
 
 def _bring_threads(
     reader: sources.Source, thread_ids: list[str] | None, here: Location, serde: SerializerProtocol
 ) -> ImportReport:
-    with _saver(here, serde) as saver, output.progress("Importing") as progress:
-        # This raises if stored threads need a key, so that none is imported unencrypted.
-        saver.threads(limit=0)
+    with receiving_saver(*here, serde) as saver, output.progress("Importing") as progress:
         return transfer.import_threads(repository_of(saver), reader, thread_ids or None, progress)
 
 
-def _saver(place: Location, serde: SerializerProtocol) -> AerospikeSaver:
-    return AerospikeSaver.from_conn_string(
-        place.url, prefix=place.prefix, serde=serde, encryption_keys=encryption_keys()
-    )
-
-
 def _by_its_contents(url: str) -> str:
-    """A backup and the SQLite saver's file are both SQLite, so either scheme serves for either."""
+    """Return a file's URL with the scheme that fits it, so that either serves for either."""
     if other_savers.scheme_of(url) not in ("sqlite", "embedded"):
         return url
     if not os.path.isfile(path := other_savers.file_of(url)):
@@ -98,18 +117,15 @@ def _by_its_contents(url: str) -> str:
             f"Cannot read the source: there is no file {path!r}. "
             "Check its URL. An absolute path follows four slashes."
         )
-    with closing(read_only(path)) as connection:
-        if has_table(connection, "checkpoints") or has_table(connection, "store"):
-            return f"sqlite:///{path}"
-        if has_table(connection, "records") and has_table(connection, "entries"):
-            return f"embedded:///{quote(path)}"
-    raise UnavailableError(
-        "Cannot read the source: it has no tables of a LangGraph saver or store. Check its URL."
-    )
+    if not (scheme := parsing.scheme_by_contents(path)):
+        raise UnavailableError(
+            "Cannot read the source: it has no tables of a LangGraph saver or store. Check its URL."
+        )
+    return f"sqlite:///{path}" if scheme == "sqlite" else f"embedded:///{quote(path)}"
 
 
 def _own_location(
-    url: str, given: str | None, here: Location, sets: tuple[str, str], store_set: str
+    url: str, given: str | None, here: Location, their_sets: set[str]
 ) -> Location | None:
     """Return where the source has this package's data, unless another saver's is meant."""
     if other_savers.scheme_of(url) not in other_savers.OURS:
@@ -118,21 +134,21 @@ def _own_location(
         return None
     stored = {*prefixes_in_use(url), *prefixes_in_use(url, of_stores=True)}
     known = sorted(name for name in stored if not here.is_same(Location(url, name)))
-    if not given and (_has_records(url, sets[0]) or _has_records(url, store_set)):
+    if not given and any(_has_records(url, name) for name in their_sets):
         if known:
             note = f"Reading Aerospike's own sets. --from-prefix reads one of: {', '.join(known)}."
             output.say(note, "yellow", errors=True)
         return None
     # On a server, the only other prefix may well be another application's.
-    is_plain = len(known) == 1 and other_savers.scheme_of(url) == "embedded"
-    chosen = given or (known[0] if is_plain else here.prefix)
+    is_obvious = len(known) == 1 and other_savers.scheme_of(url) == "embedded"
+    chosen = given or (known[0] if is_obvious else here.prefix)
     if chosen in known:
         return Location(url, chosen)
     if known:
         raise UsageError(f"Pass --from-prefix with one of: {', '.join(known)}.")
     raise NotFoundError(
-        "The source has nothing to import: no prefix of this package's but the target's own, "
-        f"and no record in the set {sets[0]!r} of Aerospike's own saver. Check the URL, or --sets."
+        "The source has nothing to import: no prefix of this package's but the target's own, and "
+        "no record in the sets of Aerospike's own saver or store. Check the URL, or --sets."
     )
 
 
@@ -161,4 +177,4 @@ def _opened_source(
         with closing(aerospike.client(address.client_config)) as client:
             yield AerospikeSource(client, address.namespace, *sets, serde)
     else:
-        raise UsageError(f"The source must be {_FORMS}.")
+        raise UsageError(f"The source must be {OTHER_URLS}.")

@@ -1,34 +1,47 @@
 """The command that makes a backup, or moves threads to another saver."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Annotated, Any
 
 import typer
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_aerospike.cli import other_savers, output, own_places, parsing
-from langgraph_aerospike.cli.keys import encryption_keys
-from langgraph_aerospike.cli.options import Graph, Json, Prefix, Url, Where, opened, serde_of
+from langgraph_aerospike.cli.options import (
+    OTHER_URLS,
+    Graph,
+    Json,
+    OtherUrl,
+    Prefix,
+    Since,
+    ThreadIds,
+    Url,
+    Where,
+    existing_url,
+    opened,
+    receiving_saver,
+    serde_of,
+)
 from langgraph_aerospike.cli.own_places import Location
+from langgraph_aerospike.diagnosis import prefixes_in_use
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.importing.memories import MemoryImportReport
+from langgraph_aerospike.reports import ImportReport
 from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver, onlooker
 
 commands = typer.Typer()
-_FORMS = "embedded:///backup.db, aerospike://host/namespace, postgresql://... or sqlite:///file.db"
+_ACTION = "write to the target"
 
 
 @commands.command("export")
 def export_threads(
-    target: Annotated[str, typer.Argument(help=_FORMS)],
-    thread_ids: Annotated[
-        list[str] | None, typer.Argument(metavar="[THREAD...]", help="By default, all.")
-    ] = None,
+    target: OtherUrl,
+    thread_ids: ThreadIds = None,
     where: Where = None,
-    since: Annotated[
-        str | None, typer.Option(help='Last written since: yesterday, "3 days ago".')
-    ] = None,
+    since: Since = None,
     memories: Annotated[bool, typer.Option("--memories", help="All memories too.")] = False,
     memories_under: Annotated[
         str | None, typer.Option(metavar="NAMESPACE", help="Only these memories: users.c100")
@@ -42,31 +55,27 @@ def export_threads(
     as_json: Json = False,
 ) -> None:
     """Copy threads to a backup or another saver. A second run copies what is new."""
-    there, here = (
-        Location(other_savers.tidied(target), to_prefix or prefix),
-        Location(url or "", prefix),
-    )
+    here = Location(existing_url(url), prefix)
+    there = Location(other_savers.tidied(target), to_prefix or prefix)
     start, filters = parsing.moment(since), parsing.filters(where)
-    under = _labels(memories_under) if memories_under is not None else () if memories else None
+    labels = () if memories_under is None else _labels(memories_under)
+    with_memories = memories or bool(labels)
     if thread_ids and (where or since):
         raise UsageError("Name threads, or choose them with --where and --since, not both.")
-    with opened(url, prefix, graph) as history:
-        _check_target(here, there, with_memories=under is not None)
-        if where or since:
-            found = [
-                t for wanted in filters for t in history.saver.threads(since=start, filter=wanted)
-            ]
-            if not (thread_ids := [t.thread_id for t in found]) and under is None:
-                output.say("No thread matches.", "yellow", errors=True)
-        serde = serde_of(parsing.graph_named(graph) if graph else None)
-        with _opened_target(there, serde) as saver, output.progress("Exporting") as progress:
-            chosen = thread_ids if where or since else thread_ids or None
-            report = onlooker(history.saver, serde).export_threads(
-                saver, chosen, on_progress=progress
-            )
-    copied = MemoryImportReport() if under is None else own_places.copy_memories(here, there, under)
-    if under is None and chosen is None and here.has_memories():
-        output.say("The memories were not exported. --memories adds them.", "yellow", errors=True)
+    _check_target(here, there)
+    if with_memories:
+        _check_memories(here, there)
+
+    report, copied = ImportReport(), MemoryImportReport()
+    # An application may use the store alone.
+    if thread_ids or not with_memories or prefix in prefixes_in_use(here.url):
+        with opened(url, prefix, graph) as history:
+            chosen = _found(history.saver, start, filters) if where or since else thread_ids or None
+            report = _send_threads(history.saver, chosen, there, serde_of(history.graph))
+    if with_memories:
+        copied = own_places.copy_memories(here, there, labels)
+    elif not (thread_ids or where or since) and here.has_memories():
+        _note_memories_left(there)
     own_places.conclude(report, copied, as_json=as_json)
 
 
@@ -76,38 +85,72 @@ def _labels(namespace: str) -> tuple[str, ...]:
     return labels
 
 
-def _check_target(here: Location, there: Location, *, with_memories: bool) -> None:
+def _is_ours(place: Location) -> bool:
+    return other_savers.scheme_of(place.url) in other_savers.OURS
+
+
+def _check_target(here: Location, there: Location) -> None:
     scheme = other_savers.scheme_of(there.url)
-    if scheme not in (*other_savers.OURS, *other_savers.POSTGRES, "sqlite"):
-        raise UsageError(f"The target must be {_FORMS}.")
     if scheme in ("embedded", "sqlite"):
-        other_savers.file_of(there.url)
-    if scheme in other_savers.OURS and here.is_same(there):
+        _check_file(other_savers.file_of(there.url), scheme)
+    elif scheme not in (*other_savers.OURS, *other_savers.POSTGRES):
+        raise UsageError(f"The target must be {OTHER_URLS}.")
+    if _is_ours(there) and here.is_same(there):
         raise UsageError("The target is the source itself. Name another, or pass --to-prefix.")
-    if with_memories and scheme not in other_savers.OURS:
+
+
+def _check_file(path: str, scheme: str) -> None:
+    """`import` would read only one half of a file that held both kinds of tables."""
+    with other_savers.explained(_ACTION):
+        fitting = parsing.scheme_by_contents(path) if os.path.isfile(path) else None
+    if fitting not in (None, scheme):
+        kind = "a backup" if fitting == "embedded" else "the SQLite saver's or store's"
+        raise UsageError(
+            f"The file {path!r} is {kind}. Start the target with {fitting}://, or name another."
+        )
+
+
+def _check_memories(here: Location, there: Location) -> None:
+    if not _is_ours(there):
         raise UsageError(
             "Memories can be exported only to an embedded:// or aerospike:// URL. For another "
             "store, `memories search --limit 0 --json` prints them all."
         )
-    if with_memories and not here.has_memories():
+    if not here.has_memories():
         raise NotFoundError(f"No memories are stored under the prefix {here.prefix!r}.")
+
+
+def _note_memories_left(there: Location) -> None:
+    cure = "--memories adds" if _is_ours(there) else "`memories search --limit 0 --json` prints"
+    output.say(f"The memories were not exported. {cure} them.", "yellow", errors=True)
+
+
+def _found(
+    saver: AerospikeSaver, since: datetime | None, filters: list[dict[str, Any]]
+) -> list[str]:
+    found = [t.thread_id for wanted in filters for t in saver.threads(since=since, filter=wanted)]
+    if not found:
+        output.say("No thread matches.", "yellow", errors=True)
+    return found
+
+
+def _send_threads(
+    saver: AerospikeSaver, thread_ids: list[str] | None, there: Location, serde: SerializerProtocol
+) -> ImportReport:
+    with _opened_target(there, serde) as target, output.progress("Exporting") as progress:
+        return onlooker(saver, serde).export_threads(target, thread_ids, on_progress=progress)
 
 
 @contextmanager
 def _opened_target(target: Location, serde: SerializerProtocol) -> Iterator[Any]:
-    scheme, action = other_savers.scheme_of(target.url), "write to the target"
-    if scheme in other_savers.OURS:
-        with AerospikeSaver.from_conn_string(
-            target.url, prefix=target.prefix, serde=serde, encryption_keys=encryption_keys()
-        ) as saver:
-            # This raises if stored threads need a key, so that none joins them unencrypted.
-            saver.threads(limit=0)
+    if _is_ours(target):
+        with receiving_saver(*target, serde) as saver:
             yield saver
-    elif scheme == "sqlite":
-        with other_savers.explained(action), other_savers.sqlite(target.url, serde) as saver:
+    elif other_savers.scheme_of(target.url) == "sqlite":
+        with other_savers.explained(_ACTION), other_savers.sqlite(target.url, serde) as saver:
             saver.setup()
             yield saver
     else:
-        with other_savers.postgres(target.url, serde, action) as saver:
+        with other_savers.postgres(target.url, serde, _ACTION) as saver:
             saver.setup()
             yield saver

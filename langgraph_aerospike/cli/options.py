@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Annotated, Any
 
 import typer
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike.cli.keys import encryption_keys
@@ -34,6 +35,14 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and change nothing.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 Where = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Metadata to match.")]
+Since = Annotated[str | None, typer.Option(help='Last written since: yesterday, "3 days ago".')]
+ThreadIds = Annotated[
+    list[str] | None, typer.Argument(metavar="[THREAD...]", help="By default, all.")
+]
+OTHER_URLS = (
+    "embedded:///backup.db, aerospike://host/namespace, postgresql://... or sqlite:///file.db"
+)
+OtherUrl = Annotated[str, typer.Argument(help=OTHER_URLS)]
 Reference = Annotated[
     str, typer.Argument(metavar="REF", help="thread, thread@step or thread@short-id")
 ]
@@ -55,6 +64,22 @@ def required_url(url: str | None) -> str:
     return url
 
 
+def saver_at(
+    url: str, prefix: str, serde: SerializerProtocol, ttl: timedelta | None = None
+) -> AerospikeSaver:
+    return AerospikeSaver.from_conn_string(
+        url, prefix=prefix, serde=serde, ttl=ttl, encryption_keys=encryption_keys()
+    )
+
+
+@contextmanager
+def receiving_saver(url: str, prefix: str, serde: SerializerProtocol) -> Iterator[AerospikeSaver]:
+    with saver_at(url, prefix, serde) as saver:
+        # This raises if stored threads need a key, so that none joins them unencrypted.
+        saver.threads(limit=0)
+        yield saver
+
+
 def serde_of(graph: Any) -> Any:
     return getattr(getattr(graph, "checkpointer", None), "serde", None) or JsonPlusSerializer()
 
@@ -70,9 +95,7 @@ def opened(
         raise NotFoundError(f"Nothing is stored under the prefix {prefix!r}. {hint}")
     graph = graph_named(graph_name) if graph_name else None
     serde = serde_of(graph) if graph else InertSerializer()
-    with AerospikeSaver.from_conn_string(
-        url, prefix=prefix, serde=serde, ttl=ttl, encryption_keys=encryption_keys()
-    ) as saver:
+    with saver_at(url, prefix, serde, ttl) as saver:
         try:
             yield History(saver, graph.copy({"checkpointer": saver}) if graph else None)
         except UnreadableError as error:

@@ -1,1 +1,1 @@
-"""Moving in from other savers."""
+"""Moving threads and memories in and out. For threads, start reading at `transfer.py`."""

@@ -11,7 +11,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_aerospike import compat
-from langgraph_aerospike.checkpoints.model import Address, Extras, Saved, config_of
+from langgraph_aerospike.checkpoints.model import Address, Extras, Place, Saved, config_of
 from langgraph_aerospike.checkpoints.repository import Repository
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.importing.aerospike_source import AerospikeSource
@@ -25,13 +25,13 @@ class Source(Protocol):
 
     def thread_ids(self) -> list[str]: ...
 
-    def checkpoint_ids(self, thread_id: str) -> list[tuple[str, str]]:
-        """Return the namespace and id of each of a thread's checkpoints."""
+    def checkpoint_ids(self, thread_id: str) -> list[Place]: ...
 
     def load(self, thread_id: str, namespace: str, checkpoint_id: str) -> Saved: ...
 
 
 def of_saver(saver: Any, argument: str = "source_saver") -> Source:
+    """Savers are told apart by name, because their packages need not be installed."""
     kinds = {kind.__name__ for kind in type(saver).__mro__}
     if (
         not isinstance(saver, BaseCheckpointSaver)
@@ -40,12 +40,13 @@ def of_saver(saver: Any, argument: str = "source_saver") -> Source:
         raise UsageError(
             f"{argument} must be an open sync saver, such as PostgresSaver or SqliteSaver."
         )
+    # A copy, so that the caller's saver keeps its serde.
     own: Any = copy.copy(saver)
     if "PostgresSaver" in kinds:
         return _PostgresSource(own)
     if "SqliteSaver" in kinds:
         return SqliteSource(own.conn, own.serde, own.lock)
-    if hasattr(own, "set_cp"):
+    if hasattr(own, "set_cp"):  # Aerospike's own saver, whose class has the name of ours.
         return AerospikeSource(own.client, own.ns, own.set_cp, own.set_writes, own.serde)
     return _AnySource(own)
 
@@ -63,7 +64,7 @@ class OwnSource:
         found, self.unreadable = self.repository.thread_ids()
         return found
 
-    def checkpoint_ids(self, thread_id: str) -> list[tuple[str, str]]:
+    def checkpoint_ids(self, thread_id: str) -> list[Place]:
         return self.repository.checkpoint_ids(thread_id)
 
     def load(self, thread_id: str, namespace: str, checkpoint_id: str) -> Saved:
@@ -81,19 +82,24 @@ class _AnySource:
 
     def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
         self._saver = saver
-        self.serde = saver.serde
+
+    @property
+    def serde(self) -> SerializerProtocol:
+        return self._saver.serde
+
+    @serde.setter
+    def serde(self, serde: SerializerProtocol) -> None:
+        self._saver.serde = serde
 
     def thread_ids(self) -> list[str]:
         found = (saved.config["configurable"]["thread_id"] for saved in self._saver.list(None))
         return list(dict.fromkeys(found))
 
-    def checkpoint_ids(self, thread_id: str) -> list[tuple[str, str]]:
-        self._saver.serde = self.serde
+    def checkpoint_ids(self, thread_id: str) -> list[Place]:
         listing = self._saver.list({"configurable": {"thread_id": thread_id}})
         return [(s.config["configurable"]["checkpoint_ns"], s.checkpoint["id"]) for s in listing]
 
     def load(self, thread_id: str, namespace: str, checkpoint_id: str) -> Saved:
-        self._saver.serde = self.serde
         found = self._saver.get_tuple(config_of(thread_id, namespace, checkpoint_id))
         if found is None:
             raise NotFoundError("it was deleted meanwhile")
@@ -119,7 +125,7 @@ class _PostgresSource(_AnySource):
         query = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY 1"
         return [row[0] for row in self._rows(query)]
 
-    def checkpoint_ids(self, thread_id: str) -> list[tuple[str, str]]:
+    def checkpoint_ids(self, thread_id: str) -> list[Place]:
         query = "SELECT checkpoint_ns, checkpoint_id FROM checkpoints WHERE thread_id = %s"
         return self._rows(query, thread_id)
 

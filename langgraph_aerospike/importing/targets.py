@@ -1,7 +1,7 @@
 """Writing another saver's checkpoints into a thread, as ordinary saves."""
 
-from collections.abc import Collection, Iterator, Sequence
-from concurrent import futures
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from itertools import groupby
 from operator import itemgetter
@@ -9,14 +9,16 @@ from typing import Any, Protocol
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from msgspec.structs import replace
 
-from langgraph_aerospike import arguments, compat
+from langgraph_aerospike import arguments
 from langgraph_aerospike.checkpoints.model import (
     DRAFT,
     Address,
     NewCheckpoint,
     NewWrites,
+    Place,
     Saved,
     ThreadDates,
     config_of,
@@ -25,23 +27,22 @@ from langgraph_aerospike.checkpoints.repository import Repository
 from langgraph_aerospike.errors import ConflictError, UsageError
 from langgraph_aerospike.importing import serdes, sources
 
-Places = Collection[tuple[str, str]]
-"""Checkpoints, by namespace and id."""
-
 
 class Target(Protocol):
     """A saver that takes threads. One that it lacks is first a *draft*, and goes if it fails."""
 
     serde: SerializerProtocol
+    encrypts: bool
 
-    def checkpoint_ids(self, thread_id: str) -> Places: ...
+    def checkpoint_ids(self, thread_id: str) -> Collection[Place]:
+        """Begin a thread, and return what the target holds of it."""
 
-    def writes_at(self, at: Address) -> Sequence[tuple[Any, ...]]:
-        """Return a checkpoint's pending writes. Each ends with its channel and its value."""
+    def writes(self, at: Address) -> list[tuple[str, str, str, Any]]:
+        """Return a checkpoint's pending writes, as `Saved` has them."""
 
-    def save(self, thread_id: str, namespace: str, saved: Saved, *, is_draft: bool) -> None: ...
+    def save(self, at: Address, saved: Saved, *, is_draft: bool) -> None: ...
 
-    def publish(self, thread_id: str, brought: Places, dates: ThreadDates | None) -> None:
+    def publish(self, thread_id: str, brought: set[Place], dates: ThreadDates | None) -> None:
         """Make the draft the thread. `NotFoundError` means that it has to be built again."""
 
     def redate(self, thread_id: str, dates: ThreadDates) -> None: ...
@@ -54,48 +55,38 @@ class OwnTarget:
     """Our own saver. A draft has an id of its own, so a new thread appears whole."""
 
     def __init__(self, repository: Repository) -> None:
-        self.repository = repository
         self.serde = repository.serde
+        self.encrypts = repository.encrypts or isinstance(self.serde, EncryptedSerializer)
+        self._repository = repository
 
-    def checkpoint_ids(self, thread_id: str) -> Places:
-        return self.repository.checkpoint_ids(thread_id)
+    def checkpoint_ids(self, thread_id: str) -> Collection[Place]:
+        return self._repository.checkpoint_ids(thread_id)
 
-    def writes_at(self, at: Address) -> Sequence[tuple[Any, ...]]:
-        return self.repository.unpacked(at).writes
+    def writes(self, at: Address) -> list[tuple[str, str, str, Any]]:
+        return self._repository.unpacked(at).writes
 
-    def save(self, thread_id: str, namespace: str, saved: Saved, *, is_draft: bool) -> None:
-        """In a thread that others can see, the writes go first, so that the checkpoint has them.
-
-        In a draft they go last, so that a sweep which removes any also takes a checkpoint along.
-        """
-        checkpoint, into = saved.checkpoint, DRAFT + thread_id if is_draft else thread_id
-        at = config_of(into, namespace, checkpoint["id"])
-        tasks = [arguments.new_writes(at, *task) for task in _tasks(saved)]
+    def save(self, at: Address, saved: Saved, *, is_draft: bool) -> None:
+        thread_id = DRAFT + at.thread_id if is_draft else at.thread_id
+        parent = config_of(thread_id, at.namespace, saved.parent_id)
+        own = config_of(thread_id, at.namespace, at.checkpoint_id)
         # Every channel counts as changed, or one that has lost its value would get its parent's.
-        versions, parent = (
-            checkpoint["channel_versions"],
-            config_of(into, namespace, saved.parent_id),
-        )
-        own = [arguments.new_checkpoint(parent, checkpoint, saved.metadata, versions)]
-        for group in (own, tasks) if is_draft else (tasks, own):
-            self._save_all(group)
+        changed = saved.checkpoint["channel_versions"]
+        saves: list[NewCheckpoint | NewWrites] = [
+            arguments.new_checkpoint(parent, saved.checkpoint, saved.metadata, changed),
+            *(arguments.new_writes(own, *task) for task in _tasks(saved)),
+        ]
+        self._repository.save_together([replace(save, is_imported=True) for save in saves])
 
-    def publish(self, thread_id: str, brought: Places, dates: ThreadDates | None) -> None:
-        self.repository.copy(
-            DRAFT + thread_id, thread_id, dict.fromkeys(brought, True), dates=dates
-        )
+    def publish(self, thread_id: str, brought: set[Place], dates: ThreadDates | None) -> None:
+        # Naming each checkpoint makes the copy fail if a sweep has taken some.
+        with_writes = dict.fromkeys(brought, True)
+        self._repository.copy(DRAFT + thread_id, thread_id, with_writes, dates=dates)
 
     def redate(self, thread_id: str, dates: ThreadDates) -> None:
-        self.repository.redate(thread_id, dates)
+        self._repository.redate(thread_id, dates)
 
     def discard_draft(self, thread_id: str) -> None:
-        self.repository.delete(DRAFT + thread_id)
-
-    def _save_all(self, group: Sequence[NewCheckpoint | NewWrites]) -> None:
-        saves = [self.repository.submit(replace(new, is_imported=True)) for new in group]
-        futures.wait(saves)
-        for save in saves:
-            save.result()
+        self._repository.delete(DRAFT + thread_id)
 
 
 class OtherTarget:
@@ -104,39 +95,27 @@ class OtherTarget:
     def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
         self.reader = sources.of_saver(saver, "target_saver")
         self.serde = saver.serde
+        self.encrypts = isinstance(self.serde, EncryptedSerializer)
         self._saver = saver
         self._draft: str | None = None
-        self._failed: set[tuple[str, str]] = set()
         self._deltas: set[str] = set()
         """The thread's DeltaChannels, whose state depends on the order of writes."""
 
-    def checkpoint_ids(self, thread_id: str) -> Places:
-        self._failed, self._deltas = set(), set()
-        return self.reader.checkpoint_ids(thread_id)
+    def checkpoint_ids(self, thread_id: str) -> Collection[Place]:
+        self._deltas = set()
+        with _blaming_an_odd_id(thread_id):
+            return self.reader.checkpoint_ids(thread_id)
 
-    def writes_at(self, at: Address) -> Sequence[tuple[Any, ...]]:
-        return self.reader.load(at.thread_id, at.namespace, at.checkpoint_id).writes
+    def writes(self, at: Address) -> list[tuple[str, str, str, Any]]:
+        return self._read_back(at).writes
 
-    def save(self, thread_id: str, namespace: str, saved: Saved, *, is_draft: bool) -> None:
-        checkpoint_id = saved.checkpoint["id"]
-        self._draft = thread_id if is_draft else None
-        deltas = saved.metadata.get(compat.DELTA_COUNTERS) or ()
-        self._deltas.update(deltas)
-        self._failed.add((namespace, checkpoint_id))
-        if (namespace, saved.parent_id) in self._failed and deltas:
-            raise ConflictError("its DeltaChannels are rebuilt from one that was left behind")
-        at = config_of(thread_id, namespace, checkpoint_id)
-        for writes, task_id, path in _tasks(saved):
-            # The stock savers replace a special write only if it comes without ordinary ones.
-            for _, alike in groupby(writes, _is_special):
-                self._saver.put_writes(at, list(alike), task_id, path)
-        if self._put(thread_id, namespace, saved) and (
-            altered := self._put(thread_id, namespace, _with_unique_versions(saved))
-        ):
-            raise UsageError(f"the target cannot hold {', '.join(altered)}, and has altered it")
-        self._failed.remove((namespace, checkpoint_id))
+    def save(self, at: Address, saved: Saved, *, is_draft: bool) -> None:
+        self._draft = at.thread_id if is_draft else None
+        self._deltas.update(saved.delta_channels())
+        self._put_writes(at, saved)
+        self._put_exactly(at, saved)
 
-    def publish(self, thread_id: str, brought: Places, dates: ThreadDates | None) -> None:
+    def publish(self, thread_id: str, brought: set[Place], dates: ThreadDates | None) -> None:
         self._draft = None
 
     def redate(self, thread_id: str, dates: ThreadDates) -> None:
@@ -145,21 +124,55 @@ class OtherTarget:
     def discard_draft(self, thread_id: str) -> None:
         if self._draft == thread_id:
             self._draft = None
-            self._saver.delete_thread(thread_id)
+            with _blaming_an_odd_id(thread_id):
+                self._saver.delete_thread(thread_id)
 
-    def _put(self, thread_id: str, namespace: str, saved: Saved) -> list[str]:
-        """Return the channels whose values, or whose order of writes, come back otherwise."""
-        checkpoint, parent = saved.checkpoint, config_of(thread_id, namespace, saved.parent_id)
+    def _put_writes(self, at: Address, saved: Saved) -> None:
+        config = config_of(at.thread_id, at.namespace, at.checkpoint_id)
+        for writes, task_id, path in _tasks(saved):
+            # The stock savers replace a special write only if it comes without ordinary ones.
+            for _, alike in groupby(writes, _is_special):
+                self._saver.put_writes(config, list(alike), task_id, path)
+
+    def _put_exactly(self, at: Address, saved: Saved) -> None:
+        self._put(at, saved)
+        if not self._altered_channels(at, saved):
+            return
+        self._put(at, _with_unique_versions(saved))
+        if altered := ", ".join(map(repr, sorted(self._altered_channels(at, saved)))):
+            raise UsageError(f"the target cannot hold {altered}, and has altered it")
+
+    def _put(self, at: Address, saved: Saved) -> None:
+        parent = config_of(at.thread_id, at.namespace, saved.parent_id)
         if not saved.parent_id:
             del parent["configurable"]["checkpoint_id"]
-        values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
-        stored = {channel: versions[channel] for channel in values if channel in versions}
-        self._saver.put(parent, checkpoint, saved.metadata, stored)
-        back = self.reader.load(thread_id, namespace, checkpoint["id"])
-        held = back.checkpoint["channel_values"]
-        altered = {c for c in values.keys() & held if not serdes.are_equal(values[c], held[c])}
-        altered |= {c for c in self._deltas if _writers(saved, c) != _writers(back, c)}
-        return sorted(map(repr, altered | (values.keys() ^ held)))
+        values, versions = saved.checkpoint["channel_values"], saved.checkpoint["channel_versions"]
+        changed = {channel: versions[channel] for channel in values if channel in versions}
+        self._saver.put(parent, saved.checkpoint, saved.metadata, changed)
+
+    def _altered_channels(self, at: Address, saved: Saved) -> set[str]:
+        back = self._read_back(at)
+        given, held = saved.checkpoint["channel_values"], back.checkpoint["channel_values"]
+        lost_or_gained: set[str] = given.keys() ^ held.keys()
+        changed = {c for c in given.keys() & held if not serdes.are_equal(given[c], held[c])}
+        reordered = {c for c in self._deltas if _writers(saved, c) != _writers(back, c)}
+        return lost_or_gained | changed | reordered
+
+    def _read_back(self, at: Address) -> Saved:
+        return self.reader.load(at.thread_id, at.namespace, at.checkpoint_id)
+
+
+@contextmanager
+def _blaming_an_odd_id(thread_id: str) -> Iterator[None]:
+    """Postgres refuses a NUL character, for one. That must not stop the other threads."""
+    try:
+        yield
+    except Exception as error:
+        if thread_id.isprintable():
+            raise
+        raise ConflictError(
+            f"The target refuses this id ({error}). Copy the thread to another id first."
+        ) from error
 
 
 def _writers(saved: Saved, channel: str) -> list[str]:

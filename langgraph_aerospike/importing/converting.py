@@ -1,0 +1,166 @@
+"""Moving one thread a checkpoint at a time, between savers that store it differently.
+
+A thread that the target lacks is built as a draft, and published only if its newest checkpoints
+came. One that the target has is caught up, if the target holds an earlier state of it.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from langgraph.checkpoint.serde.types import RESUME
+
+from langgraph_aerospike.checkpoints.model import Address, Extras, Place, Saved, ThreadDates
+from langgraph_aerospike.errors import ConflictError, NotFoundError, RefusedError, UnavailableError
+from langgraph_aerospike.importing.sources import OwnSource, Source
+from langgraph_aerospike.importing.targets import Target
+
+_ROOT = ""
+_TRIES = 3
+
+
+class Moved(NamedTuple):
+    """What became of one thread."""
+
+    new_checkpoints: int | None
+    """`None` if the thread stayed behind."""
+    problems: list[str]
+
+
+def convert(source: Source, target: Target, thread_id: str) -> Moved:
+    extras = source.extras(thread_id) if isinstance(source, OwnSource) else None
+    # Ids sort by time, so this puts each parent before its children.
+    offered = sorted(source.checkpoint_ids(thread_id))
+    if not offered:
+        raise NotFoundError("The source has no such thread, or no checkpoint in it.")
+    if held := set(target.checkpoint_ids(thread_id)):
+        moved = _catch_up(source, target, thread_id, offered, held)
+    else:
+        moved = _build(source, target, thread_id, offered)
+    if extras and moved.new_checkpoints is not None:
+        moved.problems.extend(_losses(extras, target))
+    return moved
+
+
+def _build(source: Source, target: Target, thread_id: str, offered: list[Place]) -> Moved:
+    for _ in range(_TRIES):
+        target.discard_draft(thread_id)
+        try:
+            draft = _Pass(source, target, thread_id, held=set())
+            for place in offered:
+                draft.bring(place)
+            if not draft.brought.issuperset(_newest_by_namespace(offered).items()):
+                reason = "Left behind, because it would resume from an older state."
+                return Moved(None, [*draft.problems, reason])
+            target.publish(thread_id, draft.brought, draft.dates())
+            return Moved(len(draft.brought), draft.problems)
+        except NotFoundError:
+            # A sweep took the draft for what an interrupted import had left.
+            continue
+        finally:
+            target.discard_draft(thread_id)
+    return Moved(None, ["Sweeps kept removing it while it was built. Import it again."])
+
+
+def _catch_up(
+    source: Source, target: Target, thread_id: str, offered: list[Place], held: set[Place]
+) -> Moved:
+    newest_held = _newest_by_namespace(held)
+    if (_ROOT, newest_held.get(_ROOT)) not in offered:
+        if (_ROOT, _newest_by_namespace(offered).get(_ROOT)) in held:
+            # It was moved before, and has gone on in the target.
+            return Moved(0, [])
+        raise ConflictError(
+            "The target has other history under this id. It was left as it is. "
+            "Delete it there to bring this one."
+        )
+    update = _Pass(source, target, thread_id, held)
+    for namespace, checkpoint_id in offered:
+        # The newest that the target holds comes again, because it may have gained writes.
+        if checkpoint_id >= newest_held.get(namespace, ""):
+            update.bring((namespace, checkpoint_id))
+    if (new := update.brought - held) and (dates := update.dates()):
+        target.redate(thread_id, dates)
+    return Moved(len(new), update.problems)
+
+
+class _Pass:
+    """One pass over some of a thread's checkpoints. One that fails is noted, and it goes on."""
+
+    def __init__(self, source: Source, target: Target, thread_id: str, held: set[Place]) -> None:
+        self._source = source
+        self._target = target
+        self._thread_id = thread_id
+        self._held = held
+        self._times: list[float] = []
+        self._failed: set[Place] = set()
+        self.brought: set[Place] = set()
+        self.problems: list[str] = []
+
+    def bring(self, place: Place) -> None:
+        try:
+            self._bring(place)
+        except (UnavailableError, RefusedError):
+            raise
+        except Exception as error:
+            self._failed.add(place)
+            self.problems.append(f"Checkpoint {place[1]}: {type(error).__name__}: {error}")
+
+    def dates(self) -> ThreadDates | None:
+        latest = _newest_by_namespace(self.brought).get(_ROOT, "")
+        return ThreadDates(min(self._times), max(self._times), latest) if self._times else None
+
+    def _bring(self, place: Place) -> None:
+        saved = self._source.load(self._thread_id, *place)
+        parent = place[0], saved.parent_id
+        if parent in self._failed and saved.delta_channels():
+            raise ConflictError("its DeltaChannels are rebuilt from one that was left behind")
+        if place not in self._held and parent in self._held and parent not in self.brought:
+            # A new branch can leave writes on the old checkpoint that it starts from, unless the
+            # source has pruned that since.
+            with suppress(NotFoundError):
+                self._save(parent, self._source.load(self._thread_id, *parent))
+        self._save(place, saved)
+
+    def _save(self, place: Place, saved: Saved) -> None:
+        at = Address(self._thread_id, *place)
+        if place not in self._held or _progress(saved.writes) > _progress(self._target.writes(at)):
+            self._target.save(at, saved, is_draft=not self._held)
+        self.brought.add(place)
+        if seconds := _seconds(saved.checkpoint.get("ts")):
+            self._times.append(seconds)
+
+
+def _newest_by_namespace(places: Iterable[Place]) -> dict[str, str]:
+    # Of the pairs that share a key, a dict keeps the last.
+    return dict(sorted(places))
+
+
+def _progress(writes: Sequence[tuple[str, str, str, Any]]) -> int:
+    """Measure how far a step has got, so that a second run never takes an answer back."""
+    return sum(
+        len(value) if channel == RESUME and isinstance(value, list) else 1
+        for _, _, channel, value in writes
+    )
+
+
+def _seconds(timestamp: Any) -> float | None:
+    """LangGraph's timestamps are in UTC. A checkpoint that was put by hand may have none."""
+    try:
+        moment = datetime.fromisoformat(timestamp)
+    except (TypeError, ValueError):
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _losses(extras: Extras, target: Target) -> list[str]:
+    losses = {
+        f"What update_thread set did not go along: {', '.join(extras.fixed)}.": extras.fixed,
+        "Its pin did not go along.": extras.is_pinned,
+        "It is no longer marked as a fork.": extras.is_fork,
+        "It is not encrypted in the target.": extras.is_encrypted and not target.encrypts,
+        "The target lists pruned checkpoints that its DeltaChannels are rebuilt through. They lack "
+        "the rest of the state, so start no run from them.": extras.stubs,
+    }
+    return [loss for loss, applies in losses.items() if applies]
