@@ -9,13 +9,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from benchmarks import fresh, growth, history, network, scale, speed, throughput, turns
+from benchmarks import fresh, growth, history, memories, network, scale, speed, throughput, turns
 from benchmarks.contenders import PEERS, Contender, Encrypted, Ours, Uncached
 from benchmarks.mongodb import mongodb
 from tests.support.postgres import postgres
 from tests.support.servers import ROOT, any_server
 
 DOC = ROOT / "docs" / "performance.md"
+MEMORY_DOC = DOC.with_name("memory.md")
 # Each section, with the savers that it needs.
 SECTIONS: dict[str, Sequence[type[Contender]]] = {
     "turns": turns.KINDS,
@@ -31,6 +32,7 @@ SECTIONS: dict[str, Sequence[type[Contender]]] = {
     "memory": (Ours,),
     "history": (Ours,),
     "network": (Ours, Uncached, *PEERS),
+    **dict.fromkeys(memories.SECTIONS, ()),
 }
 
 
@@ -47,6 +49,8 @@ def _opened(section: str, urls: Mapping[str, str], name: str) -> Iterator[list[A
 
 def _section(section: str, urls: Mapping[str, str], options: argparse.Namespace) -> str:
     name = "bench" + os.urandom(3).hex()
+    if section in memories.SECTIONS:
+        return memories.run(section, urls, name)
     with ExitStack() as stack:
         meters = {}
         if section in ("turns", "network"):
@@ -87,7 +91,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; by default all")
     parser.add_argument("--only", default="", help="time only the rows whose title matches this")
-    parser.add_argument("--write-docs", action="store_true", help="update docs/performance.md")
+    parser.add_argument("--write-docs", action="store_true", help="update the tables in docs/")
     for server in ("aerospike", "postgres", "mongodb"):
         parser.add_argument(f"--{server}", metavar="URL", help="use this server, and start none")
     options = parser.parse_args()
@@ -107,8 +111,8 @@ def main() -> None:
         for section in options.sections or SECTIONS:
             text = _section(section, urls, options)
             print(f"\n## {section}\n\n{text}", flush=True)
-            if options.write_docs:
-                _write(DOC, section, text)
+            if options.write_docs and text:
+                _write(MEMORY_DOC if section in memories.SECTIONS else DOC, section, text)
 
 
 if __name__ == "__main__":

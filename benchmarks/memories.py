@@ -1,17 +1,17 @@
-"""The store's benchmarks: `python -m benchmarks.memories`."""
+"""The store, beside PostgresStore with pgvector and Aerospike's own store."""
 
-import argparse
-import os
 import statistics
+import sys
 import time
 import tracemalloc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from itertools import count
 
 import aerospike
 import numpy
+import psycopg
 from langgraph.store.aerospike import AerospikeStore as TheirStore
 from langgraph.store.base import BaseStore, PutOp
 from langgraph.store.postgres import PostgresStore
@@ -22,9 +22,8 @@ from langgraph_aerospike import AerospikeStore
 from langgraph_aerospike.engines.url import parse_url
 from langgraph_aerospike.memory.repository import PREFIX_SUFFIX
 from tests.support.admin import Admin
-from tests.support.postgres import postgres
-from tests.support.servers import any_server
 
+SECTIONS = ("store", "store-network", "store-namespaces", "store-largest")
 DIMS = 384
 SIZES = (50, 1000, 10_000)
 Call = Callable[[BaseStore, int], object]
@@ -215,36 +214,39 @@ def largest(url: str, prefix: str, size: int) -> str:
     return table([f"Vector search of {size:,}", "ms", "Peak MiB"], rows)
 
 
-def main() -> None:
-    sections = ["speed", "network", "scale", "largest"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", metavar="|".join(sections), default=sections)
-    chosen = parser.parse_args().sections
-    if unknown := set(chosen) - set(sections):
-        parser.error(f"there is no section {min(unknown)!r}")
-    prefix = "bench" + os.urandom(3).hex()
+def has_pgvector(postgres_url: str) -> bool:
+    with psycopg.connect(postgres_url) as connection:
+        query = "SELECT 1 FROM pg_available_extensions WHERE name = 'vector'"
+        return bool(connection.execute(query).fetchall())
+
+
+@contextmanager
+def own_schema(postgres_url: str, name: str) -> Iterator[str]:
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+        connection.execute(f"CREATE SCHEMA {name}")
+        try:
+            # The extension may be installed in `public` already.
+            option = f"options=-csearch_path%3D{name},public"
+            yield postgres_url + ("&" if "?" in postgres_url else "?") + option
+        finally:
+            connection.execute(f"DROP SCHEMA {name} CASCADE")
+
+
+def run(section: str, urls: Mapping[str, str], prefix: str) -> str:
+    """Return a section's table, or nothing if a server that it needs is missing."""
+    url = urls["aerospike"]
     with ExitStack() as stack:
-        url, _ = stack.enter_context(any_server())
-        if not url:
-            raise SystemExit(
-                "This needs a server: set AEROSPIKE_URL, start Docker, or install asd."
-            )
         for name in (prefix, prefix + PREFIX_SUFFIX):
             stack.callback(Admin(url).drop, name)
-        if {"speed", "network"} & set(chosen):
-            if not (postgres_url := stack.enter_context(postgres())):
-                raise SystemExit("This needs PostgreSQL with pgvector: put its pg_ctl on PATH.")
-            load(url, postgres_url, prefix)
-        if "speed" in chosen:
-            print(speed(url, postgres_url, prefix), end="\n\n", flush=True)
-        if "network" in chosen:
-            with network.delayed(url) as (ours, _), network.delayed(postgres_url) as (theirs, _):
-                print(speed(ours, theirs, prefix), end="\n\n", flush=True)
-        if "scale" in chosen:
-            print(scale(url, prefix, (10_000, 100_000)), end="\n\n", flush=True)
-        if "largest" in chosen:
-            print(largest(url, prefix, 100_000), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        if section == "store-namespaces":
+            return scale(url, prefix, (10_000, 100_000))
+        if section == "store-largest":
+            return largest(url, prefix, 100_000)
+        if "postgres" not in urls or not has_pgvector(urls["postgres"]):
+            print(f"Leaving out {section}: it needs PostgreSQL with pgvector.", file=sys.stderr)
+            return ""
+        both = [url, stack.enter_context(own_schema(urls["postgres"], prefix))]
+        load(*both, prefix)
+        if section == "store-network":
+            both = [stack.enter_context(network.delayed(direct))[0] for direct in both]
+        return speed(*both, prefix)
