@@ -2,8 +2,8 @@
 
 import fcntl
 import json
-from collections import defaultdict
 from base64 import b64decode
+from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 
