@@ -20,7 +20,7 @@ from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.viewer import failures
 from langgraph_aerospike.viewer.actions import answering, forking, upkeep
-from langgraph_aerospike.viewer.guard import Authorize, Guard
+from langgraph_aerospike.viewer.guard import AccessCheck, Authorize
 from langgraph_aerospike.viewer.links import Fields
 from langgraph_aerospike.viewer.pages import comparison, memories, thread, threads, values
 from langgraph_aerospike.viewer.site import Site
@@ -94,7 +94,7 @@ def app_for(site: Site, authorize: Authorize) -> Starlette:
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         Route("/{unknown}", partial(_show, site, _unknown_page)),
     ]
-    return Starlette(routes=routes, middleware=[Middleware(Guard, authorize)])
+    return Starlette(routes=routes, middleware=[Middleware(AccessCheck, authorize)])
 
 
 async def _show(site: Site, page: Page, request: Request) -> Response:

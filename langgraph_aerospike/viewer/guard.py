@@ -27,7 +27,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class AccessCheck:
     """Lets in only those whom `authorize` allows, and changes only from the viewer's own pages."""
 
     def __init__(self, app: ASGIApp, authorize: Authorize) -> None:

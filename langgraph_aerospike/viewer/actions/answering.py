@@ -1,6 +1,7 @@
 """Letting a thread go on: with the answer to its question, or from where it stopped."""
 
 import asyncio
+import json
 from hashlib import sha256
 from typing import Any
 
@@ -9,12 +10,15 @@ from starlette.responses import Response
 
 from langgraph_aerospike.errors import ConflictError, UsageError
 from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.timetravel.plain import plain
 from langgraph_aerospike.timetravel.typed import json_or_text
 from langgraph_aerospike.viewer.actions import runs
-from langgraph_aerospike.viewer.display import approvals
+from langgraph_aerospike.viewer.display import approvals, labels
 from langgraph_aerospike.viewer.links import Fields
 from langgraph_aerospike.viewer.rendering import render
 from langgraph_aerospike.viewer.site import Site
+
+_LONGEST_SHOWN = 200_000
 
 
 def answer_dialog(site: Site, query: Fields) -> Response:
@@ -22,7 +26,13 @@ def answer_dialog(site: Site, query: Fields) -> Response:
     info = site.existing(query["id"])
     question = _question(info, query.required("question"))
     return render(
-        site, "dialogs/answer.html", query=query, info=info, question=question, seen=_version(info)
+        site,
+        "dialogs/answer.html",
+        query=query,
+        info=info,
+        question=question,
+        whole=labels.cut(json.dumps(plain(question), indent=2, ensure_ascii=False), _LONGEST_SHOWN),
+        seen=_version(info),
     )
 
 

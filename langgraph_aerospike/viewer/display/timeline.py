@@ -1,5 +1,6 @@
 """A stretch of a branch as the cards that a person reads from top to bottom."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -15,8 +16,8 @@ _LONGEST_TEXT = 6000
 _MOST_OF_ONE_STEP = 40
 _MOST_CALLS = 20
 """How many of a message's calls cards.html shows."""
-# How the read model names the blocks that are shown as pictures here.
-_PLACEHOLDERS = ("<image_url>", "<image>")
+# How the read model names a message's images in its text.
+_IMAGE_BLOCK = re.compile("<image(_url)?>")
 
 
 @dataclass
@@ -73,10 +74,13 @@ def cards(story: Story, *, as_chat: bool, pairs_results: bool = True) -> list[Ca
         # After a prune, one checkpoint brings the whole conversation.
         if (hidden := len(own) - _MOST_OF_ONE_STEP) > 0:
             found.append(Card("crowd", step, hidden, trees.Locator.at(step.ref, "said")))
-        found += [_card_of(step, said) for said in own[-_MOST_OF_ONE_STEP:]]
+        spoken = [_card_of(step, said) for said in own[-_MOST_OF_ONE_STEP:]]
+        found += [card for card in spoken if card.kind == "message"]
+        # A call that is over is told with the step that it was part of.
+        if step is story.steps[-1] and step.next:
+            found += [Card("call", step, ref) for ref in step.subgraphs]
+        found += [card for card in spoken if card.kind != "message"]
         found += [Card("error", step, text=error[:_LONGEST_TEXT]) for error in step.errors]
-    if story.steps and (last := story.steps[-1]).next:
-        found += [Card("call", last, ref) for ref in last.subgraphs]
     return _with_results_in_calls(found) if pairs_results else found
 
 
@@ -85,8 +89,9 @@ def _card_of(step: LogEntry, said: Utterance) -> Card:
         return Card(said.role, step, said.value, None, said, said.text[:_LONGEST_TEXT])
     where = trees.Locator.at(said.ref, f"said.{digest_of(said.value)}")
     pictures, text = list(trees.pictures_in(said.value, where)), said.text[:_LONGEST_TEXT]
-    for placeholder in _PLACEHOLDERS if pictures else ():
-        text = text.replace(placeholder, "", len(pictures)).strip()
+    if isinstance(field_of(said.value, "content"), list):
+        text = _IMAGE_BLOCK.sub("", text, len(pictures)) if pictures else text
+        text = _IMAGE_BLOCK.sub("[an image, not fetched]", text).strip()
     is_cut = len(said.text) > _LONGEST_TEXT
     return Card("message", step, said.value, where, said, text, is_cut, pictures)
 

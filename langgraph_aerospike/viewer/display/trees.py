@@ -98,7 +98,7 @@ def pictures_in(value: Any, where: Locator, levels: int = 0) -> Iterator[Locator
 def _scalar(value: Any, where: Locator | None) -> Twig:
     if isinstance(value, bytes | bytearray):
         size = labels.counted(len(value), "byte")
-        return Twig("scalar", repr(bytes(value[:48])), where, len(value) > 48, size)
+        return Twig("scalar", repr(bytes(value[:16])), where, len(value) > 16, size)
     text = json.dumps(value) if isinstance(value, bool | None) else str(value)
     size = labels.counted(len(text), "character")
     return Twig("scalar", text[:_LONGEST_TEXT], where, len(text) > _LONGEST_TEXT, size)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import zip_longest
+from typing import Any
 
 from starlette.responses import Response
 
@@ -13,7 +14,7 @@ from langgraph_aerospike.timetravel.changes import Change
 from langgraph_aerospike.timetravel.conversation import as_message
 from langgraph_aerospike.timetravel.history import common_ancestor
 from langgraph_aerospike.timetravel.references import resolve
-from langgraph_aerospike.viewer.display import labels, timeline, words
+from langgraph_aerospike.viewer.display import approvals, labels, timeline, words
 from langgraph_aerospike.viewer.display.timeline import Card
 from langgraph_aerospike.viewer.links import Fields
 from langgraph_aerospike.viewer.rendering import render
@@ -109,5 +110,12 @@ def _text(card: Card) -> str:
         return "\n".join([*lines, *(labels.preview(r, 600) for r in card.step.results)])
     if not card.said:
         return card.text
-    calls = (f"{call['name']}({call['args']})" for call in card.said.tool_calls)
-    return "\n".join(filter(None, [card.said.text, *calls]))
+    if asked := approvals.requested_calls(card.value):
+        return "\n".join(map(_call, asked))
+    return "\n".join(filter(None, [card.said.text, *map(_call, card.said.tool_calls)]))
+
+
+def _call(call: dict[str, Any]) -> str:
+    if not isinstance(given := call["args"], dict):
+        return f"{call['name']}({given})"
+    return f"{call['name']}({', '.join(f'{name}={value!r}' for name, value in given.items())})"

@@ -1,0 +1,215 @@
+"""Editing, forking, running, answering, and looking after threads and memories."""
+
+import operator
+from typing import Annotated, TypedDict
+
+import pytest
+from langchain_core.messages import AIMessage
+from langgraph.channels import Topic
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
+
+from langgraph_aerospike import AerospikeSaver, AerospikeStore
+from tests.support.graphs import (
+    CHANNELS,
+    Log,
+    chain,
+    chat,
+    contents,
+    exchange,
+    nested_approval,
+    note,
+    on,
+    say,
+    transcript_of,
+)
+from tests.support.keys import KEY
+from tests.viewer import samples
+from tests.viewer.client import (
+    events_of,
+    hidden_fields,
+    links_in,
+    post,
+    refusal_of,
+    submit,
+    text_of,
+    viewer,
+)
+
+
+def editor(graph):
+    return viewer(graph.checkpointer, graph=graph, writable=True)
+
+
+def dialogs(client, page, pattern):
+    return links_in(client.get(page), pattern, "data-dialog")
+
+
+def thread_ids(saver):
+    return sorted(info.thread_id for info in saver.threads())
+
+
+@pytest.mark.parametrize("kind", CHANNELS)
+def test_an_edited_message_runs_in_a_new_thread(saver, kind):
+    say(graph := chat(saver, kind), on(), "hello", "refund", "thanks")
+    client, original = editor(graph), contents(saver)
+    edit = dialogs(client, "/thread?id=t", "message=")[2]
+    assert "\nrefund</textarea>" in client.get(edit).text
+    events = events_of(post(client, edit, box0="replace", thread=" new ", then="run"))
+    assert (events[0]["location"], events[1]) == ("./thread?id=new", {"running": "reply"})
+    assert transcript_of(graph, on("new")) == exchange("hello", "replace")
+    assert contents(saver) == original
+    assert "Compare with the original" in text_of(client.get("/thread?id=new"))
+
+
+def test_an_edit_replaces_what_a_reducer_would_add_to(saver):
+    schema = TypedDict(
+        "State", {"n": Annotated[int, operator.add], "said": Annotated[list, operator.add]}
+    )
+    call = AIMessage(
+        [{"type": "text", "text": "One"}], tool_calls=[{"name": "f", "args": {"x": 1}, "id": "c"}]
+    )
+    graph = chain(schema, saver, a=lambda _: {"n": 1, "said": [call]}, b=lambda _: {"n": 100})
+    graph.invoke({"n": 1}, on())
+    client = editor(graph)
+    events_of(post(client, "/fork?id=t&at=1&channel=n", box0="50", thread="number"))
+    assert graph.get_state(on("number"))[:2] == ({"n": 50, "said": [call]}, ("b",))
+    events_of(submit(client, "/run?id=number"))
+    assert graph.get_state(on("number")).values["n"] == 150
+    (edit,) = dialogs(client, "/thread?id=t", "message=")
+    events_of(post(client, edit, box0="Two", box1='{"x": 2}', thread="call"))
+    (said,) = graph.get_state(on("call")).values["said"]
+    assert (said.text, said.tool_calls[0]["args"]) == ("Two", {"x": 2})
+
+
+def test_a_value_inside_a_subgraph_is_edited(saver):
+    (graph := nested_approval(saver)).invoke({"log": []}, on())
+    client = editor(graph)
+    (call,) = links_in(client.get("/thread?id=t"), attribute="data-src")
+    (edit,) = dialogs(client, call.replace("call", "thread"), "channel=log")
+    events_of(post(client, edit, box0='["better"]', thread="new", then="run"))
+    events_of(submit(client, *dialogs(client, "/thread?id=new", "answer"), answer="yes"))
+    assert graph.get_state(on("new")).values["log"] == ["prepare", "better", "yes", "finish"]
+
+
+def test_a_bad_edit_leaves_nothing_behind(saver):
+    schema = TypedDict(
+        "State", {"n": int, "news": Annotated[list, Topic(str, accumulate=True)], "raw": bytes}
+    )
+    graph = chain(schema, saver, a=lambda _: {"n": 1, "news": "x", "raw": b"0"}, b=lambda _: {})
+    graph.invoke({"n": 0}, on())
+    client, original = editor(graph), contents(saver)
+
+    def fork(channel, status, **form):
+        url = f"/fork?id=t&at=1&channel={channel}"
+        return refusal_of(post(client, url, **{"box0": "2", "thread": "new", **form}), status)
+
+    assert "not valid JSON" in fork("n", 400, box0="two")
+    assert "Give the new thread an id" in fork("n", 400, thread=" ")
+    assert "nobody" in fork("n", 400, node="nobody")
+    assert "holds more than text" in fork("raw", 400)
+    assert "no fork was made" in fork("news", 400, box0='["y"]')
+    assert "no 'other'" in fork("other", 404)
+    assert "already has history" in fork("n", 409, thread="t")
+    without_graph = viewer(saver, writable=True)
+    assert "--graph" in refusal_of(
+        post(without_graph, "/fork?id=t&at=1", thread="n", then="run"), 400
+    )
+    assert (thread_ids(saver), contents(saver)) == (["t"], original)
+
+
+@pytest.mark.parametrize(
+    ("typed", "sent"),
+    [(" yes\n", "yes"), ("false", False), ("False", False), ('"40"', "40"), ('{"a": 1}', {"a": 1})],
+)
+def test_an_answer_is_json_or_text(embedded, typed, sent):
+    graph = chain(Log, embedded.open(), ask=lambda _: {"cargo": interrupt("ok?")})
+    graph.invoke({"log": []}, on())
+    client = editor(graph)
+    (answer,) = dialogs(client, "/waiting", "answer")
+    for unclear in ("", "FALSE", "{'a': 1}"):
+        refusal_of(submit(client, answer, answer=unclear), 400)
+    events_of(submit(client, answer, answer=typed))
+    assert graph.get_state(on()).values["cargo"] == sent
+
+
+def test_an_answer_needs_the_lock_and_the_question_that_was_seen(backend, saver):
+    graph = chain(Log, saver, ask=lambda _: {"log": [interrupt("pay?"), interrupt("pay?")]})
+    graph.invoke({"log": []}, on())
+    client = editor(graph)
+    (answer,) = dialogs(client, "/waiting", "answer")
+    seen = hidden_fields(client.get(answer))
+    with backend.open().lock("t"):
+        assert "locked" in refusal_of(post(client, answer, answer="first", **seen), 409)
+    graph.invoke(Command(resume="elsewhere"), on())
+    assert "has gone on" in refusal_of(post(client, answer, answer="late", **seen), 409)
+    events_of(submit(client, *dialogs(client, "/waiting", "answer"), answer="second"))
+    assert graph.get_state(on()).values["log"] == ["elsewhere", "second"]
+    assert "no longer open" in text_of(client.get(answer), 409)
+
+
+def test_one_of_two_questions_is_answered(saver):
+    builder = StateGraph(Log)
+    for name in "ab":
+        builder.add_node(name, lambda _, name=name: {"log": [name + interrupt(name)]})
+        builder.add_edge(START, name)
+    (graph := builder.compile(checkpointer=saver)).invoke({"log": []}, on())
+    client = editor(graph)
+    for left in (2, 1):
+        assert len(questions := dialogs(client, "/waiting", "answer")) == left
+        events_of(submit(client, questions[0], answer="!"))
+    assert sorted(graph.get_state(on()).values["log"]) == ["a!", "b!"]
+
+
+def test_a_fork_stays_out_of_the_inbox_and_another_graph_is_not_run(saver):
+    (graph := nested_approval(saver)).invoke({"log": []}, on())
+    client = editor(graph)
+    events_of(post(client, "/fork?id=t&at=1", thread="copy", then="run"))
+    assert [len(dialogs(client, f"/waiting{q}", "answer")) for q in ("", "?forks=1")] == [1, 2]
+    (answer,) = dialogs(client, "/waiting", "answer")
+    seen, other = hidden_fields(client.get(answer)), editor(chain(Log, saver, x=note("x")))
+    assert "Another graph" in refusal_of(post(other, answer, answer="yes", **seen), 400)
+
+
+def test_a_run_that_fails_says_so_and_frees_the_lock(saver):
+    with pytest.raises(RuntimeError):
+        (graph := samples.failing(saver)).invoke({"log": []}, on())
+    *_, last = events_of(submit(editor(graph), "/run?id=t"))
+    assert "The card was declined" in last["error"]
+    with saver.lock("t", wait=0):
+        pass
+
+
+@pytest.mark.parametrize("keys", [None, [KEY]])
+def test_pin_rename_export_and_delete(backend, tmp_path, keys):
+    say(chat(saver := backend.open(encryption_keys=keys)), on(), "hello")
+    client = viewer(saver, writable=True)
+    events_of(post(client, "/pin?id=t", pinned="yes"))
+    events_of(post(client, "/rename?id=t", title=" Headphones "))
+    assert [(t.pinned, t.metadata["title"]) for t in saver.threads()] == [(True, "Headphones")]
+    (file := tmp_path / "t.db").write_bytes(post(client, "/export?id=t").content)
+    with AerospikeSaver.from_conn_string(f"embedded:///{file}", encryption_keys=keys) as copy:
+        assert contents(copy) == contents(saver) != []
+    events_of(post(client, "/pin?id=t", pinned="no"))
+    events_of(post(client, "/rename?id=t", title=""))
+    assert [(t.pinned, "title" in t.metadata) for t in saver.threads()] == [(False, False)]
+    events_of(post(client, "/delete?id=t"))
+    for action in ("rename", "pin", "export"):
+        refusal_of(post(client, f"/{action}?id=t", title="Back again"), 404)
+    assert saver.threads() == []
+
+
+def test_a_memory_or_a_namespace_is_deleted(embedded):
+    with AerospikeStore.from_conn_string("embedded://") as store:
+        for namespace, key in [("a", "1"), ("a", "2"), ("a.b", "3"), ("ab", "4")]:
+            store.put(tuple(namespace.split(".")), key, {})
+        client = viewer(embedded.open(), store=store, writable=True)
+
+        def left_after(query):
+            events_of(submit(client, f"/forget?{query}"))
+            return sorted(item.key for item in store.search(()))
+
+        refusal_of(post(client, "/forget?namespace=a"), 404)
+        refusal_of(post(client, "/forget?all=1"), 400)
+        assert left_after("namespace=a&key=1") == ["2", "3", "4"]
+        assert left_after("namespace=a&all=1") == ["4"]

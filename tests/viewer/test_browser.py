@@ -1,0 +1,182 @@
+"""What people do, in a real browser."""
+
+import threading
+
+import pytest
+from langchain_core.messages import AIMessage
+from playwright.sync_api import expect
+from starlette.responses import Response
+
+from langgraph_aerospike import AerospikeStore, TimeTravel
+from tests.support.graphs import chat, nested_approval, on, say
+from tests.viewer import samples
+from tests.viewer.conftest import serving
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture
+def saver(request):
+    """The engine makes no difference to a browser, so one is enough: a server if there is one."""
+    try:
+        return request.getfixturevalue("server").open()
+    except pytest.skip.Exception:
+        return request.getfixturevalue("embedded").open()
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def test_find_a_thread_walk_its_steps_and_go_back_by_keyboard(saver, visit):
+    say(chat(saver), on("wanted"), "hello", "my headphones broke")
+    say(chat(saver), on("other"), "hello")
+    page = visit()
+    page.keyboard.type("/HEADPHONES\n")
+    expect(page.locator(".rows .name")).to_have_text(["wanted"])
+    page.keyboard.press("Tab")
+    page.locator("main").press("j")
+    page.keyboard.press("Enter")
+    heading = page.locator(".inspector h2")
+    expect(heading).to_have_text("Step 4")
+    for step in ("Step 3", "Step 1"):
+        page.keyboard.press("k")
+        expect(heading).to_have_text(step)
+    expect(page.locator("[aria-current=step]")).to_be_focused()
+    expect(page.locator(".card.chosen")).to_contain_text("re: hello")
+    shared = page.url
+    page.go_back()
+    expect(heading).to_have_text("Step 3")
+    page.go_back()
+    page.go_back()
+    expect(page.get_by_label("Phrase, title or id")).to_have_value("HEADPHONES")
+    page.goto(shared)
+    expect(heading).to_have_text("Step 1")
+    assert "token" not in shared
+
+
+def test_edit_fork_watch_the_run_and_compare(saver, visit):
+    may_decide = threading.Event()
+    graph = samples.tickets(saver, lambda state: state["amount"] == 40 or may_decide.wait(60))
+    graph.invoke({"request": "pay"}, on())
+    page = visit(graph, writable=True)
+    page.goto("thread?id=t")
+    page.locator(".tree a", has_text="price").click()
+    expect(page.locator(".inspector h2")).to_have_text("Step 1")
+    button(page, "Edit amount").click()
+    page.get_by_label("amount, as JSON").fill("fifty")
+    page.get_by_label("The new thread's id").fill("fixed")
+    button(page, "Fork and run").click()
+    expect(page.get_by_role("alert")).to_contain_text("not valid JSON")
+    page.get_by_label("amount, as JSON").fill("55")
+    button(page, "Fork and run").click()
+    try:
+        expect(page.get_by_role("status")).to_have_text("Running decide…")
+        expect(page.locator(".tree .name")).to_have_text(["input", "price", "edit"])
+    finally:
+        may_decide.set()
+    expect(page.locator(".tree .name").last).to_have_text("decide")
+    expect(page.get_by_role("status")).to_have_text("The run is over.")
+    page.get_by_role("link", name="Compare with the original").click()
+    expect(page.locator(".comparison > .change del")).to_have_text(["40"])
+    expect(page.locator(".comparison > .change ins")).to_have_text(["55"])
+
+
+def test_open_a_subgraph_answer_it_and_look_after_the_thread(saver, visit):
+    (graph := nested_approval(saver)).invoke({"log": []}, on())
+    page = visit(graph, writable=True)
+    page.get_by_role("link", name="Waiting").click()
+    button(page, "Answer").click()
+    page.get_by_label("Your answer").fill("go ahead")
+    button(page, "Answer and run").click()
+    expect(page.locator(".tree .name").last).to_have_text("finish")
+    page.get_by_text("Subgraph call in review").click()
+    expect(page.locator(".subgraph .card.answer")).to_contain_text("go ahead")
+
+    button(page, "Rename").click()
+    page.get_by_label("Title").fill("Reviewed")
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_have_text("Reviewed")
+    button(page, "Export").click()
+    with page.expect_download() as download:
+        button(page, "Download").click()
+    assert download.value.path().read_bytes().startswith(b"SQLite")
+    button(page, "Delete").click()
+    # The harmless button has the focus.
+    expect(button(page, "Cancel")).to_be_focused()
+    page.keyboard.press("Enter")
+    assert saver.threads()
+    button(page, "Delete").click()
+    button(page, "Delete for good").click()
+    expect(page.get_by_text("No threads yet")).to_be_visible()
+
+
+def test_mark_any_two_steps_in_a_narrow_dark_window(saver, visit):
+    say(graph := chat(saver), on(), "a refund " + "x" * 300)
+    TimeTravel(graph).fork("t@0", thread_id="other")
+    samples.converse(saver, on("photo"), samples.photo_message(samples.png(600)), AIMessage("Oh."))
+    page = visit(viewport={"width": 360, "height": 700}, color_scheme="dark")
+    overflow = "document.documentElement.scrollWidth - innerWidth"
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 19, 24)"
+    page.goto("thread?id=t")
+    assert page.evaluate(overflow) <= 0
+    button(page, "Mark for comparing").click()
+    page.goto("thread?id=photo")
+    page.locator(".card img").scroll_into_view_if_needed()
+    expect(page.locator(".card img")).to_have_js_property("naturalWidth", 600)
+    button(page, "Compare with the marked step").click()
+    expect(page.get_by_text("They have no checkpoint in common")).to_be_visible()
+    assert page.evaluate(overflow) <= 0
+
+
+def test_loading_and_a_viewer_that_has_stopped_are_shown(saver, visit):
+    page, held = visit(), []
+    page.route("**/waiting", lambda route: held.append(route))
+    page.get_by_role("link", name="Waiting").click()
+    expect(page.get_by_role("progressbar")).to_be_visible()
+    held.pop().abort()
+    expect(page.get_by_role("status")).to_contain_text("The viewer does not answer")
+    expect(page.get_by_role("progressbar")).to_be_hidden()
+
+
+def test_stored_text_runs_nothing_and_fetches_nothing(saver, visit):
+    fetched = []
+
+    async def remote(scope, receive, send):
+        fetched.append(scope["path"])
+        await Response(samples.png(1))(scope, receive, send)
+
+    with (
+        serving(lambda _: remote) as (_, other),
+        AerospikeStore.from_conn_string("embedded://") as store,
+    ):
+        thread_id = samples.hostile(saver, other.rstrip("/"))
+        store.put(("<b>x</b>",), samples.SCRIPT, {samples.SCRIPT: f"{other}memory.png"})
+        # With the policy off, this shows that the pages are safe without it too.
+        page = visit(store=store, writable=True, bypass_csp=True)
+
+        def check():
+            page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+            expect(page.locator("body")).to_contain_text("<script>window.ran=1</script>")
+            expect(page.locator(":is(main, dialog) :is(img, script, b, [onerror])")).to_have_count(
+                0
+            )
+            assert page.evaluate("window.ran") is None
+
+        check()
+        page.locator(".rows .name").click()
+        expect(page.locator("h1")).to_have_text(thread_id)
+        check()
+        expect(page.locator(".prose strong")).to_have_text("bold")
+        links = page.locator(".prose a").evaluate_all("links => links.map(a => a.href)")
+        assert links == [f"{other}page"]
+        button(page, "Fork here").click()
+        button(page, "Fork").click()
+        page.get_by_role("link", name="Compare with the original").click()
+        expect(page.locator(".comparison")).to_be_visible()
+        check()
+        page.goto("memories", wait_until="networkidle")
+        check()
+        assert fetched == []
+        page.goto(links[0])
+        assert "/page" in fetched
