@@ -60,4 +60,5 @@ if __name__ == "__main__":
             run_demos(demo)
             add_things_to_try(demo)
     options = ["--url", demo.url, "--prefix", demo.prefix, "--graph", f"{agent.__file__}:graph"]
-    command(["ui", *options, "--writable", *["--open"] * demo.pauses, *demo.other_options])
+    options += ["--open"] if demo.pauses else []
+    command(["ui", *options, "--writable", *demo.other_options])

@@ -33,12 +33,7 @@ class Explanation(NamedTuple):
 def explain(error: Exception) -> Explanation:
     for kind, (status, title) in _KINDS.items():
         if isinstance(error, kind):
-            # The serde that builds no classes cannot decrypt.
-            needs_graph = kind is errors.UnreadableError and isinstance(
-                error.__cause__, errors.UsageError
-            )
-            cure = " Start the viewer with --graph, whose checkpointer has them." * needs_graph
-            return Explanation(status, title, f"{error}{cure}")
+            return Explanation(status, title, _detail(error))
     logger.error("The viewer could not answer a request.", exc_info=error)
     return Explanation(
         500,
@@ -48,6 +43,13 @@ def explain(error: Exception) -> Explanation:
     )
 
 
+def _detail(error: Exception) -> str:
+    # Without the graph, values are read by a serde that cannot decrypt.
+    if isinstance(error, errors.UnreadableError) and isinstance(error.__cause__, errors.UsageError):
+        return f"{error} Start the viewer with --graph, whose checkpointer has them."
+    return str(error)
+
+
 def page(site: Site, error: Exception) -> Response:
     explanation = explain(error)
     return render(site, "failure.html", explanation.status, failure=explanation)
@@ -55,4 +57,5 @@ def page(site: Site, error: Exception) -> Response:
 
 def as_json(error: Exception) -> Response:
     status, _, detail = explain(error)
+    # JSONResponse fails on half of a surrogate pair, which an id can hold.
     return Response(json.dumps({"error": detail}), status, media_type="application/json")

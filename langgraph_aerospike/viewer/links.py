@@ -4,13 +4,18 @@ Every page is at the top level, and takes its ids in the query. So links are rel
 under any path, and an id may hold anything, such as slashes and dots.
 """
 
+import json
+import re
+import shlex
 from urllib.parse import parse_qsl, urlencode
 
 from starlette.requests import Request
 
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.timetravel.credentials import HIDDEN
 
 _MOST_DIGITS = 12
+_LONGEST_FILTER = 200
 
 
 def url(page: str, **parameters: object) -> str:
@@ -18,9 +23,26 @@ def url(page: str, **parameters: object) -> str:
     return f"./{page}?{urlencode(given, safe='@', errors='surrogatepass')}".removesuffix("?")
 
 
+def short_id(ref: str) -> str:
+    return ref.rpartition("@")[2]
+
+
+def step_parameters(ref: str) -> dict[str, str]:
+    thread_id, _, at = ref.rpartition("@")
+    return {"id": thread_id, "at": at}
+
+
 def step_url(ref: str, page: str = "thread", /, **more: object) -> str:
-    thread_id, _, short_id = ref.rpartition("@")
-    return url(page, id=thread_id, at=short_id, **more)
+    return url(page, **step_parameters(ref), **more)
+
+
+def filter_url(key: object, value: object) -> str | None:
+    """Return the list of the threads that have this metadata, if the search form can say it."""
+    if not (isinstance(value, str | int) and re.fullmatch(r"[\w.-]+", str(key))):
+        return None
+    text = value if isinstance(value, str) else json.dumps(value)
+    is_usable = text.isprintable() and len(text) <= _LONGEST_FILTER and HIDDEN not in text
+    return url("", where=f"{key}={shlex.quote(text)}") if is_usable else None
 
 
 def first_page(refs: list[str]) -> str:

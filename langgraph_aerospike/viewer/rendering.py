@@ -1,5 +1,6 @@
 """Templates to responses. Whatever a template prints is escaped, but for rendered Markdown."""
 
+from datetime import datetime
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -7,7 +8,7 @@ from starlette.responses import HTMLResponse, Response
 
 from langgraph_aerospike.timetravel.credentials import masked
 from langgraph_aerospike.viewer.display import approvals, labels, markdown, trees, words
-from langgraph_aerospike.viewer.links import step_url, url
+from langgraph_aerospike.viewer.links import filter_url, short_id, step_url, url
 from langgraph_aerospike.viewer.site import Site
 
 _TEMPLATES = Environment(
@@ -20,15 +21,18 @@ _TEMPLATES = Environment(
 _TEMPLATES.globals.update(
     url=url,
     step_url=step_url,
+    filter_url=filter_url,
     labels=labels,
     masked=masked,
     approvals=approvals,
     tree=trees.tree,
     Locator=trees.Locator,
+    parse_time=datetime.fromisoformat,
     marked=words.marked,
 )
 _TEMPLATES.filters.update(
     markdown=markdown.to_html,
+    short_id=short_id,
     visible=labels.visible,
     preview=labels.preview,
     counted=labels.counted,

@@ -1,7 +1,8 @@
 """What a viewer looks at, and what it may do."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
@@ -10,7 +11,6 @@ from typing import Any
 from langgraph.store.base import BaseStore
 
 from langgraph_aerospike import compat
-from langgraph_aerospike.checkpoints.model import Outline
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.reports import ThreadInfo
 from langgraph_aerospike.saver import AerospikeSaver, onlooker, repository_of
@@ -28,9 +28,9 @@ class Site:
     """One viewer's saver, graph and store."""
 
     saver: AerospikeSaver
-    graph: Any
-    store: BaseStore | None
-    open_writer: OpenWriter | None
+    graph: Any = None
+    store: BaseStore | None = None
+    open_writer: OpenWriter | None = None
     """`None` if the viewer is read-only."""
     foreign_graph: Any = None
     """The graph that was given, where it is not that of the thread at hand."""
@@ -66,8 +66,23 @@ class Site:
             return replace(self, graph=None, foreign_graph=self.graph)
         return self
 
+    def require_graph_of(self, thread_id: str) -> None:
+        if self.graph is None and self.foreign_graph is None:
+            raise UsageError("Editing and running need the graph. Start the viewer with --graph.")
+        if self.fitted_to(thread_id).graph is None:
+            raise UsageError("Another graph wrote this thread. Start the viewer with that --graph.")
+
+    @asynccontextmanager
+    async def writer_of(self, thread_id: str) -> AsyncIterator[AerospikeSaver]:
+        """Yield a saver whose writes leave a thread the ttl that it has."""
+        assert self.open_writer
+        reader = await asyncio.to_thread(repository_of(self.history.saver).reader, thread_id)
+        ttl = timedelta(seconds=reader.ttl) if reader.ttl else None
+        async with await asyncio.to_thread(self.open_writer, ttl) as saver:
+            yield saver
+
     def info(self, thread_id: str) -> ThreadInfo | None:
-        return repository_of(self.history.saver).thread(thread_id)
+        return self.history.saver.get_thread(thread_id)
 
     def existing(self, thread_id: str) -> ThreadInfo:
         if found := self.info(thread_id):
@@ -87,12 +102,6 @@ class Site:
                 f"Thread {thread_id!r} has no checkpoint {selector!r}. It may have been pruned."
             )
         return thread, found[0]
-
-
-def caller_of(thread: ThreadTree, checkpoint: Outline) -> Outline | None:
-    """Return the checkpoint whose step called the subgraph that this one is in."""
-    callers = checkpoint.metadata.get("parents")
-    return thread.get(*max(callers.items(), key=lambda pair: len(pair[0]))) if callers else None
 
 
 def _no_thread(thread_id: str) -> NotFoundError:

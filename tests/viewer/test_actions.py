@@ -140,7 +140,7 @@ def test_an_answer_needs_the_lock_and_the_question_that_was_seen(backend, saver)
     (answer,) = dialogs(client, "/waiting", "answer")
     seen = hidden_fields(client.get(answer))
     with backend.open().lock("t"):
-        assert "locked" in refusal_of(post(client, answer, answer="first", **seen), 409)
+        assert "is running now" in refusal_of(post(client, answer, answer="first", **seen), 409)
     graph.invoke(Command(resume="elsewhere"), on())
     assert "has gone on" in refusal_of(post(client, answer, answer="late", **seen), 409)
     events_of(submit(client, *dialogs(client, "/waiting", "answer"), answer="second"))
@@ -169,6 +169,44 @@ def test_a_fork_stays_out_of_the_inbox_and_another_graph_is_not_run(saver):
     (answer,) = dialogs(client, "/waiting", "answer")
     seen, other = hidden_fields(client.get(answer)), editor(chain(Log, saver, x=note("x")))
     assert "Another graph" in refusal_of(post(other, answer, answer="yes", **seen), 400)
+
+
+def test_a_run_gets_the_settings_of_the_threads_last_run(saver):
+    def pay(state, config):
+        settings = config["configurable"]
+        return {
+            "log": [f"{interrupt('pay?')} for {settings['user_id']} in {settings['thread_id']}"]
+        }
+
+    graph = chain(Log, saver, prepare=note("prepare"), pay=pay)
+    graph.invoke({"log": []}, on(user_id="c100", run_id="the application's"))
+    client = editor(graph)
+    events_of(post(client, "/fork?id=t&at=1&channel=log", box0="[]", thread="new", then="run"))
+    for name in ("t", "new"):
+        events_of(submit(client, *dialogs(client, f"/thread?id={name}", "answer"), answer="yes"))
+        assert graph.get_state(on(name)).values["log"][-1] == f"yes for c100 in {name}"
+        assert "run_id" not in graph.get_state(on(name)).metadata
+
+
+def test_a_dialog_says_that_a_run_gets_no_context(embedded):
+    builder = StateGraph(Log, context_schema=samples.Ticket).add_node("a", note("a"))
+    graph = builder.add_edge(START, "a").compile(checkpointer=embedded.open())
+    graph.invoke({"log": []}, on(), interrupt_before=["a"])
+    for dialog in ("/run?id=t", "/fork?id=t&at=0"):
+        assert "gets no context" in text_of(editor(graph).get(dialog))
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_fork_calls_a_subgraph_that_remembers_with_the_edited_input(saver, at_once):
+    inner = chain(Log, True, remember=lambda _: {})
+    graph = chain(Log, saver, call=lambda s: {"log": inner.invoke({"log": [s["cargo"]]})["log"]})
+    for word in "ab":
+        graph.invoke({"cargo": word}, on())
+    client, then = editor(graph), "run" if at_once else ""
+    events_of(post(client, "/fork?id=t&at=3&channel=cargo", box0="c", thread="new", then=then))
+    if not at_once:
+        events_of(submit(client, "/run?id=new"))
+    assert graph.get_state(on("new")).values["log"] == ["a", "a", "c"]
 
 
 def test_a_run_that_fails_says_so_and_frees_the_lock(saver):

@@ -21,7 +21,7 @@ from tests.viewer.client import link_named, links_in, text_of, viewer
 
 def listed(response):
     assert response.status_code == 200, response.text
-    return re.findall(r'data-row href="\./thread\?id=([^"]*)"', response.text)
+    return re.findall(r'data-row href="\./thread\?id=([^"&]*)', response.text)
 
 
 def every_page(client, link, onward):
@@ -55,6 +55,35 @@ def test_the_list_is_paged_and_searched(saver, monkeypatch):
     monkeypatch.setattr(threads, "SEARCH_SECONDS", 0)
     assert "Searched 1 thread, and there are older ones" in text_of(client.get("/?q=order+1"))
     assert found("q=order+1") == "31"
+
+
+def test_a_search_leads_to_the_step_and_metadata_to_the_other_threads(embedded):
+    graph = chat(saver := embedded.open())
+    say(graph, on(plan="it's pro"), "Hello. My HEADPHONES broke! Bye.", "thanks")
+    say(graph, on("other", plan="it's pro", **{f"z{n}": n for n in range(6)}), "hello")
+    samples.tickets(saver).invoke({"request": "swap the headphones"}, on("ticket"))
+    client = viewer(saver, graph=graph)
+    found = client.get("/?q=headphones")
+    assert "step 1 My HEADPHONES broke! 20" in text_of(found)
+    assert "step 2 We will swap the headphones" in text_of(found)
+    page = client.get(*links_in(found, "id=t&at="))
+    assert "<h2>Step 1</h2>" in page.text
+    assert listed(alike := client.get(*links_in(page, "where="))) == ["other", "t"]
+    assert "z5 5" in text_of(client.get(link_named(alike, "and 3 more")))
+
+
+def test_reasoning_is_kept_apart_from_what_the_customer_saw(embedded):
+    blocks = [
+        {"type": "reasoning", "reasoning": "They sound cross."},
+        {"type": "text", "text": "It is **on"},
+        {"type": "text", "text": " its way**."},
+        {"type": "function_call", "name": "track"},
+    ]
+    samples.converse(saver := embedded.open(), on(), "Where is it?", AIMessage(blocks))
+    page = (client := viewer(saver)).get("/thread?id=t")
+    assert '"auto"><p>It is <strong>on its way</strong>.</p>' in page.text
+    assert "&lt;reasoning&gt;" not in page.text
+    assert "They sound cross." in text_of(client.get(link_named(page, "<bdi>reasoning")))
 
 
 @pytest.mark.parametrize(

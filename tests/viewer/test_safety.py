@@ -34,7 +34,7 @@ def saver(embedded):
 
 @pytest.fixture
 def gate(saver):
-    return TokenGate(Site(saver, None, None, None), 3030)
+    return TokenGate(Site(saver), 3030)
 
 
 def crawl(client):
@@ -56,7 +56,7 @@ def test_every_request_needs_the_token(gate):
     assert (opened.url, "hello" in text_of(opened)) == ("http://127.0.0.1:3030/thread?id=t", True)
     assert "HttpOnly" in opened.history[0].headers["set-cookie"]
     assert gate.token not in opened.text
-    assert TokenGate(Site(None, None, None, None), 3030).token != gate.token
+    assert TokenGate(Site(None), 3030).token != gate.token
 
 
 @pytest.mark.parametrize(

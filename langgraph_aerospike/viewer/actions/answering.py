@@ -1,6 +1,5 @@
 """Letting a thread go on: with the answer to its question, or from where it stopped."""
 
-import asyncio
 import json
 from hashlib import sha256
 from typing import Any
@@ -22,7 +21,7 @@ _LONGEST_SHOWN = 200_000
 
 
 def answer_dialog(site: Site, query: Fields) -> Response:
-    runs.require_graph(site.fitted_to(query.required("id")))
+    site.require_graph_of(query.required("id"))
     info = site.existing(query["id"])
     question = _question(info, query.required("question"))
     return render(
@@ -37,30 +36,29 @@ def answer_dialog(site: Site, query: Fields) -> Response:
 
 
 async def answer(site: Site, query: Fields, form: Fields) -> Response:
-    async def prepare() -> Command[Any]:
-        info = await asyncio.to_thread(_unchanged, site, query["id"], form["seen"])
-        question = _question(info, query["question"])
-        if form["choice"] and form["choice"] in approvals.choices(question):
+    def resumption() -> Command[Any]:
+        question = _question(_as_seen(site, query["id"], form["seen"]), query["question"])
+        if form["choice"] in approvals.choices(question):
             value = approvals.answer_for(question, form["choice"], form["reason"].strip())
         else:
             value = _typed_answer(form["answer"])
         return Command(resume={query["question"]: value})
 
-    return await runs.watched_run(site, query.required("id"), prepare)
+    return await runs.watched_run(site, query.required("id"), resumption)
 
 
 def run_dialog(site: Site, query: Fields) -> Response:
-    runs.require_graph(site.fitted_to(query.required("id")))
+    site.require_graph_of(query.required("id"))
     info = site.existing(query["id"])
     head, _ = site.history.show({"configurable": {"thread_id": info.thread_id}})
     return render(site, "dialogs/run.html", query=query, info=info, head=head, seen=_version(info))
 
 
 async def run(site: Site, query: Fields, form: Fields) -> Response:
-    async def prepare() -> None:
-        await asyncio.to_thread(_unchanged, site, query["id"], form["seen"])
+    def no_input() -> None:
+        _as_seen(site, query["id"], form["seen"])
 
-    return await runs.watched_run(site, query.required("id"), prepare)
+    return await runs.watched_run(site, query.required("id"), no_input)
 
 
 def _version(info: ThreadInfo) -> str:
@@ -69,7 +67,7 @@ def _version(info: ThreadInfo) -> str:
     return sha256(ascii((info.updated_at, info.checkpoints, asked)).encode()).hexdigest()[:16]
 
 
-def _unchanged(site: Site, thread_id: str, seen: str) -> ThreadInfo:
+def _as_seen(site: Site, thread_id: str, seen: str) -> ThreadInfo:
     if _version(info := site.existing(thread_id)) != seen:
         raise ConflictError(
             "The thread has gone on since you opened this, so nothing was run. Close this, and "

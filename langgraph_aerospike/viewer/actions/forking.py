@@ -10,7 +10,7 @@ from starlette.responses import Response
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.timetravel.frames import Frame, Frames, graph_at
 from langgraph_aerospike.timetravel.history import History
-from langgraph_aerospike.viewer.actions import edits, runs
+from langgraph_aerospike.viewer.actions import edits, events, runs
 from langgraph_aerospike.viewer.links import Fields, url
 from langgraph_aerospike.viewer.rendering import render
 from langgraph_aerospike.viewer.site import Site
@@ -37,14 +37,14 @@ async def fork(site: Site, query: Fields, form: Fields) -> Response:
     if not new_id:
         raise UsageError("Give the new thread an id.")
     if wants_run:
-        runs.require_graph(site)
+        await asyncio.to_thread(site.require_graph_of, query["id"])
     config, frame, boxes = await asyncio.to_thread(_source, site, query)
     old = frame.channels.get(channel)
     wanted, correction = edits.edited(old, boxes, form), None
     if wanted is not old:
-        spec = _graph_of(site, frame).channels[channel]
+        spec = graph_at(site.graph, frame.outline.namespace).channels[channel]
         correction = {channel: edits.as_update(spec, wanted)}
-    async with runs.writer(site, query["id"]) as saver:
+    async with site.writer_of(query["id"]) as saver:
         history = site.history_on(saver)
         planned = await asyncio.to_thread(
             history.fork, config, correction, form["node"] or None, new_id
@@ -53,26 +53,21 @@ async def fork(site: Site, query: Fields, form: Fields) -> Response:
         if correction:
             await asyncio.to_thread(_confirm, history, frame, new_id, channel, wanted)
     if wants_run:
-        return await runs.watched_run(site, new_id, _no_input)
-    return runs.done(url("thread", id=new_id), "Forked. The original is as it was.")
+        return await runs.watched_run(site, new_id, lambda: None)
+    return events.done("Forked. The original is as it was.", url("thread", id=new_id))
 
 
 def _source(site: Site, query: Fields) -> tuple[RunnableConfig, Frame, list[edits.Box]]:
     thread, checkpoint = site.place(query.required("id"), query.required("at"))
-    frame, boxes = Frames(thread, site.graph).at(checkpoint), []
-    if query["channel"]:
-        _graph_of(site, frame)
-        boxes = edits.boxes(frame, query["channel"], query["message"])
-    return thread.config(checkpoint), frame, boxes
-
-
-def _graph_of(site: Site, frame: Frame) -> Any:
-    runs.require_graph(site)
-    if (graph := graph_at(site.graph, frame.outline.namespace)) is None:
+    config, frame = thread.config(checkpoint), Frames(thread, site.graph).at(checkpoint)
+    if not query["channel"]:
+        return config, frame, []
+    site.require_graph_of(thread.id)
+    if graph_at(site.graph, checkpoint.namespace) is None:
         raise UsageError(
             "A subgraph that a tool calls cannot be edited. Edit the step that called it."
         )
-    return graph
+    return config, frame, edits.boxes(frame, query["channel"], query["message"])
 
 
 def _confirm(history: History, source: Frame, thread_id: str, channel: str, wanted: Any) -> None:
@@ -85,7 +80,3 @@ def _confirm(history: History, source: Frame, thread_id: str, channel: str, want
             f"The graph does not let {channel!r} be replaced with that, so no fork was made. "
             "Use TimeTravel.fork with an update that its reducer takes."
         )
-
-
-async def _no_input() -> None:
-    return None

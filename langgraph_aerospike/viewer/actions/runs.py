@@ -1,18 +1,19 @@
 """Running the graph under a thread's lock, and telling the page how it goes."""
 
 import asyncio
-import json
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from datetime import timedelta
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
-from langgraph_aerospike.errors import ConflictError, UsageError
-from langgraph_aerospike.saver import AerospikeSaver, repository_of
+from langgraph_aerospike.checkpoints.model import PER_STEP_KEYS, Outline
+from langgraph_aerospike.errors import ConflictError
+from langgraph_aerospike.timetravel.references import ThreadTree
+from langgraph_aerospike.viewer.actions import events
+from langgraph_aerospike.viewer.display.labels import is_langchains
 from langgraph_aerospike.viewer.links import url
 from langgraph_aerospike.viewer.site import Site
 
@@ -22,73 +23,65 @@ logger = logging.getLogger("langgraph_aerospike")
 _RUNNING: set[asyncio.Task[None]] = set()
 
 
-def done(location: str, notice: str) -> Response:
-    """Answer a change that is over: where the page goes next, and what it says there."""
-    return Response(_line(location=location, notice=notice), media_type="application/x-ndjson")
+async def watched_run(site: Site, thread_id: str, input_of: Callable[[], Any]) -> Response:
+    """Run a thread on what `input_of` returns, which is asked once the lock is held."""
+    await asyncio.to_thread(site.require_graph_of, thread_id)
+    async with AsyncExitStack() as held:
+        saver = await held.enter_async_context(site.writer_of(thread_id))
+        try:
+            await held.enter_async_context(saver.lock(thread_id, wait=0))
+        except ConflictError as error:
+            raise ConflictError("This thread is running now. Try again when it stops.") from error
+        given = await asyncio.to_thread(input_of)
+        config = await asyncio.to_thread(_config_of, site, thread_id)
+        # With "sync", a task starts only when the step before it can be read.
+        tasks = site.graph.copy({"checkpointer": saver}).astream(
+            given, config, stream_mode="tasks", subgraphs=True, durability="sync"
+        )
+        news: events.Queue = asyncio.Queue()
+        news.put_nowait({"location": url("thread", id=thread_id), "running": ""})
+        # A task of its own, so that closing the page does not stop the run between two tools.
+        _RUNNING.add(run := asyncio.create_task(_follow(tasks, held.pop_all(), news)))
+    run.add_done_callback(_RUNNING.discard)
+    return events.stream(news)
 
 
-@asynccontextmanager
-async def writer(site: Site, thread_id: str) -> AsyncIterator[AerospikeSaver]:
-    """Yield a saver whose writes leave a thread the ttl that it has."""
-    assert site.open_writer
-    reader = await asyncio.to_thread(repository_of(site.history.saver).reader, thread_id)
-    ttl = timedelta(seconds=reader.ttl) if reader.ttl else None
-    async with await asyncio.to_thread(site.open_writer, ttl) as saver:
-        yield saver
-
-
-def require_graph(site: Site) -> None:
-    if site.foreign_graph is not None:
-        raise UsageError("Another graph wrote this thread. Start the viewer with that --graph.")
-    if site.graph is None:
-        raise UsageError("Editing and running go through the graph. Start the viewer with --graph.")
-
-
-async def watched_run(
-    site: Site, thread_id: str, prepare: Callable[[], Awaitable[Any]]
-) -> Response:
-    """Run a thread on the input that `prepare` returns once the lock is held.
-
-    The run is a task of its own, so that closing the page does not stop it between two tools.
-    """
-    require_graph(await asyncio.to_thread(site.fitted_to, thread_id))
-    started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-    events: asyncio.Queue[str | None] = asyncio.Queue()
-
-    async def run() -> None:
-        async with writer(site, thread_id) as saver, saver.lock(thread_id, wait=0):
-            given = await prepare()
-            started.set_result(None)
-            events.put_nowait(_line(location=url("thread", id=thread_id), running=""))
-            config: RunnableConfig = {"configurable": {"thread_id": thread_id}}
-            graph = site.graph.copy({"checkpointer": saver})
-            # With "sync", a task starts only when the step before it can be read.
-            options = {"stream_mode": "tasks", "subgraphs": True, "durability": "sync"}
-            async for _, task in graph.astream(given, config, **options):
+async def _follow(tasks: AsyncIterator[Any], held: AsyncExitStack, news: events.Queue) -> None:
+    try:
+        async with held:
+            async for _, task in tasks:
+                # Each task comes twice: with its input, and with its result.
                 if "input" in task:
-                    events.put_nowait(_line(running=task["name"]))
-
-    def report(task: asyncio.Task[None]) -> None:
-        _RUNNING.discard(task)
-        error = ConflictError("The viewer is stopping.") if task.cancelled() else task.exception()
-        if error and not started.done():
-            started.set_exception(error)
-        elif error:
-            logger.error("A run that the viewer started has failed.", exc_info=error)
-            events.put_nowait(_line(error=f"The run failed: {error!r}"))
-        else:
-            events.put_nowait(_line(notice="The run is over."))
-        events.put_nowait(None)
-
-    async def lines() -> AsyncIterator[str]:
-        while line := await events.get():
-            yield line
-
-    _RUNNING.add(task := asyncio.create_task(run()))
-    task.add_done_callback(report)
-    await asyncio.shield(started)
-    return StreamingResponse(lines(), media_type="application/x-ndjson")
+                    news.put_nowait({"running": task["name"]})
+    except Exception as error:
+        logger.exception("A run that the viewer started has failed.")
+        news.put_nowait({"error": f"The run failed: {error!r}"})
+    else:
+        news.put_nowait({"notice": "The run is over."})
+    finally:
+        news.put_nowait(None)
 
 
-def _line(**event: str) -> str:
-    return json.dumps(event) + "\n"
+def _config_of(site: Site, thread_id: str) -> RunnableConfig:
+    thread, head = site.place(thread_id)
+    configurable = {**_last_settings(thread, head), "thread_id": thread_id}
+    if site.existing(thread_id).forked_from and _would_resume_an_old_call(thread, head):
+        configurable["checkpoint_id"] = head.id
+    return {"configurable": configurable}
+
+
+def _last_settings(thread: ThreadTree, head: Outline) -> dict[str, Any]:
+    """Return the `configurable` of the last run, as far as LangGraph copied it into metadata."""
+    of_runs = (c for c in thread.lineage(head) if c.metadata.get("source") in ("input", "loop"))
+    return {
+        key: value
+        for key, value in next(of_runs, head).metadata.items()
+        if isinstance(value, str | int | float)
+        and not (key in PER_STEP_KEYS or key == "run_id" or is_langchains(key))
+    }
+
+
+def _would_resume_an_old_call(thread: ThreadTree, head: Outline) -> bool:
+    """A subgraph with `checkpointer=True` takes new input only if the config names a checkpoint."""
+    remembers = any(":" not in call.namespace for call in thread.in_subgraphs)
+    return remembers and not (thread.called_from(head) or thread.reader.load(head).pending_writes)

@@ -15,7 +15,7 @@ from langgraph_aerospike.errors import UnreadableError, UsageError
 from langgraph_aerospike.importing.serdes import verbatim
 from langgraph_aerospike.saver import AerospikeSaver, onlooker
 from langgraph_aerospike.store import AerospikeStore
-from langgraph_aerospike.viewer.actions import runs
+from langgraph_aerospike.viewer.actions import events
 from langgraph_aerospike.viewer.links import Fields, url
 from langgraph_aerospike.viewer.pages import memories, values
 from langgraph_aerospike.viewer.rendering import render
@@ -32,9 +32,9 @@ def dialog(name: str) -> Callable[[Site, Fields], Response]:
 
 async def pin(site: Site, query: Fields, form: Fields) -> Response:
     thread_id, pins = query.required("id"), form["pinned"] != "no"
-    async with runs.writer(site, thread_id) as saver:
+    async with site.writer_of(thread_id) as saver:
         await (saver.apin if pins else saver.aunpin)(thread_id)
-    return runs.done("", "Pinned. It will not expire." if pins else "Unpinned.")
+    return events.done("Pinned. It will not expire." if pins else "Unpinned.")
 
 
 async def rename(site: Site, query: Fields, form: Fields) -> Response:
@@ -44,7 +44,7 @@ async def rename(site: Site, query: Fields, form: Fields) -> Response:
     saver = site.history.saver
     saver = saver if site.graph else onlooker(saver, verbatim(JsonPlusSerializer()))
     await saver.aupdate_thread(thread_id, metadata={"title": title or None})
-    return runs.done("", "Renamed." if title else "The title is removed.")
+    return events.done("Renamed." if title else "The title is removed.")
 
 
 async def export(site: Site, query: Fields, form: Fields) -> Response:
@@ -66,7 +66,7 @@ def _exported(site: Site, thread_id: str) -> bytes:
 
 async def delete(site: Site, query: Fields, form: Fields) -> Response:
     await site.saver.adelete_thread(query.required("id"))
-    return runs.done(url(""), "The thread is deleted.")
+    return events.done("The thread is deleted.", url(""))
 
 
 def forget_dialog(site: Site, query: Fields) -> Response:
@@ -82,9 +82,10 @@ async def forget(site: Site, query: Fields, form: Fields) -> Response:
     if not query["all"]:
         await asyncio.to_thread(memories.memory_in, site, query)
         await store.adelete(namespace, query["key"])
-        return runs.done("", "The memory is deleted.")
+        return events.done("The memory is deleted.")
     count = await _with_namespaces(store).adelete_namespace(namespace)
-    return runs.done(url("memories", namespace=".".join(namespace[:-1])), f"Deleted: {count:,}.")
+    above = url("memories", namespace=".".join(namespace[:-1]))
+    return events.done(f"Memories deleted: {count:,}.", above)
 
 
 def _with_namespaces(store: BaseStore) -> AerospikeStore:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
@@ -13,12 +14,14 @@ from langgraph_aerospike.timetravel.changes import Change, fields_of
 from langgraph_aerospike.timetravel.conversation import as_message
 from langgraph_aerospike.timetravel.credentials import masked
 from langgraph_aerospike.timetravel.steps import LogEntry
+from langgraph_aerospike.viewer.display import contents
 
 # Control characters, and the marks that reverse text.
 _INVISIBLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LONG_ID = re.compile(r"(?<=\[)[\w-]{24,}(\w{6})(?=\])")
 _SOURCES = {"input": "start", "update": "edit", "fork": "fork"}
 _PREVIEWED_ITEMS = 6
+_LEAST_ROOM = 20
 
 
 def visible(name: object) -> str:
@@ -30,7 +33,7 @@ def cut(text: str, length: int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def preview(value: Any, length: int = 120) -> str:
@@ -38,24 +41,22 @@ def preview(value: Any, length: int = 120) -> str:
         calls = (
             f"{c['name']}({preview(c['args'], length).strip('{}')})" for c in message.tool_calls
         )
-        value = message.text or ", ".join(calls)
+        value = contents.text_of(value, message) or ", ".join(calls) or message.text
     if isinstance(value, str):
         return cut(visible(" ".join(value[: 4 * length].split())), length) or '""'
     if isinstance(value, bytes | bytearray):
         return counted(len(value), "byte")
     if (fields := fields_of(value)) is not None:
-        shape, items = (
-            "{{{}}}",
-            [(f"{k}: ", v) for k, v in islice(fields.items(), _PREVIEWED_ITEMS)],
-        )
-        total = len(fields)
-    elif isinstance(value, list | tuple | set | frozenset):
-        shape, items, total = "[{}]", [("", v) for v in islice(value, _PREVIEWED_ITEMS)], len(value)
-    else:
-        return cut(json.dumps(value) if isinstance(value, bool | None) else str(value), length)
-    # Each level gets less room, which also bounds the depth.
-    parts = [key + preview(item, length * 2 // 3) for key, item in items if length > 20]
-    return cut(shape.format(", ".join(parts + ["…"] * (total > len(parts)))), length)
+        named = ((f"{key}: ", item) for key, item in fields.items())
+        return cut("{" + _first_items(named, len(fields), length) + "}", length)
+    if isinstance(value, list | tuple | set | frozenset):
+        unnamed = (("", item) for item in value)
+        return cut("[" + _first_items(unnamed, len(value), length) + "]", length)
+    return cut(scalar(value), length)
+
+
+def scalar(value: Any) -> str:
+    return json.dumps(value) if isinstance(value, bool | None) else str(value)
 
 
 def title(thread: ThreadInfo) -> str | None:
@@ -64,12 +65,13 @@ def title(thread: ThreadInfo) -> str | None:
 
 
 def own_metadata(thread: ThreadInfo) -> dict[str, Any]:
-    """Leave out what LangChain adds to every run."""
-    return {
-        key: value
-        for key, value in masked(thread.metadata).items()
-        if key != "title" and not str(key).startswith(("ls_", "lc_"))
-    }
+    pairs = masked(thread.metadata).items()
+    return {key: value for key, value in pairs if key != "title" and not is_langchains(key)}
+
+
+def is_langchains(key: object) -> bool:
+    """Whether a key of metadata is one that LangChain adds to every run."""
+    return str(key).startswith(("ls_", "lc_"))
 
 
 def nodes(names: tuple[str, ...]) -> str:
@@ -87,12 +89,20 @@ def step_name(step: LogEntry) -> str:
 
 
 def step_summary(step: LogEntry) -> str:
-    told = [*map(_brief, step.changes[:3]), *step.errors, *step.interrupts, *step.results]
+    # Errors and questions are of the step that comes next, so they only fill a gap.
+    told = [*map(_brief, step.changes[:3]), *step.results] or [*step.errors, *step.interrupts]
     return cut(" · ".join(preview(item) for item in told[:3]), 160)
 
 
 def path(change: Change) -> str:
     return cut(visible(_LONG_ID.sub(r"…\1", change.path)), 200) or "state"
+
+
+def _first_items(items: Iterable[tuple[str, Any]], total: int, length: int) -> str:
+    # Each level gets less room, which also bounds the depth.
+    count = _PREVIEWED_ITEMS if length > _LEAST_ROOM else 0
+    parts = [name + preview(item, length * 2 // 3) for name, item in islice(items, count)]
+    return ", ".join([*parts, "…"] if total > len(parts) else parts)
 
 
 def _brief(change: Change) -> str:

@@ -1,40 +1,46 @@
 """A stretch of a branch as the cards that a person reads from top to bottom."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Any
+from typing import Any, Literal
 
 from langgraph_aerospike.timetravel.changes import field_of
 from langgraph_aerospike.timetravel.conversation import Utterance, as_message
 from langgraph_aerospike.timetravel.excerpts import Story
 from langgraph_aerospike.timetravel.steps import LogEntry
-from langgraph_aerospike.viewer.display import trees
+from langgraph_aerospike.viewer.display import contents, trees
 
 _LONGEST_TEXT = 6000
 _MOST_OF_ONE_STEP = 40
 _MOST_CALLS = 20
-"""How many of a message's calls cards.html shows."""
-# How the read model names a message's images in its text.
-_IMAGE_BLOCK = re.compile("<image(_url)?>")
+_MOST_ATTACHMENTS = 10
 
 
 @dataclass
 class Card:
     """One thing that was said or that happened."""
 
-    kind: str
-    """`message`, `question`, `answer`, `error`, `call`, `changes` or `crowd`."""
+    kind: Literal["message", "question", "answer", "error", "changes", "call", "crowd"]
+    """A `call` is a subgraph's. A `crowd` stands for more messages than are shown of one step."""
     step: LogEntry
     value: Any = None
     where: trees.Locator | None = None
     said: Utterance | None = None
     text: str = ""
-    is_cut: bool = False
     pictures: list[trees.Locator] = field(default_factory=list)
+    attachments: list[str] = field(default_factory=list)
+    """The types of a message's blocks that are not shown, such as `reasoning`."""
     results: dict[str | None, "Card"] = field(default_factory=dict)
     """The answers to a message's tool calls, by the call's id."""
+
+    @property
+    def shown_text(self) -> str:
+        return self.text[:_LONGEST_TEXT]
+
+    @property
+    def shown_calls(self) -> tuple[dict[str, Any], ...]:
+        return self.said.tool_calls[:_MOST_CALLS] if self.said else ()
 
     @property
     def digest(self) -> str:
@@ -60,6 +66,10 @@ def is_message(said: Utterance) -> bool:
     return said.channel is not None
 
 
+def has_messages(story: Story) -> bool:
+    return any(map(is_message, story.said))
+
+
 def cards(story: Story, *, as_chat: bool, pairs_results: bool = True) -> list[Card]:
     """Without `as_chat`, each step gets a card of what it changed."""
     said_at = defaultdict(list)
@@ -80,20 +90,28 @@ def cards(story: Story, *, as_chat: bool, pairs_results: bool = True) -> list[Ca
         if step is story.steps[-1] and step.next:
             found += [Card("call", step, ref) for ref in step.subgraphs]
         found += [card for card in spoken if card.kind != "message"]
-        found += [Card("error", step, text=error[:_LONGEST_TEXT]) for error in step.errors]
+        found += [Card("error", step, text=error) for error in step.errors]
     return _with_results_in_calls(found) if pairs_results else found
 
 
 def _card_of(step: LogEntry, said: Utterance) -> Card:
-    if not is_message(said):
-        return Card(said.role, step, said.value, None, said, said.text[:_LONGEST_TEXT])
+    if not (is_message(said) and (message := as_message(said.value))):
+        kind: Any = said.role
+        return Card(kind, step, said.value, said=said, text=said.text)
     where = trees.Locator.at(said.ref, f"said.{digest_of(said.value)}")
-    pictures, text = list(trees.pictures_in(said.value, where)), said.text[:_LONGEST_TEXT]
-    if isinstance(field_of(said.value, "content"), list):
-        text = _IMAGE_BLOCK.sub("", text, len(pictures)) if pictures else text
-        text = _IMAGE_BLOCK.sub("[an image, not fetched]", text).strip()
-    is_cut = len(said.text) > _LONGEST_TEXT
-    return Card("message", step, said.value, where, said, text, is_cut, pictures)
+    unshown = [
+        b for b in contents.attachments_of(said.value) if not any(trees.pictures_in(b, where))
+    ]
+    return Card(
+        "message",
+        step,
+        said.value,
+        where,
+        said,
+        text=contents.text_of(said.value, message),
+        pictures=list(trees.pictures_in(said.value, where)),
+        attachments=[str(field_of(block, "type")) for block in unshown[:_MOST_ATTACHMENTS]],
+    )
 
 
 def _with_results_in_calls(found: list[Card]) -> list[Card]:
@@ -102,7 +120,7 @@ def _with_results_in_calls(found: list[Card]) -> list[Card]:
     for card in found:
         call_id = field_of(card.value, "tool_call_id") if card.kind == "message" else None
         last = paired[-1] if paired else None
-        calls = last.said.tool_calls[:_MOST_CALLS] if last and last.said else ()
+        calls = last.shown_calls if last else ()
         is_its_result = isinstance(call_id, str) and call_id in [call["id"] for call in calls]
         if last and is_its_result and call_id not in last.results:
             last.results[call_id] = card

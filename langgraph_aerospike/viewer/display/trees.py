@@ -1,6 +1,5 @@
 """Any value as a tree of bounded size. What is left out has a link to a page of its own."""
 
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from langgraph_aerospike.timetravel.changes import fields_of
 from langgraph_aerospike.timetravel.conversation import as_message
 from langgraph_aerospike.viewer.display import labels, pictures
-from langgraph_aerospike.viewer.links import url
+from langgraph_aerospike.viewer.links import step_parameters, url
 
 _LONGEST_TEXT = 1500
 _MOST_ITEMS = 20
@@ -24,8 +23,7 @@ class Locator:
 
     @classmethod
     def at(cls, ref: str, path: str) -> "Locator":
-        thread_id, _, short_id = ref.rpartition("@")
-        return cls({"id": thread_id, "at": short_id}, path)
+        return cls(step_parameters(ref), path)
 
     def __truediv__(self, position: int) -> "Locator":
         return Locator(self.source, f"{self.path}.{position}")
@@ -82,9 +80,8 @@ def tree(value: Any, where: Locator | None = None, budget: int = 120, levels: in
     message = as_message(value)
     size = message.role if message else labels.counted(len(items), "item" if is_list else "key")
     is_cut = count < len(items)
-    return Twig(
-        "container", labels.preview(value), where, is_cut, size, children, skipped, bool(message)
-    )
+    gist = labels.preview(value)
+    return Twig("container", gist, where, is_cut, size, children, skipped, bool(message))
 
 
 def pictures_in(value: Any, where: Locator, levels: int = 0) -> Iterator[Locator]:
@@ -99,6 +96,6 @@ def _scalar(value: Any, where: Locator | None) -> Twig:
     if isinstance(value, bytes | bytearray):
         size = labels.counted(len(value), "byte")
         return Twig("scalar", repr(bytes(value[:16])), where, len(value) > 16, size)
-    text = json.dumps(value) if isinstance(value, bool | None) else str(value)
+    text = labels.scalar(value)
     size = labels.counted(len(text), "character")
     return Twig("scalar", text[:_LONGEST_TEXT], where, len(text) > _LONGEST_TEXT, size)

@@ -3,10 +3,11 @@
 import heapq
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from starlette.responses import Response
@@ -17,6 +18,7 @@ from langgraph_aerospike.timetravel import typed
 from langgraph_aerospike.timetravel.phrases import Phrase
 from langgraph_aerospike.viewer.display import labels
 from langgraph_aerospike.viewer.links import Fields, url
+from langgraph_aerospike.viewer.pages import mentions
 from langgraph_aerospike.viewer.rendering import render
 from langgraph_aerospike.viewer.site import Site
 
@@ -29,7 +31,7 @@ SEARCH_SECONDS = 3.0
 class Listing:
     """A page of threads, and how the search for them went."""
 
-    threads: list[ThreadInfo] = field(default_factory=list)
+    threads: list[tuple[ThreadInfo, mentions.Mention | None]] = field(default_factory=list)
     since: datetime | None = None
     until: datetime | None = None
     is_by_id: bool = False
@@ -38,6 +40,28 @@ class Listing:
     """Those that could not be searched."""
     cursor: str | None = None
     """Where the next page starts, if there is one."""
+
+    def fill(self, site: Site, candidates: Iterable[ThreadInfo], text: str) -> None:
+        deadline, last = time.monotonic() + SEARCH_SECONDS, None
+        for thread in candidates:
+            is_late = bool(text) and time.monotonic() > deadline
+            if last and (len(self.threads) == PAGE_SIZE or is_late):
+                self.cursor = last.cursor
+                return
+            last = thread
+            self.searched += 1
+            try:
+                self._consider(site, thread, text)
+            except (UnreadableError, NotFoundError):
+                self.unreadable.append(thread)
+
+    def _consider(self, site: Site, thread: ThreadInfo, text: str) -> None:
+        if not text or Phrase(text).is_in([thread.thread_id, labels.title(thread)]):
+            self.threads.append((thread, None))
+        elif thread.checkpoints:
+            history = site.fitted_to(thread.thread_id).history
+            if any(history.mentioning([thread], Phrase(text), lambda *_: None)):
+                self.threads.append((thread, mentions.newest(history, thread.thread_id, text)))
 
 
 def everything(site: Site, query: Fields) -> Response:
@@ -49,13 +73,14 @@ def waiting(site: Site, query: Fields) -> Response:
 
 
 def _page(site: Site, query: Fields, name: str) -> Response:
+    search = {key: query[key].strip() for key in ("q", "where", "since", "until", "forks")}
     listing, problem = Listing(), None
     try:
-        listing = _listing(site, query, only_waiting=name == "waiting")
+        by_id = _by_id(site, search["q"]) if not name and query.keys() == {"q"} else None
+        listing = by_id or _listing(site, search, query["after"], only_waiting=name == "waiting")
     except UsageError as error:
         # Shown beside the form, which keeps what was typed.
         problem = str(error)
-    search = {key: query[key].strip() for key in ("q", "where", "since", "until", "forks")}
     return render(
         site,
         "threads.html",
@@ -69,40 +94,22 @@ def _page(site: Site, query: Fields, name: str) -> Response:
     )
 
 
-def _listing(site: Site, query: Fields, *, only_waiting: bool) -> Listing:
-    listing = Listing()
-    listing.since, listing.until = (
-        typed.moment(query[k].strip() or None) for k in ("since", "until")
-    )
-    text = query["q"].strip()
-    options = {
-        "since": listing.since,
-        "until": listing.until,
-        "interrupted": only_waiting or None,
-        # Approving a fork's question would pay a second time.
-        "forks": not only_waiting or bool(query["forks"]),
-    }
-    streams = [_stream(site, query["after"], filter=f, **options) for f in _filters(query["where"])]
-    # An id needs no search, however old its thread is.
-    if text and not only_waiting and _has_only(query, "q") and (exact := site.info(text)):
-        return Listing([exact], is_by_id=True)
-    phrase, deadline = Phrase(text) if text else None, time.monotonic() + SEARCH_SECONDS
-    last = None
-    for thread in heapq.merge(*streams, key=lambda thread: thread.updated_at, reverse=True):
-        if last and (len(listing.threads) == PAGE_SIZE or (phrase and time.monotonic() > deadline)):
-            listing.cursor = last.cursor
-            break
-        last, listing.searched = thread, listing.searched + 1
-        try:
-            if phrase is None or _mentions(site, thread, phrase):
-                listing.threads.append(thread)
-        except (UnreadableError, NotFoundError):
-            listing.unreadable.append(thread)
+def _by_id(site: Site, text: str) -> Listing | None:
+    """An id needs no search, however old its thread is."""
+    found = site.info(text) if text else None
+    return Listing([(found, None)], is_by_id=True) if found else None
+
+
+def _listing(site: Site, search: dict[str, str], after: str, *, only_waiting: bool) -> Listing:
+    since, until = (typed.moment(search[key] or None) for key in ("since", "until"))
+    # Approving a fork's question would pay a second time.
+    forks = not only_waiting or bool(search["forks"])
+    options = {"since": since, "until": until, "interrupted": only_waiting or None, "forks": forks}
+    streams = [_stream(site, after, filter=f, **options) for f in _filters(search["where"])]
+    newest_first = heapq.merge(*streams, key=attrgetter("updated_at"), reverse=True)
+    listing = Listing(since=since, until=until)
+    listing.fill(site, newest_first, search["q"])
     return listing
-
-
-def _has_only(query: Fields, name: str) -> bool:
-    return not any(value.strip() for other, value in query.items() if other != name)
 
 
 def _filters(text: str) -> list[dict[str, Any]]:
@@ -116,14 +123,9 @@ def _filters(text: str) -> list[dict[str, Any]]:
 
 
 def _stream(site: Site, after: str, **options: Any) -> Iterator[ThreadInfo]:
+    # One more than a page holds, which tells whether there is a next one.
     while page := site.history.saver.threads(limit=PAGE_SIZE + 1, after=after or None, **options):
         yield from page
         if len(page) <= PAGE_SIZE:
             return
         after = page[-1].cursor
-
-
-def _mentions(site: Site, thread: ThreadInfo, phrase: Phrase) -> bool:
-    return phrase.is_in([thread.thread_id, labels.title(thread)]) or any(
-        site.history.mentioning([thread], phrase, lambda *_: None)
-    )

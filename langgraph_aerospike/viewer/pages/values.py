@@ -66,8 +66,7 @@ def attachment(name: str, content: bytes) -> Response:
 def _located(site: Site, query: Fields) -> tuple[list[str], Any]:
     """Follow a `Locator`'s path. Return the names along it, and the value at its end."""
     part, *path = query.required("path").split(".")
-    value = memory_in(site, query).value if part == "memory" else _part_of_step(site, query, part)
-    names = [part]
+    names, value = [part], _whole(site, query, part)
     if part == "said":
         messages = {timeline.digest_of(message): message for message in value}
         if path and path[0] in messages:
@@ -81,7 +80,11 @@ def _located(site: Site, query: Fields) -> tuple[list[str], Any]:
     return names, value
 
 
-def _part_of_step(site: Site, query: Fields, part: str) -> Any:
+def _whole(site: Site, query: Fields, part: str) -> Any:
+    if part == "memory":
+        return memory_in(site, query).value
+    if part == "thread":
+        return masked(site.existing(query.required("id")).metadata)
     site = site.fitted_to(query.required("id"))
     thread, checkpoint = site.place(query["id"], query["at"])
     frames = Frames(thread, site.graph)

@@ -54,6 +54,7 @@ async function save(response) {
   setTimeout(URL.revokeObjectURL, 60_000, link.href);
 }
 
+/** Act on the events that events.py describes. */
 async function follow(response) {
   let watched;
   try {

@@ -20,14 +20,16 @@ export function dismissFailure() {
 notice.addEventListener("click", dismissFailure);
 
 export async function request(url, options) {
-  progress.hidden = !++underWay;
+  underWay += 1;
+  progress.hidden = false;
   try {
     return await fetch(url, options);
   } catch (error) {
     if (error.name === "AbortError") throw error;
     throw new Error("The viewer does not answer. Is it still running?");
   } finally {
-    progress.hidden = !--underWay;
+    underWay -= 1;
+    progress.hidden = underWay === 0;
   }
 }
 

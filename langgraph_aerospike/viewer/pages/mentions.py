@@ -1,0 +1,44 @@
+"""Where in a thread a phrase was found, so that a search can lead to that step."""
+
+import re
+from typing import Any, NamedTuple
+
+from langgraph_aerospike.timetravel.conversation import as_message
+from langgraph_aerospike.timetravel.history import History
+from langgraph_aerospike.timetravel.phrases import Phrase
+from langgraph_aerospike.timetravel.steps import LogEntry
+from langgraph_aerospike.viewer.display import labels, trees
+
+_SENTENCE_END = re.compile(r"(?<=[.!?\n])\s+")
+_LONGEST_PASSAGE = 240
+
+
+class Mention(NamedTuple):
+    """A step, and the sentence in it that has the phrase."""
+
+    step: LogEntry
+    passage: str
+
+
+def newest(history: History, thread_id: str, text: str) -> Mention | None:
+    """There is none if only a subgraph has the phrase."""
+    thread: Any = {"configurable": {"thread_id": thread_id}}
+    if not (steps := history.log(thread, all_branches=True, limit=1, grep=text)):
+        return None
+    step, phrase = steps[0], Phrase(text)
+    written = [change.after for change in (*step.changes, *step.pending)]
+    told = [*written, *step.interrupts, *step.answers, *step.errors, *step.results]
+    passages = (_passage(value, phrase) for value in told if phrase.is_in(value))
+    return Mention(step, next(passages, labels.step_summary(step)))
+
+
+def _passage(value: Any, phrase: Phrase) -> str:
+    """Go down into a value, as far as one part of it has the whole phrase."""
+    if message := as_message(value):
+        parts = [message.text]
+    elif isinstance(value, str):
+        parts = [sentence for sentence in _SENTENCE_END.split(value) if sentence != value]
+    else:
+        parts = [item for _, item in trees.items_of(value) or ()]
+    inner = (_passage(part, phrase) for part in parts if phrase.is_in(part))
+    return next(inner, None) or labels.preview(value, _LONGEST_PASSAGE)
