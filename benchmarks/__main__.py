@@ -9,14 +9,25 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from benchmarks import fresh, growth, history, memories, network, scale, speed, throughput, turns
+from benchmarks import (
+    fresh,
+    growth,
+    history,
+    memories,
+    network,
+    scale,
+    speed,
+    throughput,
+    turns,
+    viewer,
+)
 from benchmarks.contenders import PEERS, Contender, Encrypted, Ours, Uncached
 from benchmarks.mongodb import mongodb
 from tests.support.postgres import postgres
 from tests.support.servers import ROOT, any_server
 
 DOC = ROOT / "docs" / "performance.md"
-MEMORY_DOC = DOC.with_name("memory.md")
+OTHER_DOCS = {**dict.fromkeys(memories.SECTIONS, "memory.md"), "viewer": "viewer.md"}
 # Each section, with the savers that it needs.
 SECTIONS: dict[str, Sequence[type[Contender]]] = {
     "turns": turns.KINDS,
@@ -31,6 +42,7 @@ SECTIONS: dict[str, Sequence[type[Contender]]] = {
     "images": (Ours,),
     "memory": (Ours,),
     "history": (Ours,),
+    "viewer": (Ours,),
     "network": (Ours, Uncached, *PEERS),
     **dict.fromkeys(memories.SECTIONS, ()),
 }
@@ -77,6 +89,7 @@ def _section(section: str, urls: Mapping[str, str], options: argparse.Namespace)
             "images": lambda: scale.images(ours, url),
             "memory": lambda: fresh.memory(ours, url),
             "history": lambda: history.run(ours, url),
+            "viewer": lambda: viewer.run(ours.saver, url, ours.prefix),
             "network": lambda: speed.run(savers, meters, options.only),
         }
         return runs[section]()
@@ -112,7 +125,7 @@ def main() -> None:
             text = _section(section, urls, options)
             print(f"\n## {section}\n\n{text}", flush=True)
             if options.write_docs and text:
-                _write(MEMORY_DOC if section in memories.SECTIONS else DOC, section, text)
+                _write(DOC.with_name(OTHER_DOCS.get(section, DOC.name)), section, text)
 
 
 if __name__ == "__main__":

@@ -63,13 +63,14 @@ def test_an_edited_message_runs_in_a_new_thread(saver, kind):
 
 
 def test_an_edit_replaces_what_a_reducer_would_add_to(saver):
-    schema = TypedDict(
-        "State", {"n": Annotated[int, operator.add], "said": Annotated[list, operator.add]}
-    )
+    class State(TypedDict):
+        n: Annotated[int, operator.add]
+        said: Annotated[list, operator.add]
+
     call = AIMessage(
         [{"type": "text", "text": "One"}], tool_calls=[{"name": "f", "args": {"x": 1}, "id": "c"}]
     )
-    graph = chain(schema, saver, a=lambda _: {"n": 1, "said": [call]}, b=lambda _: {"n": 100})
+    graph = chain(State, saver, a=lambda _: {"n": 1, "said": [call]}, b=lambda _: {"n": 100})
     graph.invoke({"n": 1}, on())
     client = editor(graph)
     events_of(post(client, "/fork?id=t&at=1&channel=n", box0="50", thread="number"))
@@ -93,10 +94,12 @@ def test_a_value_inside_a_subgraph_is_edited(saver):
 
 
 def test_a_bad_edit_leaves_nothing_behind(saver):
-    schema = TypedDict(
-        "State", {"n": int, "news": Annotated[list, Topic(str, accumulate=True)], "raw": bytes}
-    )
-    graph = chain(schema, saver, a=lambda _: {"n": 1, "news": "x", "raw": b"0"}, b=lambda _: {})
+    class State(TypedDict):
+        n: int
+        news: Annotated[list, Topic(str, accumulate=True)]
+        raw: bytes
+
+    graph = chain(State, saver, a=lambda _: {"n": 1, "news": "x", "raw": b"0"}, b=lambda _: {})
     graph.invoke({"n": 0}, on())
     client, original = editor(graph), contents(saver)
 
@@ -156,7 +159,8 @@ def test_one_of_two_questions_is_answered(saver):
     (graph := builder.compile(checkpointer=saver)).invoke({"log": []}, on())
     client = editor(graph)
     for left in (2, 1):
-        assert len(questions := dialogs(client, "/waiting", "answer")) == left
+        questions = dialogs(client, "/waiting", "answer")
+        assert len(questions) == left
         events_of(submit(client, questions[0], answer="!"))
     assert sorted(graph.get_state(on()).values["log"]) == ["a!", "b!"]
 

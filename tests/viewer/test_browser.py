@@ -8,9 +8,9 @@ from playwright.sync_api import expect
 from starlette.responses import Response
 
 from langgraph_aerospike import AerospikeStore, TimeTravel
+from tests.support.browser import serving
 from tests.support.graphs import chat, nested_approval, on, say
 from tests.viewer import samples
-from tests.viewer.conftest import serving
 
 expect.set_options(timeout=30_000)
 

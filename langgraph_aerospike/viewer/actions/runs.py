@@ -19,6 +19,8 @@ from langgraph_aerospike.viewer.site import Site
 
 logger = logging.getLogger("langgraph_aerospike")
 
+# Older releases of LangGraph also copied the ids of where a run began.
+_NOT_SETTINGS = PER_STEP_KEYS | {"run_id", "checkpoint_id", "checkpoint_ns"}
 # The event loop holds its tasks only weakly.
 _RUNNING: set[asyncio.Task[None]] = set()
 
@@ -76,8 +78,7 @@ def _last_settings(thread: ThreadTree, head: Outline) -> dict[str, Any]:
     return {
         key: value
         for key, value in next(of_runs, head).metadata.items()
-        if isinstance(value, str | int | float)
-        and not (key in PER_STEP_KEYS or key == "run_id" or is_langchains(key))
+        if isinstance(value, str | int | float) and not (key in _NOT_SETTINGS or is_langchains(key))
     }
 
 

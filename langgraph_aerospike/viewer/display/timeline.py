@@ -99,9 +99,8 @@ def _card_of(step: LogEntry, said: Utterance) -> Card:
         kind: Any = said.role
         return Card(kind, step, said.value, said=said, text=said.text)
     where = trees.Locator.at(said.ref, f"said.{digest_of(said.value)}")
-    unshown = [
-        b for b in contents.attachments_of(said.value) if not any(trees.pictures_in(b, where))
-    ]
+    blocks = contents.attachments_of(said.value)
+    unshown = [block for block in blocks if not any(trees.pictures_in(block, where))]
     return Card(
         "message",
         step,
