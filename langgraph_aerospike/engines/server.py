@@ -33,6 +33,7 @@ _Key = tuple[str, str, None, bytearray]
 _NO_EXPIRY = 0xFFFFFFFF
 _PARTITIONS = 4096
 _BATCH_ROWS = 500
+_INLINE_ROWS = 16
 _SCAN_ROWS = 10_000
 _SET, _APPEND = aerospike.OPERATOR_WRITE, aerospike.OPERATOR_APPEND
 _NULL = aerospike.null()
@@ -159,7 +160,8 @@ class AerospikeEngine:
                 batch.Write(self._key(set_name, key), _writes(records[key]), policy=policy)
                 for key in some
             ]
-            _checked_rows(client.batch_write(batch.BatchRecords(rows), limits), len(rows))
+            answer = client.batch_write(batch.BatchRecords(rows), limits | _inline_if_few(rows))
+            _checked_rows(answer, len(rows))
 
         if len(records) == 1:
             # A batch costs twice what a single write does.
@@ -275,9 +277,8 @@ class AerospikeEngine:
     def _read_rows(self, set_name: str, keys: Sequence[bytes], options: Policy) -> Iterator[Any]:
         def request(some: Sequence[bytes], client: aerospike.Client, limits: Policy) -> list[Any]:
             rows = [self._key(set_name, key) for key in some]
-            return _checked_rows(
-                client.batch_read(rows, policy=limits | self._reading, **options), len(rows)
-            )
+            policy = limits | self._reading | _inline_if_few(rows)
+            return _checked_rows(client.batch_read(rows, policy=policy, **options), len(rows))
 
         batches = self._in_batches(keys, lambda some: self._run(partial(request, some)))
         return (row for rows in batches for row in rows)
@@ -345,6 +346,11 @@ def _results(query: aerospike.Query, policy: Policy) -> dict[bytes, Record]:
         raise codes.failure(codes.QUERY_QUEUE_FULL) from error
     records = (Record(bytes(key[3]), bins, _ttl(meta)) for key, meta, bins in rows)
     return {record.key: record for record in records}
+
+
+def _inline_if_few(rows: Sequence[object]) -> Policy:
+    """For a few rows, one server thread that does them in turn is quicker than handing them out."""
+    return {"allow_inline_ssd": len(rows) <= _INLINE_ROWS}
 
 
 def _checked_rows(answer: Any, expected: int) -> list[Any]:
