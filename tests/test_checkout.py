@@ -1,5 +1,6 @@
 """`checkout` makes a branch the head as it was, and adds no branch."""
 
+from functools import partial
 from typing import Annotated, TypedDict
 
 import pytest
@@ -10,6 +11,7 @@ from langgraph.types import Command, interrupt
 
 from langgraph_aerospike import TimeTravel, UsageError
 from tests.support.backend import count_calls
+from tests.support.generated import generated, run_to_end
 from tests.support.graphs import (
     CHANNELS,
     RELEASE,
@@ -87,6 +89,26 @@ def test_a_subgraph_that_finished_beside_the_question_does_not_run_again(saver):
     travel.fork("t@-1")
     assert graph.invoke(Command(resume="yes"), travel.checkout(waiting))["log"] == ["yes", "paid"]
     assert paid == [1]
+
+
+def test_leaving_a_generated_graph_at_each_question_and_switching_back_changes_nothing(saver):
+    checkouts = []
+
+    def leave_and_return(travel, thread_id):
+        waiting = travel.branches(thread_id)[0]
+        travel.fork(travel.log(thread_id)[-1])
+        checkouts.append(travel.checkout(waiting))
+
+    for seed in range(20):
+        ran = []
+        graph = generated(saver, seed, ran)
+        ending = run_to_end(graph, {"log": []}, on(f"{seed} stays"))
+        expected, thread_id = sorted(name for _, name in ran), f"{seed} leaves"
+        ran.clear()
+        away = partial(leave_and_return, TimeTravel(graph), thread_id)
+        assert run_to_end(graph, {"log": []}, on(thread_id), away) == ending, seed
+        assert sorted(name for _, name in ran) == expected, seed
+    assert len(checkouts) >= 10
 
 
 @pytest.fixture

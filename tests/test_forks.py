@@ -16,6 +16,7 @@ from langgraph_aerospike import TimeTravel, UsageError
 from langgraph_aerospike.timetravel.history import History
 from langgraph_aerospike.timetravel.inert import InertSerializer
 from tests.support import command
+from tests.support.generated import generated, run_to_end
 from tests.support.graphs import (
     CHANNELS,
     Log,
@@ -200,52 +201,18 @@ def test_a_fork_into_a_new_thread_stays_out_of_the_sidebar_and_the_inbox(saver, 
         assert [t.thread_id for t in saver.threads(**search, forks=False)] == ["t"]
 
 
-def generated(saver, seed, ran):
-    """Build a graph without cycles, with every way to make a node due. `ran` notes who runs."""
-    rng = random.Random(seed)
-    names = [f"n{n}" for n in range(rng.randint(4, 6))]
-    builder = StateGraph(Log)
-
-    def routes(later):
-        chosen = rng.sample(later, rng.randint(1, min(2, len(later)))) if later else []
-        return [Send(name, {"log": ["sent"]}) if rng.random() < 0.25 else name for name in chosen]
-
-    def node(name, goto, inner):
-        def run(state, config):
-            ran.append((config["metadata"]["langgraph_step"], name))
-            more = inner.invoke({"log": []})["log"] if inner else []
-            return Command(update={"log": [f"{name} saw {len(state['log'])}", *more]}, goto=goto)
-
-        return run
-
-    def router(choices):
-        return lambda state: choices[len(state["log"]) % 2]
-
-    for at, name in enumerate([START, *names]):
-        later = names[at:]
-        if name != START:
-            inner = chain(Log, None, inner=note("inner")) if rng.random() < 0.15 else None
-            goto = routes(later) if rng.random() < 0.35 else []
-            builder.add_node(name, node(name, goto, inner), defer=rng.random() < 0.25)
-        for end in rng.sample(later, min(len(later), rng.randint(name == START, 2))):
-            builder.add_edge(name, end)
-        if later and rng.random() < 0.4:
-            path_map = later if rng.random() < 0.5 else None
-            builder.add_conditional_edges(name, router([routes(later), routes(later)]), path_map)
-    for at in range(2, len(names)):
-        if rng.random() < 0.3:
-            builder.add_edge(rng.sample(names[:at], 2), names[at])
-    return builder.compile(checkpointer=saver)
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_an_empty_correction_ends_as_the_original_did_and_the_log_names_who_ran(embedded, seed):
+@pytest.mark.parametrize(
+    ("backend", "seed"),
+    [(("server", "embedded")[n % 2], n) for n in range(30)],
+    indirect=["backend"],
+)
+def test_an_empty_correction_ends_as_the_original_did_and_the_log_names_who_ran(backend, seed):
     ran = []
-    graph = generated(embedded.open(), seed, ran)
-    ending = graph.invoke({"log": []}, on(), durability="sync")
+    graph = generated(backend.open(), seed, ran)
+    ending = run_to_end(graph, {"log": []}, on())
     travel, really = TimeTravel(graph), Counter(ran)
     entries = travel.log("t")[:-1]
-    for log in (entries, History(embedded.open(serde=InertSerializer())).log("t")[:-1]):
+    for log in (entries, History(backend.open(serde=InertSerializer())).log("t")[:-1]):
         assert Counter((e.step, name) for e in log for name in e.ran if name != START) == really
         assert Counter((e.step + 1, name) for e in log for name in e.next) == really
     for entry in entries:
@@ -255,10 +222,11 @@ def test_an_empty_correction_ends_as_the_original_did_and_the_log_names_who_ran(
             if node not in entry.next:
                 thread_id = f"{entry.step} {n}" if n % 2 else None
                 fork = travel.fork(entry, {"log": []}, node, thread_id)
-                assert graph.invoke(None, fork) == ending, (entry.step, node)
+                assert run_to_end(graph, None, fork) == ending, (entry.step, node)
     # The same where the steps before are no longer stored.
     entry = entries[seed % len(entries)]
     travel.fork(entry, thread_id="pruned")
     graph.checkpointer.prune(["pruned"])
     for node in sorted({*entry.ran} - {*entry.next}):
-        assert graph.invoke(None, travel.fork("pruned", {"log": []}, node, f"of {node}")) == ending
+        fork = travel.fork("pruned", {"log": []}, node, f"of {node}")
+        assert run_to_end(graph, None, fork) == ending

@@ -1,5 +1,6 @@
 """`TimeTravel`, on each kind of thread."""
 
+import inspect
 from dataclasses import dataclass
 
 import pytest
@@ -306,6 +307,14 @@ def test_a_checkpoint_that_stands_for_a_whole_run_names_its_nodes(saver):
     graph = chain(Log, saver, a=note("a"), b=note("b"))
     graph.invoke({}, on(), durability="exit")
     assert [entry.ran for entry in TimeTravel(graph).log("t")] == [("a", "b")]
+
+
+def test_every_method_has_an_async_twin_with_its_arguments():
+    methods = {n: f for n, f in vars(TimeTravel).items() if inspect.isfunction(f) and n[0] != "_"}
+    twins = {name[1:]: f for name, f in methods.items() if inspect.iscoroutinefunction(f)}
+    plain = {name: f for name, f in methods.items() if f not in twins.values()}
+    assert {"log", "messages", "checkout"} < twins.keys() == plain.keys()
+    assert all(inspect.signature(plain[name]) == inspect.signature(twins[name]) for name in plain)
 
 
 async def test_the_async_twins_work_on_a_graph_that_is_async_only(saver):
