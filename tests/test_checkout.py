@@ -91,8 +91,8 @@ def test_a_subgraph_that_finished_beside_the_question_does_not_run_again(saver):
     assert paid == [1]
 
 
-def test_leaving_a_generated_graph_at_each_question_and_switching_back_changes_nothing(saver):
-    checkouts = []
+def test_leaving_a_generated_graph_at_each_question_and_switching_back_changes_nothing(embedded):
+    saver, checkouts = embedded.open(), []
 
     def leave_and_return(travel, thread_id):
         waiting = travel.branches(thread_id)[0]
