@@ -40,6 +40,10 @@ class Site:
         return self.open_writer is not None
 
     @property
+    def was_given_graph(self) -> bool:
+        return self.graph is not None or self.foreign_graph is not None
+
+    @property
     def can_run(self) -> bool:
         return self.writable and self.graph is not None
 
@@ -67,7 +71,7 @@ class Site:
         return self
 
     def require_graph_of(self, thread_id: str) -> None:
-        if self.graph is None and self.foreign_graph is None:
+        if not self.was_given_graph:
             raise UsageError("Editing and running need the graph. Start the viewer with --graph.")
         if self.fitted_to(thread_id).graph is None:
             raise UsageError("Another graph wrote this thread. Start the viewer with that --graph.")

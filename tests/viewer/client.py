@@ -51,3 +51,14 @@ def events_of(response):
 def refusal_of(response, status):
     assert response.status_code == status, response.text
     return response.json()["error"]
+
+
+def crawl(client):
+    """Fetch every page that can be reached by links."""
+    waiting, pages = ["./"], {}
+    while waiting:
+        if (link := waiting.pop()) not in pages:
+            pages[link] = response = client.get(link)
+            assert response.status_code == 200, link
+            waiting += links_in(response, r"^\./(?!static)", "(?:href|data-src)")
+    return pages

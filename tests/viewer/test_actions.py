@@ -136,6 +136,25 @@ def test_an_answer_is_json_or_text(embedded, typed, sent):
     assert graph.get_state(on()).values["cargo"] == sent
 
 
+def test_a_rejection_carries_its_reason_and_only_allowed_choices_are_offered(embedded):
+    def asking(allowed):
+        question = {
+            "action_requests": [{"name": "refund", "args": {"order": n}} for n in (1, 2)],
+            "review_configs": [{"allowed_decisions": ["reject"]}, {"allowed_decisions": allowed}],
+        }
+        graph = chain(Log, embedded.open(), ask=lambda _: {"cargo": interrupt(question)})
+        graph.invoke({"log": []}, on())
+        return graph, *dialogs(editor(graph), "/waiting", "answer")
+
+    graph, answer = asking(None)
+    assert 'name="choice"' not in editor(graph).get(answer).text
+    graph, answer = asking(["approve", "reject"])
+    assert text_of(editor(graph).get(answer)).endswith("Cancel Reject and run")
+    events_of(submit(editor(graph), answer, choice="reject", reason=" Too late. "))
+    decisions = graph.get_state(on()).values["cargo"]["decisions"]
+    assert decisions == [{"type": "reject", "message": "Too late."}] * 2
+
+
 def test_an_answer_needs_the_lock_and_the_question_that_was_seen(backend, saver):
     graph = chain(Log, saver, ask=lambda _: {"log": [interrupt("pay?"), interrupt("pay?")]})
     graph.invoke({"log": []}, on())

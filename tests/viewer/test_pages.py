@@ -1,8 +1,10 @@
 """What the pages show, also when there is nothing, too much, or something wrong."""
 
 import re
+from datetime import date
 from urllib.parse import quote
 
+import numpy
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.store.memory import InMemoryStore
@@ -16,7 +18,7 @@ from tests.support.backend import intercept
 from tests.support.graphs import CHANNELS, Log, chain, chat, nested_approval, on, prose, put, say
 from tests.support.keys import KEY
 from tests.viewer import samples
-from tests.viewer.client import link_named, links_in, text_of, viewer
+from tests.viewer.client import crawl, link_named, links_in, text_of, viewer
 
 
 def listed(response):
@@ -194,6 +196,25 @@ def test_another_graphs_thread_is_shown_as_it_is_stored(saver):
     samples.tickets(saver).invoke({"request": "pay"}, on())
     page = viewer(saver, graph=chat(saver), writable=True).get("/thread?id=t")
     assert re.search("outcome We will pay .* Another graph than the viewer's", text_of(page))
+
+
+@pytest.mark.parametrize("has_graph", [False, True])
+def test_odd_values_and_messages_have_their_pages(embedded, has_graph):
+    odd = {"array": numpy.ones(2), 1: {2.5, "a"}, None: float("nan"), "items": date(2026, 1, 2)}
+    said = [
+        {"role": "user", "content": None},
+        {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "track"}}]},
+        {"role": "question", "content": 5},
+    ]
+    graph = chain(
+        Log,
+        saver := embedded.open(),
+        first=lambda _: {"cargo": odd, "log": said},
+        second=lambda _: {"cargo": {**odd, "array": numpy.arange(3), None: 0}},
+    )
+    graph.invoke({"log": []}, on())
+    page = crawl(viewer(saver, graph=graph if has_graph else None))["./thread?id=t"]
+    assert re.search("User .* Empty Assistant .* track question .* 2026-01-02", text_of(page))
 
 
 @pytest.mark.parametrize("thread_id", ["..", "a/b?c#d&e", "a@0", " é\n\0\u202e", "\ud83d"])

@@ -19,7 +19,7 @@ from langgraph_aerospike.viewer.loopback import TokenGate
 from langgraph_aerospike.viewer.site import Site
 from tests.support.backend import count_calls
 from tests.support.graphs import Log, chain, chat, on, say
-from tests.viewer.client import OWN_PAGE, events_of, links_in, post, text_of, viewer
+from tests.viewer.client import OWN_PAGE, crawl, events_of, post, text_of, viewer
 
 EVERY_PATH = [f"/{name}?id=t" for name in (*_PAGES, *_ACTIONS, "static/main.js", "other")]
 WRITES = ("swap", "overwrite", "write_many", "remove", "remove_many")
@@ -35,17 +35,6 @@ def saver(embedded):
 @pytest.fixture
 def gate(saver):
     return TokenGate(Site(saver), 3030)
-
-
-def crawl(client):
-    """Fetch every page that can be reached by links."""
-    waiting, pages = ["./"], {}
-    while waiting:
-        if (link := waiting.pop()) not in pages:
-            pages[link] = response = client.get(link)
-            assert response.status_code == 200, link
-            waiting += links_in(response, r"^\./(?!static)", "(?:href|data-src)")
-    return pages
 
 
 def test_every_request_needs_the_token(gate):

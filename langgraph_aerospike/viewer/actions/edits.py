@@ -67,7 +67,9 @@ def boxes(frame: Frame, channel: str, message: str) -> list[Box]:
         raise NotFoundError(f"The state has no {channel!r} to edit at this step.")
     value = frame.channels[channel]
     found = _boxes_of_message(value, message) if message else [Box(channel, (), value)]
-    if not (found and all(can_edit(box.value) for box in found)):
+    if not found:
+        raise UsageError("This message has no text or tool call to edit. Use TimeTravel.fork.")
+    if not all(can_edit(box.value) for box in found):
         raise UsageError(
             "This is too large to edit here, or holds more than text, numbers, lists and dicts. "
             "Use TimeTravel.fork."

@@ -19,13 +19,11 @@ def requested_calls(question: Any) -> list[dict[str, Any]]:
 
 def choices(question: Any) -> list[str]:
     """Return the decisions that need no more input, and that every call allows."""
+    if not requested_calls(question):
+        return []
     configs = _dicts(question, "review_configs")
-    return [
-        choice
-        for choice in ("reject", "approve")
-        if requested_calls(question)
-        and all(choice in config.get("allowed_decisions", ()) for config in configs)
-    ]
+    allowed = [config.get("allowed_decisions") or () for config in configs]
+    return [choice for choice in ("reject", "approve") if all(choice in some for some in allowed)]
 
 
 def answer_for(question: Any, choice: str, reason: str) -> dict[str, Any]:

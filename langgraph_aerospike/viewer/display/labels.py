@@ -106,7 +106,9 @@ def _first_items(items: Iterable[tuple[str, Any]], total: int, length: int) -> s
 
 
 def _brief(change: Change) -> str:
-    if change.kind in ("removed", "reordered") or change == Change(change.path, "changed"):
+    # Without the graph, a DeltaChannel's snapshot is known only to have changed.
+    is_unknown = change.kind == "changed" and change.before is None and change.after is None
+    if change.kind in ("removed", "reordered") or is_unknown:
         return f"{path(change)} {change.kind}"
     value = change.after
     last = value[-1] if isinstance(value, list) and value else value
