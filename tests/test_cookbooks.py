@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import shlex
 import socket
 import subprocess
@@ -9,8 +10,10 @@ import sys
 
 import pytest
 
+from langgraph_aerospike.viewer import loopback
 from tests.support import command
 from tests.support.servers import ROOT, free_ports
+from tests.viewer.client import viewer
 
 
 def demo_command(name, backend):
@@ -39,21 +42,26 @@ def run_suggestions(printed, backend, capsys):
             capsys, backend, *words[1 : words.index("--url" if "--url" in words else "--prefix")]
         )
         for words in lines
-        if words[1] != "ui"
     ]
     assert {outcome.code for outcome in outcomes} == {0}
     return [outcome.out for outcome in outcomes]
 
 
-def test_path_correction_can_be_run_again_and_its_commands_work(backend, capsys):
+def test_path_correction_can_be_run_again_and_its_commands_work(backend, capsys, monkeypatch):
+    def print_first_page(site, port, page, announce):
+        print(viewer(site.saver).get(page).text)
+
+    monkeypatch.setattr(loopback, "serve", print_first_page)
     for _ in range(2):
         printed = run_demo("agent-path-correction", backend)
         assert "Refund selected for order ORD-10482" in printed
         assert "Outcome:        Replacement selected for order ORD-10482" in printed
         assert "Press Enter" not in printed
-    log, diff = run_suggestions(printed, backend, capsys)
+    assert "langgraph-aerospike ui " in printed.splitlines()[-1]
+    log, diff, page = run_suggestions(printed, backend, capsys)
     assert "|/" in log
     assert "-> replacement" in diff
+    assert re.search("diverged .*<del>Refund</del>.*<ins>Replacement</ins>", page, re.DOTALL)
 
 
 def test_time_travel(backend):

@@ -1,15 +1,18 @@
 """Editing, forking, running, answering, and looking after threads and memories."""
 
 import operator
+import threading
 from typing import Annotated, TypedDict
 
+import httpx
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph.channels import Topic
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
-from langgraph_aerospike import AerospikeSaver, AerospikeStore
+from langgraph_aerospike import AerospikeSaver, AerospikeStore, ConflictError
+from tests.support.browser import serving
 from tests.support.graphs import (
     CHANNELS,
     Log,
@@ -170,6 +173,23 @@ def test_an_answer_needs_the_lock_and_the_question_that_was_seen(backend, saver)
     assert "no longer open" in text_of(client.get(answer), 409)
 
 
+def test_a_run_holds_the_lock_and_outlasts_its_page(backend, saver):
+    page_is_closed = threading.Event()
+    graph = samples.tickets(saver, lambda _: page_is_closed.wait(60))
+    graph.invoke({"request": "pay"}, on(), interrupt_before=["decide"])
+    client, other = editor(graph), backend.open()
+    form = hidden_fields(client.get("/run?id=t"))
+    with serving(lambda _: client.app) as (_, base):
+        options = {"json": form, "headers": {"Origin": base.rstrip("/")}, "trust_env": False}
+        with httpx.stream("POST", f"{base}run?id=t", **options) as response:
+            assert any("decide" in line for line in response.iter_lines())
+        with pytest.raises(ConflictError), other.lock("t", wait=0):
+            pass
+        page_is_closed.set()
+        with other.lock("t", wait=60):
+            assert "We will pay" in graph.get_state(on()).values["outcome"]
+
+
 def test_one_of_two_questions_is_answered(saver):
     builder = StateGraph(Log)
     for name in "ab":
@@ -248,6 +268,7 @@ def test_pin_rename_export_and_delete(backend, tmp_path, keys):
     events_of(post(client, "/pin?id=t", pinned="yes"))
     events_of(post(client, "/rename?id=t", title=" Headphones "))
     assert [(t.pinned, t.metadata["title"]) for t in saver.threads()] == [(True, "Headphones")]
+    assert "Headphones pinned" in text_of(client.get("/"))
     (file := tmp_path / "t.db").write_bytes(post(client, "/export?id=t").content)
     with AerospikeSaver.from_conn_string(f"embedded:///{file}", encryption_keys=keys) as copy:
         assert contents(copy) == contents(saver) != []

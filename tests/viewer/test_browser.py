@@ -129,6 +129,23 @@ def test_mark_any_two_steps_in_a_narrow_dark_window(saver, visit):
     assert page.evaluate(overflow) <= 0
 
 
+def test_browse_search_and_delete_memories(visit):
+    with AerospikeStore.from_conn_string("embedded://") as store:
+        for user, key in [("c1", "tea"), ("c1", "cake"), ("c2", "tea")]:
+            store.put(("users", user), key, {"text": f"Likes {key}"})
+        page = visit(store=store, writable=True)
+        for name in ("Memories", "users", "c1"):
+            page.get_by_role("link", name=name, exact=True).click()
+            expect(page.locator("h1 a").last).to_have_text(name)
+        page.keyboard.type("/likes tea\n")
+        expect(page.locator(".rows .name")).to_have_text(["tea"])
+        button(page, "Delete tea").click()
+        button(page, "Delete for good").click()
+        expect(page.get_by_text("No memory matches")).to_be_visible()
+        left = {(item.namespace[-1], item.key) for item in store.search(())}
+        assert left == {("c1", "cake"), ("c2", "tea")}
+
+
 def test_loading_and_a_viewer_that_has_stopped_are_shown(saver, visit):
     page, held = visit(), []
     page.route("**/waiting", lambda route: held.append(route))
