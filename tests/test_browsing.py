@@ -272,6 +272,27 @@ def test_a_message_in_shorthand_is_listed_once_with_and_without_the_graph(
     assert [(said["role"], said["text"]) for said in cli("messages", "t", "--json").json] == whole
 
 
+@pytest.mark.parametrize("memory", [None, True], ids=["each call", "own memory"])
+@pytest.mark.parametrize("by_id", [False, True], ids=["plain", "by id"])
+def test_messages_has_each_approval_inside_subgraphs(cli, saver, memory, by_id):
+    def asking(question):
+        return lambda state: {"log": [interrupt(question)]}
+
+    inner = chain(Log, memory, first=asking("who?"), deeper=chain(Log, None, ask=asking("sure?")))
+    graph, expected = chain(Log, saver, delegate=inner, last=asking("done?")), []
+    for _ in range(2):
+        state = graph.invoke({"log": []}, on())
+        while "__interrupt__" in state:
+            (asked,) = state["__interrupt__"]
+            expected.append(asked.value)
+            assert [said.text for said in TimeTravel(graph).messages("t")] == expected
+            expected.append(answer := f"answer {len(expected)}")
+            state = graph.invoke(Command(resume={asked.id: answer} if by_id else answer), on())
+    found = cli("messages", "t", "--json").json
+    assert ([said["text"] for said in found], len(found)) == (expected, 12)
+    assert [said["time"] for said in found] == sorted(said["time"] for said in found)
+
+
 def test_messages_without_ids_may_repeat(saver):
     yes = {"role": "user", "content": "yes"}
     graph = chain(Log, saver, a=note(yes), b=note({"role": "assistant", "content": "sure?"}))

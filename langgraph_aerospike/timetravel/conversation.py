@@ -12,6 +12,7 @@ from langchain_core.runnables import RunnableConfig
 
 from langgraph_aerospike.checkpoints.model import Outline
 from langgraph_aerospike.compat import DeltaSnapshot
+from langgraph_aerospike.timetravel.approvals import remarks
 from langgraph_aerospike.timetravel.changes import field_of, fields_of, shared_start
 from langgraph_aerospike.timetravel.frames import Frame, Frames
 from langgraph_aerospike.timetravel.references import ThreadTree
@@ -130,11 +131,9 @@ class _Minutes:
             self._by_id.update(((channel, said.id), said) for said in _messages_in(items))
 
     def add_approvals(self, asked_at: Frame, answered_at: Frame) -> None:
-        for role, value in _in_turn(asked_at):
+        for role, value, time, _ in remarks(self._frames, asked_at, answered_at.outline.time):
             said = self._utterance(asked_at, role, _as_text(value), value)
-            # An answer's own time is not stored. The step that it resumed ended soon after.
-            end = datetime.fromisoformat(answered_at.outline.time)
-            self._said.append(replace(said, time=end) if role == "answer" else said)
+            self._said.append(replace(said, time=datetime.fromisoformat(time)))
 
     def add_messages(self, old: Frame | None, new: Frame) -> None:
         unknown = {*new.unknown, *(old.unknown if old else ())}
@@ -196,16 +195,6 @@ def _missing(
 def _take(counts: Counter[Any], key: object) -> bool:
     counts[key] -= 1
     return counts[key] >= 0
-
-
-def _in_turn(frame: Frame) -> Iterator[tuple[str, Any]]:
-    """Order a step's questions and answers. Of a node that asks twice, only the last is stored."""
-    asked, answers = frame.questions(only_open=False), frame.answers()
-    answered = min(len(answers), len(asked) - len(frame.questions(only_open=True)))
-    earlier = len(answers) - answered
-    yield from (("answer", answer) for answer in answers[:earlier])
-    yield from (("question", question) for question in asked)
-    yield from (("answer", answer) for answer in answers[earlier:])
 
 
 def _as_text(value: Any) -> str:

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, PendingWrite
@@ -85,6 +85,9 @@ class Frame:
 
     def questions(self, *, only_open: bool) -> tuple[Any, ...]:
         """Return the values of the interrupts, each task's last."""
+        return tuple(self.questions_by_id(only_open=only_open).values())
+
+    def questions_by_id(self, *, only_open: bool) -> dict[object, Any]:
         finished = self.finished_tasks()
         asked = [
             question
@@ -93,8 +96,9 @@ class Frame:
             for question in (value if isinstance(value, list) else [value])
         ]
         # A `@task`'s question is stored with its caller too.
-        distinct = {field_of(one, "id") or position: one for position, one in enumerate(asked)}
-        return tuple(field_of(question, "value", question) for question in distinct.values())
+        return {
+            field_of(one, "id") or n: field_of(one, "value", one) for n, one in enumerate(asked)
+        }
 
     def errors(self) -> tuple[str, ...]:
         found = [str(value) for value in self.written_to(ERROR)]
@@ -106,9 +110,12 @@ class Frame:
         return [(c, v) for _, c, v in self.writes if not c.startswith(("__", *PLUMBING))]
 
     def answers(self) -> tuple[Any, ...]:
-        writes = [(task, v) for task, channel, v in self.writes if channel == RESUME]
-        taken = [answer for task, answers in writes if task != NO_TASK for answer in answers]
-        return tuple(taken or [answer for _, answer in writes])
+        """Return what the step's nodes took as answers or, if none did, what the run was given."""
+        return self.taken_answers() or tuple(self.written_to(RESUME))
+
+    def taken_answers(self) -> tuple[Any, ...]:
+        lists = (v for task, channel, v in self.writes if channel == RESUME and task != NO_TASK)
+        return tuple(chain.from_iterable(lists))
 
     def results(self) -> tuple[Any, ...]:
         """Return what the step's `@task` calls returned."""

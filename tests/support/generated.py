@@ -11,6 +11,10 @@ from tests.support.graphs import Log, appending, chain, note, on
 SENT = {"log": ["sent"]}
 
 
+class Deltas(TypedDict):
+    log: Annotated[list, appending(snapshot_frequency=3)]
+
+
 def generated(saver, seed, ran):
     """Each node logs how much it saw, so that a node that runs early or late changes the ending.
 
@@ -18,8 +22,7 @@ def generated(saver, seed, ran):
     """
     rng = random.Random(seed)
     names = [f"n{n}" for n in range(rng.randint(4, 6))]
-    as_deltas = TypedDict("Deltas", {"log": Annotated[list, appending(snapshot_frequency=3)]})
-    builder = StateGraph(as_deltas if rng.random() < 0.25 else Log)
+    builder = StateGraph(Deltas if rng.random() < 0.25 else Log)
 
     def routes(later):
         chosen = rng.sample(later, rng.randint(1, min(2, len(later)))) if later else []

@@ -1,0 +1,47 @@
+"""The questions that a step asked with `interrupt()`, and their answers, in order.
+
+The step's own checkpoint has only the last question of a subgraph that it called, and has the
+answer only if that was given without an id. So those are read from the subgraph's checkpoints.
+"""
+
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any, Literal, NamedTuple
+
+from langgraph_aerospike.checkpoints.model import Outline
+from langgraph_aerospike.timetravel.frames import Frame, Frames
+
+
+class Remark(NamedTuple):
+    """A question or an answer."""
+
+    role: Literal["question", "answer"]
+    value: Any
+    time: str
+    question_id: object = None
+
+
+def remarks(frames: Frames, frame: Frame, ended: str) -> list[Remark]:
+    """An answer's own time is not stored. It gets `ended`, the time at which its step did."""
+    asked = frame.questions_by_id(only_open=False)
+    inner = [*_in_subgraphs(frames, frame.outline, ended)] if asked else []
+    for remark in inner:
+        asked.pop(remark.question_id, None)
+    questions = [Remark("question", value, frame.outline.time, key) for key, value in asked.items()]
+    given = frame.taken_answers() if inner else frame.answers()
+    answers = [Remark("answer", answer, ended) for answer in given]
+    # Of a node that asks twice, both answers are stored, but only the last question.
+    closed = asked.keys() - frame.questions_by_id(only_open=True).keys()
+    earlier = max(0, len(answers) - len(closed))
+    return [*answers[:earlier], *inner, *questions, *answers[earlier:]]
+
+
+def _in_subgraphs(frames: Frames, caller: Outline, ended: str) -> Iterator[Remark]:
+    def is_of_this_step(checkpoint: Outline) -> bool:
+        return bool(checkpoint.metadata.get("parents", {}).get(caller.namespace) == caller.id)
+
+    for last in sorted(frames.thread.calls_at(caller), key=lambda call: call.id):
+        call = [*takewhile(is_of_this_step, frames.thread.lineage(last))][::-1]
+        ends = [*(later.time for later in call[1:]), ended]
+        for (_, frame), end in zip(frames.steps(call), ends, strict=True):
+            yield from remarks(frames, frame, end)
