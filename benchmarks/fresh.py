@@ -18,7 +18,7 @@ from benchmarks.text import english
 from benchmarks.workloads import talk
 from langgraph_aerospike import AerospikeSaver
 
-_COLD_ROUNDS = 61
+_COLD_ROUNDS = 21
 _MEGABYTE = 10**6
 
 

@@ -134,14 +134,14 @@ def concurrent_runs(contender: Contender) -> Operation:
 
 
 ALL = (
-    Workload("One step, small state", small_step, 101, STEPS, passes=4),
+    Workload("One step, small state", small_step, 21, STEPS, passes=3),
     Workload("Load the latest checkpoint", latest, 501),
     Workload("Newest 10 of 2,000", newest_ten, 101),
     Workload("All 2,000", whole_history, 9),
-    Workload("`update_state` at a past step", update_past, 201, passes=4),
-    Workload("Chat turn at 200 turns", chat_turn, CHAT_ROUNDS, passes=4),
-    Workload("One step beside 400 KB", step_beside_document, 21, STEPS),
-    Workload("`get_state`, DeltaChannel, 49 turns", delta_state, 51),
-    Workload("Its whole `get_state_history`", delta_history, 5),
-    Workload("32 async runs of 10 steps", concurrent_runs, 31),
+    Workload("`update_state` at a past step", update_past, 201),
+    Workload("Chat turn at 200 turns", chat_turn, CHAT_ROUNDS, passes=2),
+    Workload("One step beside 400 KB", step_beside_document, 11, STEPS),
+    Workload("`get_state`, DeltaChannel, 49 turns", delta_state, 21),
+    Workload("Its whole `get_state_history`", delta_history, 3),
+    Workload("32 async runs of 10 steps", concurrent_runs, 11),
 )
