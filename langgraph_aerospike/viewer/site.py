@@ -58,11 +58,10 @@ class Site:
         saver = onlooker(saver, serde)
         return History(saver, self.graph and self.graph.copy({"checkpointer": saver}))
 
-    def fitted_to(self, thread_id: str) -> "Site":
+    def fitted_to(self, thread: ThreadTree) -> "Site":
         """Put the graph aside if none of a thread's nodes is in it. Graphs can share a prefix."""
-        if self.graph is None:
+        if self.graph is None or not (head := thread.head()):
             return self
-        thread, head = self.place(thread_id)
         checkpoint = thread.reader.load(head).checkpoint
         named = {*checkpoint["versions_seen"], *schedules.inferred_next(checkpoint)}
         nodes = {name for name in named if not name.startswith("__")}
@@ -73,7 +72,7 @@ class Site:
     def require_graph_of(self, thread_id: str) -> None:
         if not self.was_given_graph:
             raise UsageError("Editing and running need the graph. Start the viewer with --graph.")
-        if self.fitted_to(thread_id).graph is None:
+        if self.fitted_to(self.tree(thread_id)).graph is None:
             raise UsageError("Another graph wrote this thread. Start the viewer with that --graph.")
 
     @asynccontextmanager
@@ -93,11 +92,15 @@ class Site:
             return found
         raise _no_thread(thread_id)
 
-    def place(self, thread_id: str, selector: str = "") -> Place:
-        """Find a checkpoint by the end of its id or by its step. By default it is the head."""
+    def tree(self, thread_id: str) -> ThreadTree:
         thread = ThreadTree(self.history.saver, thread_id)
         if not thread.head():
             raise _no_thread(thread_id)
+        return thread
+
+    def place(self, thread_id: str, selector: str = "") -> Place:
+        """Find a checkpoint by the end of its id or by its step. By default it is the head."""
+        thread = self.tree(thread_id)
         found = thread.matching(selector or "head")
         if len(found) > 1:
             raise UsageError(f"{selector!r} fits several checkpoints. Give the end of one's id.")

@@ -17,8 +17,7 @@ from langgraph_aerospike.viewer.site import Site
 
 
 def dialog(site: Site, query: Fields) -> Response:
-    site = site.fitted_to(query.required("id"))
-    _, frame, boxes = _source(site, query)
+    site, _, frame, boxes = _source(site, query)
     graph = graph_at(site.graph, frame.outline.namespace)
     return render(
         site,
@@ -33,12 +32,11 @@ def dialog(site: Site, query: Fields) -> Response:
 
 async def fork(site: Site, query: Fields, form: Fields) -> Response:
     new_id, channel, wants_run = form["thread"].strip(), query["channel"], form["then"] == "run"
-    site = await asyncio.to_thread(site.fitted_to, query.required("id"))
     if not new_id:
         raise UsageError("Give the new thread an id.")
+    site, config, frame, boxes = await asyncio.to_thread(_source, site, query)
     if wants_run:
         await asyncio.to_thread(site.require_graph_of, query["id"])
-    config, frame, boxes = await asyncio.to_thread(_source, site, query)
     old = frame.channels.get(channel)
     wanted, correction = edits.edited(old, boxes, form), None
     if wanted is not old:
@@ -57,17 +55,18 @@ async def fork(site: Site, query: Fields, form: Fields) -> Response:
     return events.done("Forked. The original is as it was.", url("thread", id=new_id))
 
 
-def _source(site: Site, query: Fields) -> tuple[RunnableConfig, Frame, list[edits.Box]]:
+def _source(site: Site, query: Fields) -> tuple[Site, RunnableConfig, Frame, list[edits.Box]]:
     thread, checkpoint = site.place(query.required("id"), query.required("at"))
+    site = site.fitted_to(thread)
     config, frame = thread.config(checkpoint), Frames(thread, site.graph).at(checkpoint)
     if not query["channel"]:
-        return config, frame, []
+        return site, config, frame, []
     site.require_graph_of(thread.id)
     if graph_at(site.graph, checkpoint.namespace) is None:
         raise UsageError(
             "A subgraph that a tool calls cannot be edited. Edit the step that called it."
         )
-    return config, frame, edits.boxes(frame, query["channel"], query["message"])
+    return site, config, frame, edits.boxes(frame, query["channel"], query["message"])
 
 
 def _confirm(history: History, source: Frame, thread_id: str, channel: str, wanted: Any) -> None:

@@ -9,8 +9,10 @@ from langgraph_aerospike.reports import ThreadInfo
 from langgraph_aerospike.timetravel import excerpts
 from langgraph_aerospike.timetravel.changes import Change
 from langgraph_aerospike.timetravel.conversation import as_message
+from langgraph_aerospike.timetravel.frames import Frames
 from langgraph_aerospike.timetravel.history import common_ancestor
 from langgraph_aerospike.timetravel.references import Place, resolve
+from langgraph_aerospike.timetravel.steps import compare
 from langgraph_aerospike.viewer import failures
 from langgraph_aerospike.viewer.display import timeline
 from langgraph_aerospike.viewer.display.pairings import pairings
@@ -21,8 +23,8 @@ from langgraph_aerospike.viewer.site import Site
 _CHANGES_ON_A_PAGE = 50
 
 
-class Side(NamedTuple):
-    """What stands above a column."""
+class Point(NamedTuple):
+    """The end of one side, or where they parted."""
 
     ref: str
     info: ThreadInfo
@@ -33,25 +35,28 @@ class Side(NamedTuple):
 def page(site: Site, query: Fields) -> Response:
     refs = {"a": query["a"], "b": query["b"]}
     if not all(refs.values()):
-        return render(site, "compare.html", refs=refs, diff=None, problem=None)
+        return render(site, "compare.html", refs=refs, sides=None, problem=None)
     try:
         left, right = (resolve(site.history.saver, _as_typed(site, r)) for r in refs.values())
     except (UsageError, NotFoundError) as error:
         # Shown beside the form, which keeps what was typed.
         status, _, problem = failures.explain(error)
-        return render(site, "compare.html", status, refs=refs, diff=None, problem=problem)
-    return _comparison(site.fitted_to(left[0].id).fitted_to(right[0].id), query, left, right)
+        return render(site, "compare.html", status, refs=refs, sides=None, problem=problem)
+    if left[0].id == right[0].id:
+        # One tree reads what the sides share only once.
+        left = right[0], left[1]
+    return _comparison(site.fitted_to(left[0]).fitted_to(right[0]), query, left, right)
 
 
 def _comparison(site: Site, query: Fields, left: Place, right: Place) -> Response:
-    diff = site.history.diff(*(thread.config(tip) for thread, tip in (left, right)))
+    every, unknown = compare(*(Frames(thread, site.graph).at(tip) for thread, tip in (left, right)))
     common = common_ancestor(*(thread.lineage(tip) for thread, tip in (left, right)))
     stories = excerpts.stories_since_parting(left, right, site.graph)
     as_chat = any(map(timeline.has_messages, stories))
     columns = [timeline.cards(story, as_chat=as_chat, pairs_results=False) for story in stories]
     # New messages are in the columns already, unless those leave steps out.
     is_all_told = as_chat and not any(story.left_out for story in stories)
-    changes = [c for c in diff.changes if not (is_all_told and _adds_message(c, stories))]
+    changes = [c for c in every if not (is_all_told and _adds_message(c, stories))]
     start = query.number("start")
     end = start + _CHANGES_ON_A_PAGE
     return render(
@@ -59,22 +64,24 @@ def _comparison(site: Site, query: Fields, left: Place, right: Place) -> Respons
         "compare.html",
         refs={"a": query["a"], "b": query["b"]},
         problem=None,
-        diff=diff,
-        sides=[_side(site, left), _side(site, right)],
+        sides=[_point(site, left), _point(site, right)],
         stories=stories,
-        parted_at=common.metadata.get("step") if common else None,
+        parting=_point(site, (left[0], common)) if common else None,
+        has_diverged=common is not None and common.id not in (left[1].id, right[1].id),
         rows=list(pairings(*columns)),
         changes=changes[start:end],
+        unknown=unknown,
+        are_equal=not (every or unknown),
         more=len(changes[end:]),
         next_start=end,
-        new_messages=len(diff.changes) - len(changes),
+        new_messages=len(every) - len(changes),
     )
 
 
-def _side(site: Site, place: Place) -> Side:
+def _point(site: Site, place: Place) -> Point:
     thread, tip = place
     is_head = tip == thread.head()
-    return Side(thread.ref(tip), site.existing(thread.id), tip.metadata.get("step"), is_head)
+    return Point(thread.ref(tip), site.existing(thread.id), tip.metadata.get("step"), is_head)
 
 
 def _as_typed(site: Site, ref: str) -> str:

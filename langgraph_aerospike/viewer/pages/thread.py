@@ -41,8 +41,8 @@ def page(site: Site, query: Fields) -> Response:
     info = site.existing(query.required("id"))
     if not info.checkpoints:
         return render(site, "unstarted.html", info=info)
-    site = site.fitted_to(info.thread_id)
     thread, chosen = site.place(info.thread_id, query["at"])
+    site = site.fitted_to(thread)
     tip = next(iter(thread.matching(query["tip"])), None) if query["tip"] else None
     excerpt = excerpts.excerpt(thread, site.graph, chosen, tip)
     reading = Reading(thread, excerpt, shows_all=bool(query["all"]))
@@ -68,9 +68,8 @@ def page(site: Site, query: Fields) -> Response:
 
 def subgraph_call(site: Site, query: Fields) -> Response:
     """What happened inside one call, to be shown in its place on the caller's page."""
-    site = site.fitted_to(query.required("id"))
-    thread, tip = site.place(query["id"], query.required("at"))
-    story = excerpts.story_until(thread, site.graph, tip)
+    thread, tip = site.place(query.required("id"), query.required("at"))
+    story = excerpts.story_until(thread, site.fitted_to(thread).graph, tip)
     cards = timeline.cards(story, as_chat=timeline.has_messages(story))
     name = labels.subgraph(tip.namespace)
     return render(site, "call.html", story=story, cards=cards, name=name, tip=thread.ref(tip))

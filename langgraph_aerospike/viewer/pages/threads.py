@@ -59,7 +59,7 @@ class Listing:
         if not text or Phrase(text).is_in([thread.thread_id, labels.title(thread)]):
             self.threads.append((thread, None))
         elif thread.checkpoints:
-            history = site.fitted_to(thread.thread_id).history
+            history = site.fitted_to(site.tree(thread.thread_id)).history
             if any(history.mentioning([thread], Phrase(text), lambda *_: None)):
                 self.threads.append((thread, mentions.newest(history, thread.thread_id, text)))
 

@@ -85,9 +85,8 @@ def _whole(site: Site, query: Fields, part: str) -> Any:
         return memory_in(site, query).value
     if part == "thread":
         return masked(site.existing(query.required("id")).metadata)
-    site = site.fitted_to(query.required("id"))
-    thread, checkpoint = site.place(query["id"], query["at"])
-    frames = Frames(thread, site.graph)
+    thread, checkpoint = site.place(query.required("id"), query["at"])
+    frames = Frames(thread, site.fitted_to(thread).graph)
     if part == "state":
         return frames.at(checkpoint).shown
     if part == "metadata":
