@@ -7,6 +7,7 @@ from collections.abc import Callable
 from langgraph_aerospike.checkpoints.repository import Claim
 from langgraph_aerospike.concurrency import Backoff
 from langgraph_aerospike.errors import ConflictError
+from langgraph_aerospike.telemetry import Attributes, traced
 from langgraph_aerospike.workers import Workers
 
 
@@ -14,14 +15,21 @@ class ThreadLock:
     """Holds a thread's lock inside `with` or `async with`. It can end in another thread or task."""
 
     def __init__(
-        self, thread_id: str, wait: float, new_claim: Callable[[], Claim], workers: Workers
+        self,
+        thread_id: str,
+        wait: float,
+        new_claim: Callable[[], Claim],
+        workers: Workers,
+        telemetry: Attributes,
     ) -> None:
         self._thread_id = thread_id
         self._wait = wait
         self._new_claim = new_claim
         self._workers = workers
+        self._telemetry = telemetry
         self._claims: list[Claim] = []
 
+    @traced("lock")
     def __enter__(self) -> None:
         claim, polling = self._new_claim(), self._polling()
         try:
@@ -32,9 +40,11 @@ class ThreadLock:
             raise
         self._claims.append(claim)
 
+    @traced("unlock")
     def __exit__(self, *exception: object) -> None:
         self._claims.pop(0).release()
 
+    @traced("lock")
     async def __aenter__(self) -> None:
         claim, polling = self._new_claim(), self._polling()
         try:
@@ -46,6 +56,7 @@ class ThreadLock:
             raise
         self._claims.append(claim)
 
+    @traced("unlock")
     async def __aexit__(self, *exception: object) -> None:
         # Closing the saver frees its locks.
         if (claim := self._claims.pop(0)).is_held:

@@ -207,7 +207,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         """
         thread_id = arguments.required_id("thread_id", thread_id)
         new_claim = partial(self._repository.new_claim, thread_id)
-        return ThreadLock(thread_id, arguments.seconds("wait", wait), new_claim, self._workers)
+        wait = arguments.seconds("wait", wait)
+        return ThreadLock(thread_id, wait, new_claim, self._workers, self._telemetry)
 
     def delete_thread(self, thread_id: Id) -> None:
         """Delete a thread for good, pinned or not."""

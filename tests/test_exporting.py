@@ -275,7 +275,7 @@ def test_damage_is_reported_and_mended_as_its_error_says(backend, backup, cli):
     report = backend.open().export_threads(backup.open(prefix="second"))
     assert (report.threads, sorted(report.problems)) == (["fine"], ["", "part"])
     for name in ("part", "header"):
-        with pytest.raises(UnreadableError, match=r"Delete the thread.*then import it"):
+        with pytest.raises(UnreadableError, match=r"Delete it.*then import it"):
             backend.open().get_tuple(on(name))
         assert cli("delete", name, "--yes").code == 0
         assert cli("import", backup.url, name, "--from-prefix", backend.prefix).code == 0

@@ -4,10 +4,12 @@ It keeps a default server's rules for record size, expiry and guards, so that wh
 here works there. One file is safe across threads and processes.
 """
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -61,7 +63,7 @@ class EmbeddedEngine(ForkAware):
         self._db: sqlite3.Connection | None = None
         self._closed = False
         self._outage = Outage()
-        with self._using(write=True) as db:
+        with self._using(write=not _is_read_only(path)) as db:
             for statement in _SCHEMA:
                 db.execute(statement)
         self.watch_forks()
@@ -226,6 +228,8 @@ class EmbeddedEngine(ForkAware):
                 raise explained from error
 
     def _connect(self) -> sqlite3.Connection:
+        if self._path and _is_read_only(self._path):
+            return _connect_to_read(self._path)
         db = sqlite3.connect(
             self._path or ":memory:",
             timeout=self.timeout,
@@ -254,8 +258,23 @@ class EmbeddedEngine(ForkAware):
         if getattr(error, "sqlite_errorname", "") == "SQLITE_FULL":
             return refusal_for_room(f"{problem} Make room on its disk, or delete threads.")
         if isinstance(error, sqlite3.OperationalError):
-            return RefusedError(f"{problem} Its folder must exist, be writable and have room.")
+            return RefusedError(f"{problem} Its folder must exist and have room. Both must be writable.")
         return UnreadableError(f"{problem} Name another file, or restore this one.")
+
+
+def _is_read_only(path: str | None) -> bool:
+    """Backups are often kept so. They can still be read and restored."""
+    if not (path and os.path.exists(path)):
+        return False
+    return not (os.access(path, os.W_OK) and os.access(Path(path).resolve().parent, os.W_OK))
+
+
+def _connect_to_read(path: str) -> sqlite3.Connection:
+    file = Path(path).resolve()
+    # In WAL mode even a reader makes files beside the database, unless told that nothing changes.
+    is_frozen = not os.access(file.parent, os.W_OK) and not os.path.exists(f"{file}-wal")
+    uri = f"{file.as_uri()}?mode=ro&immutable={is_frozen:d}"
+    return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
 
 
 def _is_busy(error: sqlite3.Error) -> bool:

@@ -150,7 +150,7 @@ def decode(decoder: msgspec.msgpack.Decoder[T], data: bytes) -> T:
 
 def damaged(what: str) -> DamagedError:
     return DamagedError(
-        f"{what}. Delete the thread. If you have a backup, then import it from there."
+        f"{what}. Delete it. If you have a backup, then import it from there."
     )
 
 
