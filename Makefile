@@ -7,7 +7,7 @@ CHECK_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit("This needs 
 # For test-oldest: the release to install, and the tests whose outcome a release can change.
 LANGGRAPH ?= 1.0.10
 RELEASE_TESTS := $(patsubst %,tests/test_%.py,async browsing checkout cli compat contract \
-	copying deltas forks formats browsing checkout importing pruning threads timetravel upgrading versions wrappers) \
+	copying deltas forks formats importing pruning threads timetravel upgrading versions wrappers) \
 	-k 'not (embedded or 10_000 or record_count)'
 FAULT_TESTS := -m 'slow_fault or not slow_fault' --require-asd tests/faults \
 	tests/memory/test_faults.py
