@@ -11,7 +11,7 @@ has a range of keys, and so pages, of its own:
 | `x` expiry, place | Nothing | Finding what has expired |
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 
 import msgspec
@@ -69,7 +69,13 @@ class Summary(Struct, array_like=True, gc=False):
 
 
 ENTRY = msgspec.msgpack.Decoder(Entry)
+_MANY_ENTRIES = msgspec.msgpack.Decoder(list[Entry])
 _SUMMARY = msgspec.msgpack.Decoder(Summary)
+
+
+def entries(stored: Sequence[bytes]) -> list[Entry]:
+    """Decode many entries in one call, by putting the start of an array before them."""
+    return decode(_MANY_ENTRIES, b"".join([b"\xdd", len(stored).to_bytes(4), *stored]))
 
 
 def summary_of(header: Header) -> Summary:

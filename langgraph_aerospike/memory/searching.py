@@ -7,7 +7,6 @@ memory does not grow with the namespace. Without a query it stops as soon as it 
 import math
 from bisect import insort
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import islice
 
 from langgraph.store.base import SearchItem
@@ -26,7 +25,7 @@ Hit = tuple[float, int, Labels, bytes, Entry, Parts]
 """Begins with what it sorts by: minus the score, minus the update time, namespace and key."""
 
 _UNSCORED = math.inf
-_BLOCK_SIZE = 2 * 1024 * 1024
+_BLOCK_SIZE = 4 * 1024 * 1024
 _MOST_AT_ONCE = 64
 _NAMESPACES_AT_ONCE = 5000
 
@@ -112,6 +111,18 @@ class _Ranking:
         if len(hits) > self.size:
             del self._by_memory[hits.pop()[2:4]]
 
+    def extend(self, hits: Sequence[Hit]) -> None:
+        """Add hits of different memories, which are in order. Mostly they only go at the end."""
+        room = self.size - len(self.hits)
+        first = {hit[2:4]: hit for hit in hits[:room]}
+        is_last = not (hits and self.hits) or self.hits[-1][:4] < hits[0][:4]
+        if is_last and self._by_memory.keys().isdisjoint(first):
+            self._by_memory.update(first)
+            self.hits += hits[:room]
+        else:
+            for hit in hits:
+                self.add(hit)
+
 
 class _Cursor:
     """How far a scan has got in one range of keys, going down.
@@ -166,23 +177,25 @@ class _NamespaceScan:
         return namespace.header
 
     def _score(self, namespace: Snapshot, keys: Sequence[bytes], stored: Sequence[bytes]) -> None:
-        ranking, query = self._ranking, self._request.vector
+        ranking, query, parts = self._ranking, self._request.vector, namespace.parts
         if len(stored[0]) != len(query):
             stored = bulk.unspilled(namespace, stored)
-        ranked = vectors.ranked(stored, query, ranking.least_score)
+        rows, cosines = vectors.ranked(stored, query, ranking.least_score)
         # Only the best are looked up, and then ever more while they fail the filter.
         start, count = 0, min(ranking.size, _MOST_AT_ONCE)
-        while start < len(ranked) and ranked[start][1] >= ranking.least_score:
+        while start < len(rows) and cosines[start] >= ranking.least_score:
             scores: dict[bytes, float] = {}
-            for row, score in ranked[start : start + count]:
-                scores.setdefault(items.entry_key_of_vector(keys[row]), score)
+            for at in range(start, min(start + count, len(rows))):
+                scores.setdefault(items.entry_key_of_vector(keys[rows[at]]), cosines[at])
             for key, item in bulk.get_many(namespace, scores).items():
-                self._offer(namespace.parts, decode(ENTRY, item), -scores[key])
+                for entry in self._wanted(parts, [decode(ENTRY, item)]):
+                    rank = -scores[key]
+                    ranking.add((rank, -entry.updated, self._labels, entry.key, entry, parts))
             start, count = start + count, min(4 * count, _MOST_AT_ONCE)
 
     def _list(self, namespace: Snapshot, low: bytes, high: bytes) -> None:
         ranking, request, parts = self._ranking, self._request, namespace.parts
-        hits, size, entry_of = ranking.hits, ranking.size, partial(decode, ENTRY)
+        labels, step = self._labels, min(ranking.size, _MOST_AT_ONCE)
         clue = (
             request.filter and not items.summary_of(namespace.header).large and request.filter.clue
         )
@@ -191,21 +204,28 @@ class _NamespaceScan:
                 return
             # Where every value lies in its entry, most entries need no decoding.
             likely = [item for item in stored if clue in item] if clue else stored
-            for entry in map(entry_of, reversed(bulk.unspilled(namespace, likely))):
-                if len(hits) == size and ranking.excludes(_UNSCORED, entry.updated):
+            for end in range(len(likely), 0, -step):
+                some = items.entries(bulk.unspilled(namespace, likely[max(0, end - step) : end]))
+                unscored = [e for e in some if not e.vectors] if request.vector else some
+                wanted = self._wanted(parts, unscored)
+                ranking.extend(
+                    sorted([(_UNSCORED, -e.updated, labels, e.key, e, parts) for e in wanted])
+                )
+                if ranking.excludes(_UNSCORED, some[0].updated):
                     return
-                if not (request.vector and entry.vectors):
-                    self._offer(parts, entry, _UNSCORED)
             self._entries.advance(keys[0], keys[-1])
 
-    def _offer(self, parts: Parts, entry: Entry, rank: float) -> None:
-        if entry.expires <= self._now:
-            return
-        if wanted := self._request.filter:
-            data = value_bytes(parts, entry.value)
-            if wanted.clue not in data or not wanted.matches(values.decode(data)):
-                return
-        self._ranking.add((rank, -entry.updated, self._labels, entry.key, entry, parts))
+    def _wanted(self, parts: Parts, entries: list[Entry]) -> list[Entry]:
+        now, test = self._now, self._request.filter
+        live = [entry for entry in entries if entry.expires > now]
+        if not test:
+            return live
+        return [
+            entry
+            for entry in live
+            if test.clue in (data := value_bytes(parts, entry.value))
+            and test.matches(values.decode(data))
+        ]
 
 
 def _blocks(spans: Iterator[bulk.Span], size: int) -> Iterator[bulk.Span]:

@@ -8,6 +8,8 @@ from typing import Any
 from langgraph_aerospike.errors import UsageError
 
 _WIDTH = 4
+# Vectors are copied into a matrix so few at a time that it stays in the processor's cache.
+_MATRIX_SIZE = 256 * 1024
 
 
 def pack(numbers: Any, dims: int) -> bytes:
@@ -46,13 +48,18 @@ def changed_dims(name: str, stored: int, vector: bytes) -> UsageError:
     )
 
 
-def ranked(stored: Sequence[bytes], query: bytes, least: float) -> list[tuple[int, float]]:
-    """Return the position and cosine of each vector that scores `least` or more, best first."""
+def ranked(stored: Sequence[bytes], query: bytes, least: float) -> tuple[list[int], list[float]]:
+    """Return the positions and cosines of the vectors that score `least` or more, best first."""
     import numpy
 
-    matrix = numpy.frombuffer(b"".join(stored), "<f4").reshape(len(stored), -1)
-    # Unlike a matrix product, this gives a vector the same score in any row, and uses no threads.
-    scores = numpy.einsum("ij,j->i", matrix, numpy.frombuffer(query, "<f4")).clip(-1, 1)
+    wanted, scores = numpy.frombuffer(query, "<f4"), numpy.empty(len(stored), "f4")
+    step = max(1, _MATRIX_SIZE // len(query))
+    for start in range(0, len(stored), step):
+        some = slice(start, start + step)
+        matrix = numpy.frombuffer(b"".join(stored[some]), "<f4").reshape(-1, len(wanted))
+        # Unlike `@`, this gives a vector the same score in any row, and uses no threads.
+        numpy.einsum("ij,j->i", matrix, wanted, out=scores[some])
+    scores = scores.clip(-1, 1)
     rows = numpy.flatnonzero(scores >= least)
     rows = rows[numpy.argsort(-scores[rows])]
-    return list(zip(rows.tolist(), scores[rows].tolist(), strict=True))
+    return rows.tolist(), scores[rows].tolist()

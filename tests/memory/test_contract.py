@@ -1,7 +1,9 @@
 """LangGraph's store contract, and the right answer wherever other stores disagree."""
 
+import asyncio
 import enum
 import math
+import threading
 from datetime import UTC, datetime, timedelta
 from types import MappingProxyType
 
@@ -17,6 +19,8 @@ from langgraph.store.base import (
 
 from langgraph_aerospike import UsageError
 from langgraph_aerospike.memory import model
+from langgraph_aerospike.store import memories_of
+from tests.support.backend import intercept
 from tests.support.graphs import noise
 from tests.support.memories import NS, everything, keys
 
@@ -107,6 +111,32 @@ def test_the_newest_update_comes_first_and_ties_go_by_namespace_and_key(store, m
         ["z"],
         [],
     ]
+
+
+def test_pages_of_memories_with_one_date_go_by_key(store):
+    """An import from SQLite, whose times are whole seconds, makes many such."""
+    names, dates = [f"{n:03}" for n in range(300)], model.Dates(1, 1, 0)
+    memories_of(store).write(model.MemoryWrite(NS, n.encode(), b"{}", dates=dates) for n in names)
+    pages = [store.search(NS, limit=70, offset=start) for start in range(0, 300, 70)]
+    assert [name for page in pages for name in keys(page)] == names
+
+
+async def test_puts_that_are_gathered_share_commits(store, monkeypatch):
+    store.put(NS, "first", {})
+    queue, queued, swaps = memories_of(store)._queue, threading.Semaphore(0), []
+    submit = queue.submit
+    monkeypatch.setattr(queue, "submit", lambda *save: (submit(*save), queued.release()))
+
+    def hold_the_first(name, call, arguments):
+        if name == "swap" and not swaps:
+            assert all(queued.acquire(timeout=30) for _ in range(20))
+        swaps.extend([name] * (name == "swap"))
+        return call()
+
+    intercept(store, hold_the_first)
+    await asyncio.gather(*(store.aput(NS, str(n), {"n": n}) for n in range(20)))
+    assert len(swaps) <= 2
+    assert len(everything(store)) == 21
 
 
 def test_a_write_from_a_slow_clock_is_still_the_newest(store, wait):
