@@ -19,6 +19,7 @@ from tests.support.graphs import (
     appending,
     chain,
     chat,
+    chat_schema,
     contents,
     exchange,
     needs_langgraph,
@@ -27,6 +28,7 @@ from tests.support.graphs import (
     on,
     say,
     transcript_of,
+    values_of,
 )
 
 
@@ -109,6 +111,24 @@ def test_leaving_a_generated_graph_at_each_question_and_switching_back_changes_n
         assert run_to_end(graph, {"log": []}, on(thread_id), away) == ending, seed
         assert sorted(name for _, name in ran) == expected, seed
     assert len(checkouts) >= 10
+
+
+@pytest.mark.parametrize("kind", CHANNELS)
+def test_a_channel_whose_first_write_waits_beside_the_question_gets_it_once(saver, kind):
+    builder = StateGraph(chat_schema(kind)).add_node(
+        "ask", lambda state: {"messages": [interrupt("ok?")]}
+    )
+    builder.add_node("greet", lambda state: {"messages": ["hi"]})
+    graph = builder.add_edge(START, "greet").add_edge(START, "ask").compile(checkpointer=saver)
+    graph.invoke({}, on())
+    travel = TimeTravel(graph)
+    (waiting,) = travel.branches("t")
+    travel.fork("t@-1")
+    head = saver.get_tuple(travel.checkout(waiting))
+    # Only a DeltaChannel can load a snapshot in every release.
+    assert ("messages" in values_of(head)) == (kind == "delta")
+    graph.invoke(Command(resume="yes"), on())
+    assert transcript_of(graph, on()) == ["yes", "hi"]
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ from langgraph_aerospike.checkpoints.model import Address, NewCheckpoint, NewWri
 from langgraph_aerospike.compat import DELTA_COUNTERS, NO_TASK, DeltaSnapshot
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.saver import AerospikeSaver, repository_of
-from langgraph_aerospike.timetravel.frames import Frame, Frames
+from langgraph_aerospike.timetravel.frames import Frame, Frames, is_rebuilt
 from langgraph_aerospike.timetravel.references import Place, ThreadTree
 from langgraph_aerospike.timetravel.steps import compare
 
@@ -37,7 +37,7 @@ def checkout(saver: AerospikeSaver, graph: Any, place: Place) -> RunnableConfig:
         # These come first, so that their ids are those of the new head's past.
         memories = subgraph_memories(saver, frames, tip)
         frame = frames.to_run_from(tip)
-        head = repeated(saver, thread, frame)
+        head = repeated(saver, frames, frame)
         writes = _unfinished_step(saver, graph, thread, frame, head) if frame.next else ()
         repository_of(saver).save_together([*memories, head, *writes])
     return {"configurable": {"thread_id": thread.id}}
@@ -54,7 +54,7 @@ def subgraph_memories(saver: AerospikeSaver, frames: Frames, tip: Outline) -> li
     heads = []
     for namespace in sorted(namespaces):
         if namespace in newest:
-            heads.append(repeated(saver, thread, frames.at(newest[namespace])))
+            heads.append(repeated(saver, frames, frames.at(newest[namespace])))
         else:
             empty = empty_checkpoint()
             empty["v"] = frames.at(tip).saved.checkpoint["v"]
@@ -85,7 +85,7 @@ def _repeats(old: Frame | None, new: Frame) -> bool:
     return bool(old and is_update and old.next == new.next and not compare(old, new)[0])
 
 
-def repeated(saver: AerospikeSaver, thread: ThreadTree, frame: Frame) -> NewCheckpoint:
+def repeated(saver: AerospikeSaver, frames: Frames, frame: Frame) -> NewCheckpoint:
     """Return a child of the frame's checkpoint, with the same state and the same nodes due."""
     old, fresh = frame.outline, empty_checkpoint()
     new = copy_checkpoint(frame.saved.checkpoint)
@@ -94,11 +94,13 @@ def repeated(saver: AerospikeSaver, thread: ThreadTree, frame: Frame) -> NewChec
     changed = [name for name in values if frame.is_mended and name.startswith(compat.JOIN)]
     # A child would rebuild a DeltaChannel with the writes of a step that is not over.
     for name in {name for name, _ in frame.outputs()} & frame.channels.keys() - values.keys():
-        values[name] = DeltaSnapshot(frame.channels[name])
-        changed.append(name)
+        spec = frames.graph_of(old).channels[name]
+        if compat.is_delta_channel(spec) or is_rebuilt(spec, name, new):
+            values[name] = DeltaSnapshot(frame.channels[name])
+            changed.append(name)
     version = saver.get_next_version(max(versions.values(), default=None), None)
     versions.update(new_versions := dict.fromkeys(changed, version))
-    at = Address(thread.id, old.namespace, old.id)
+    at = Address(frames.thread.id, old.namespace, old.id)
     return NewCheckpoint(at, new["id"], new, _metadata(old.metadata), new_versions)
 
 

@@ -76,7 +76,7 @@ class Fork:
             self._additions = subgraph_memories(saver, frames, checkpoint)
         if self._additions and not corrects:
             # From a copy, LangGraph would take the subgraphs back one step too far.
-            self._additions.append(child := repeated(saver, thread, self._source))
+            self._additions.append(child := repeated(saver, frames, self._source))
             self._config, self._updates = config_of(thread.id, "", child.id), False
         self._values, self._carried = values, {}
         # A copy has a new id, which makes new tasks, and those ask their questions again.

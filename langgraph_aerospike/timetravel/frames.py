@@ -161,9 +161,7 @@ class Frames:
 
     def at(self, checkpoint: Outline, parent: Frame | None = None) -> Frame:
         compat.check_time_travel(has_deltas=DELTA_COUNTERS in checkpoint.metadata)
-        if checkpoint.namespace not in self._graphs:
-            self._graphs[checkpoint.namespace] = graph_at(self._root, checkpoint.namespace)
-        graph = self._graphs[checkpoint.namespace]
+        graph = self.graph_of(checkpoint)
         saved = self.thread.reader.load(checkpoint)
         saved = saved._replace(checkpoint=schedules.in_present_format(graph, saved.checkpoint))
         is_mended = False
@@ -193,6 +191,11 @@ class Frames:
         due = schedules.next_in(graph, saved.checkpoint)
         unknown |= stored.keys() - known
         return Frame(checkpoint, saved, channels, values, due, tuple(sorted(unknown)), is_mended)
+
+    def graph_of(self, checkpoint: Outline) -> Any:
+        if checkpoint.namespace not in self._graphs:
+            self._graphs[checkpoint.namespace] = graph_at(self._root, checkpoint.namespace)
+        return self._graphs[checkpoint.namespace]
 
     def past_writes(self, checkpoint: Outline, name: str) -> list[Any]:
         """Return a DeltaChannel's last snapshot, if it has one, and each write since."""
