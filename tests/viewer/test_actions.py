@@ -62,7 +62,8 @@ def test_an_edited_message_runs_in_a_new_thread(saver, kind):
     assert (events[0]["location"], events[1]) == ("./thread?id=new", {"running": "reply"})
     assert transcript_of(graph, on("new")) == exchange("hello", "replace")
     assert contents(saver) == original
-    assert "Compare with the original" in text_of(client.get("/thread?id=new"))
+    (compare,) = links_in(client.get("/thread?id=new"), r"compare\?a=t&")
+    assert '"words"><del>refund</del>' in client.get(compare).text.partition('id="states"')[0]
 
 
 def test_an_edit_replaces_what_a_reducer_would_add_to(saver):

@@ -18,7 +18,7 @@ from langgraph_aerospike.viewer.display import contents
 
 # Control characters, and the marks that reverse text.
 _INVISIBLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_LONG_ID = re.compile(r"(?<=\[)[\w-]{24,}(\w{6})(?=\])")
+_LONG_ID = re.compile(r"(?<=\[)[\w-]{24,}([\w-]{6})(?=\])")
 _SOURCES = {"input": "start", "update": "edit", "fork": "fork"}
 _PREVIEWED_ITEMS = 6
 _LEAST_ROOM = 20

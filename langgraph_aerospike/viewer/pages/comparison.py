@@ -1,5 +1,6 @@
 """Two checkpoints side by side, from where they diverged."""
 
+from itertools import takewhile
 from typing import NamedTuple
 
 from starlette.responses import Response
@@ -7,7 +8,7 @@ from starlette.responses import Response
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.reports import ThreadInfo
 from langgraph_aerospike.timetravel import excerpts
-from langgraph_aerospike.timetravel.changes import Change
+from langgraph_aerospike.timetravel.changes import Change, field_of
 from langgraph_aerospike.timetravel.conversation import as_message
 from langgraph_aerospike.timetravel.frames import Frames
 from langgraph_aerospike.timetravel.history import common_ancestor
@@ -16,6 +17,7 @@ from langgraph_aerospike.timetravel.steps import compare
 from langgraph_aerospike.viewer import failures
 from langgraph_aerospike.viewer.display import timeline
 from langgraph_aerospike.viewer.display.pairings import pairings
+from langgraph_aerospike.viewer.display.timeline import Card
 from langgraph_aerospike.viewer.links import Fields
 from langgraph_aerospike.viewer.rendering import render
 from langgraph_aerospike.viewer.site import Site
@@ -54,6 +56,8 @@ def _comparison(site: Site, query: Fields, left: Place, right: Place) -> Respons
     stories = excerpts.stories_since_parting(left, right, site.graph)
     as_chat = any(map(timeline.has_messages, stories))
     columns = [timeline.cards(story, as_chat=as_chat, pairs_results=False) for story in stories]
+    if common:
+        columns = _with_originals(site, (left[0], common), columns)
     # New messages are in the columns already, unless those leave steps out.
     is_all_told = as_chat and not any(story.left_out for story in stories)
     changes = [c for c in every if not (is_all_told and _adds_message(c, stories))]
@@ -76,6 +80,25 @@ def _comparison(site: Site, query: Fields, left: Place, right: Place) -> Respons
         next_start=end,
         new_messages=len(every) - len(changes),
     )
+
+
+def _with_originals(site: Site, parting: Place, columns: list[list[Card]]) -> list[list[Card]]:
+    """Where one side begins by editing a message, give the other side that message as it was."""
+    edited = [_opening_edits(column) for column in columns]
+    if not any(edited):
+        return columns
+    shared = excerpts.story_until(parting[0], site.graph, parting[1])
+    cards = timeline.cards(shared, as_chat=True, pairs_results=False)
+    newest = {field_of(card.value, "id"): card for card in cards if card.kind == "message"}
+    return [
+        [newest[name] for name in others if name in newest and name not in own] + column
+        for column, own, others in zip(columns, edited, edited[::-1], strict=True)
+    ]
+
+
+def _opening_edits(column: list[Card]) -> list[str]:
+    edits = takewhile(lambda card: card.said and card.said.edited, column)
+    return [field_of(card.value, "id") for card in edits]
 
 
 def _point(site: Site, place: Place) -> Point:
