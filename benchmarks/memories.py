@@ -7,7 +7,7 @@ import tracemalloc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache
-from itertools import count
+from itertools import count, pairwise
 
 import aerospike
 import numpy
@@ -158,60 +158,57 @@ def speed(url: str, postgres_url: str, prefix: str) -> str:
                     taken = milliseconds(stores, call, results)
                 row += [figure(taken), ratio(taken / base)]
             rows.append(row)
-    header = [
-        "ms",
-        "Postgres",
-        "Aerospike's own",
-        "Ours",
-        "÷ Postgres",
-        "Empty cache",
-        "÷ Postgres",
-    ]
-    return table(header, rows)
+    peers = ["Milliseconds", "Postgres", "Aerospike's own"]
+    share = "Share of Postgres"
+    return table([*peers, "This store", share, "This store, empty cache", share], rows)
 
 
-def scale(url: str, prefix: str, sizes: Sequence[int]) -> str:
-    def one_user(store: BaseStore, n: int) -> list:
-        return store.search(("many", f"u{n * 37}"))
+USER_CALLS: dict[str, tuple[Call, int]] = {
+    "`list_namespaces` of one user": (
+        lambda store, n: store.list_namespaces(prefix=("many", f"u{n * 37}")),
+        1,
+    ),
+    'The same, as `("*", user)`': (
+        lambda store, n: store.list_namespaces(prefix=("*", f"u{n * 37}")),
+        1,
+    ),
+    "`search` under one user": (lambda store, n: store.search(("many", f"u{n * 37}")), 1),
+    "`search` under all users": (lambda store, _: store.search(("many",)), 10),
+}
 
-    calls: dict[str, tuple[Call, int]] = {
-        "`list_namespaces` of one user": (
-            lambda store, n: store.list_namespaces(prefix=("many", f"u{n * 37}")),
-            1,
-        ),
-        'The same, as `("*", user)`': (
-            lambda store, n: store.list_namespaces(prefix=("*", f"u{n * 37}")),
-            1,
-        ),
-        "`search` of one user": (one_user, 1),
-        "The newest 10 of all users": (lambda store, _: store.search(("many",)), 10),
-    }
-    columns, done = [], 0
+
+def add_users(store: BaseStore, users: range) -> None:
+    for start in users[::1000]:
+        some = range(start, start + 1000)
+        store.batch(PutOp(("many", f"u{n}", "memories"), "k", memory(n)) for n in some)
+
+
+def times_among_users(store: BaseStore) -> list[str]:
+    return [figure(milliseconds(warm(store, call), call, n)) for call, n in USER_CALLS.values()]
+
+
+def among_users(url: str, prefix: str, sizes: Sequence[int]) -> str:
+    columns = []
     with AerospikeStore.from_conn_string(url, prefix=prefix) as store:
-        for size in sizes:
-            for start in range(done, size, 1000):
-                users = range(start, start + 1000)
-                store.batch(PutOp(("many", f"u{n}", "memories"), "k", memory(n)) for n in users)
-            done = size
-            columns.append([figure(milliseconds(warm(store, c), c, n)) for c, n in calls.values()])
-    header = ["ms", *(f"{size:,} namespaces" for size in sizes)]
-    return table(header, zip(calls, *columns, strict=True))
+        for done, size in pairwise([0, *sizes]):
+            add_users(store, range(done, size))
+            columns.append(times_among_users(store))
+    header = ["Milliseconds", *(f"{size:,} namespaces" for size in sizes)]
+    return table(header, zip(USER_CALLS, *columns, strict=True))
 
 
 def largest(url: str, prefix: str, size: int) -> str:
-    with AerospikeStore.from_conn_string(url, prefix=prefix, index=index(vector)) as store:
-        fill(store, size)
     call, rows = by_meaning(size), []
     for megabytes in (64, 256):
         options = {"prefix": prefix, "index": index(), "cache_size": megabytes * 2**20}
         with AerospikeStore.from_conn_string(url, **options) as store:
             tracemalloc.start()
             call(store, 0)
-            peak = tracemalloc.get_traced_memory()[1] / 2**20
+            held = [figure(count / 2**20) for count in tracemalloc.get_traced_memory()]
             tracemalloc.stop()
             taken = milliseconds(warm(store, call), call, 10)
-        rows.append([f"`cache_size` of {megabytes} MiB", figure(taken), figure(peak)])
-    return table([f"Vector search of {size:,}", "ms", "Peak MiB"], rows)
+        rows.append([f"`cache_size` of {megabytes} MiB", figure(taken), *held])
+    return table([f"Vector search of {size:,}", "Milliseconds", "MiB kept", "MiB at peak"], rows)
 
 
 def has_pgvector(postgres_url: str) -> bool:
@@ -239,8 +236,10 @@ def run(section: str, urls: Mapping[str, str], prefix: str) -> str:
         for name in (prefix, prefix + PREFIX_SUFFIX):
             stack.callback(Admin(url).drop, name)
         if section == "store-namespaces":
-            return scale(url, prefix, (10_000, 100_000))
+            return among_users(url, prefix, (10_000, 100_000))
         if section == "store-largest":
+            with AerospikeStore.from_conn_string(url, prefix=prefix, index=index(vector)) as store:
+                fill(store, 100_000)
             return largest(url, prefix, 100_000)
         if "postgres" not in urls or not has_pgvector(urls["postgres"]):
             print(f"Leaving out {section}: it needs PostgreSQL with pgvector.", file=sys.stderr)

@@ -9,6 +9,7 @@ import aerospike
 
 from langgraph_aerospike.cli import output
 from langgraph_aerospike.cli.keys import encryption_keys
+from langgraph_aerospike.cli.memories import counted
 from langgraph_aerospike.engines.url import ServerAddress, parse_url
 from langgraph_aerospike.importing import memory_sources
 from langgraph_aerospike.importing.memories import MemoryImportReport, import_memories
@@ -50,7 +51,7 @@ def bring(source: MemorySource, url: str, prefix: str) -> MemoryImportReport:
 
 def tell(report: MemoryImportReport) -> None:
     if report.memories:
-        output.say(f"{report.memories:,} memories, {report.new:,} of them new.")
+        output.say(f"{counted(report.memories)}, {report.new:,} of them new.")
     if report.problems:
         output.say("\n  ".join(["Memories left behind:", *report.problems]), "yellow")
 

@@ -1,6 +1,7 @@
 """Checks on what callers pass in. Each turns it into what the repository takes, or says why not."""
 
 import math
+import sys
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, cast
@@ -110,7 +111,7 @@ def checked(op: object, embedder: Embedder | None, max_value_size: int) -> Memor
         return MemorySearch(
             labels(op.namespace_prefix),
             compile_filter(op.filter),
-            whole_number("limit", op.limit, 0),
+            whole_number("limit", op.limit, 0, sys.maxsize),
             whole_number("offset", op.offset, 0),
             op.refresh_ttl,
             op.query or "",
@@ -159,6 +160,6 @@ def _namespace_search(op: ListNamespacesOp) -> NamespaceSearch:
         patterns["prefix"],
         patterns["suffix"],
         None if op.max_depth is None else whole_number("max_depth", op.max_depth, 0),
-        whole_number("limit", op.limit, 0),
+        whole_number("limit", op.limit, 0, sys.maxsize),
         whole_number("offset", op.offset, 0),
     )

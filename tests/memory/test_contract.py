@@ -3,6 +3,7 @@
 import asyncio
 import enum
 import math
+import sys
 import threading
 from datetime import UTC, datetime, timedelta
 from types import MappingProxyType
@@ -250,6 +251,8 @@ def test_a_filter_comes_before_paging(store):
 def test_limits_and_offsets(store):
     store.put(NS, "k", {})
     assert store.search(NS, limit=0) == store.list_namespaces(limit=0) == []
+    assert keys(store.search(NS, query="tea", limit=sys.maxsize)) == ["k"]
+    assert store.list_namespaces(limit=sys.maxsize) == [NS]
     for wrong in ({"limit": -1}, {"offset": -1}, {"limit": "5"}):
         with pytest.raises(ValueError, match="whole number"):
             store.search(NS, **wrong)
