@@ -186,6 +186,7 @@ def traced(operation: str) -> Callable[[Method], Method]:
         elif inspect.iscoroutinefunction(method):
             wrapper = _around_coroutine
         elif "Iterator[" in str(method.__annotations__.get("return")):
+            # Such a method is no generator itself, so that it checks its arguments at once.
             wrapper = _around_stream
         else:
             wrapper = _around_function

@@ -99,11 +99,14 @@ async def test_each_call_has_one_span_whether_it_is_sync_async_or_a_stream(saver
     await saver.aput_writes(config, [("n", 1)], "task")
     assert len([*saver.list(on())]) == len([found async for found in saver.alist(on())]) == 3
     next(saver.list(on()))
-    saver.pin("t")
-    await saver.athreads()
+    with saver.lock("t"):
+        saver.pin("t")
+    async with saver.lock("t"):
+        await saver.athreads()
     assert {span.status.status_code for span in sdk.spans()} == {trace.StatusCode.UNSET}
     assert {span.parent for span in sdk.spans()} == {None}
-    expected = "put put put get_tuple put put_writes list list list pin threads"
+    expected = "put put put get_tuple put put_writes list list list"
+    expected += " lock pin unlock lock threads unlock"
     assert sdk.operations() == expected.split()
     counts = {p.attributes["db.operation.name"]: p.count for p in sdk.points(DURATION)}
     assert counts == Counter(expected.split())

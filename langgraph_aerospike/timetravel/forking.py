@@ -41,8 +41,9 @@ class Fork:
         as_node: str | None,
         thread_id: arguments.Id | None,
     ) -> None:
-        self._saver, self._place = saver, place
+        self._saver, self._place, self._values = saver, place, values
         thread, checkpoint = place
+        corrects = values is not None or as_node is not None
         self._new_thread = (
             None if thread_id is None else arguments.required_id("thread_id", thread_id)
         )
@@ -51,45 +52,23 @@ class Fork:
                 f"{thread.ref(checkpoint)} is inside one call of a subgraph. In the same thread "
                 "LangGraph would start that call again, and drop the fork. Give a thread_id."
             )
+        check_subgraph_memory(place, corrects=corrects)
         self._config = thread.config(checkpoint)
         self._config["configurable"]["thread_id"] = self._new_thread or thread.id
         self._additions: list[NewCheckpoint] = []
-        self._is_replay = not self._new_thread or _may_call_a_subgraph_with_memory(place)
-        corrects = values is not None or as_node is not None
-        check_subgraph_memory(place, corrects=corrects)
+        """Checkpoints that are saved directly, beside or in place of an `update_state`."""
         self._updates = corrects or not self._new_thread
+        """Whether it takes an `update_state`. A plain copy into a new thread does not."""
+        self._is_replay = not self._new_thread or _may_call_a_subgraph_with_memory(place)
+        """Whether the fork must be run by its checkpoint's id, and not just by its thread's."""
         self._graph = graph_at(root, checkpoint.namespace)
-        if self._graph is None and not self._updates:
-            return
-        if self._graph is None:
+        if self._graph is not None:
+            self._plan_update(root, as_node, corrects=corrects)
+        elif self._updates:
             raise UsageError(
                 f"{thread.ref(checkpoint)} can only be changed through its graph, which is "
                 "not given or is a subgraph that a tool calls. Fork at the step that called it."
             )
-        if not self._new_thread:
-            own = root.copy({"checkpointer": saver})
-            self._saver = forking_in_place(own, checkpoint, corrects=corrects).checkpointer
-        frames = Frames(thread, root)
-        self._source = frames.to_run_from(checkpoint)
-        self._updates |= self._source.is_mended
-        if not (self._new_thread or checkpoint.namespace):
-            self._additions = subgraph_memories(saver, frames, checkpoint)
-        if self._additions and not corrects:
-            # From a copy, LangGraph would take the subgraphs back one step too far.
-            self._additions.append(child := repeated(saver, frames, self._source))
-            self._config, self._updates = config_of(thread.id, "", child.id), False
-        self._values, self._carried = values, {}
-        # A copy has a new id, which makes new tasks, and those ask their questions again.
-        self._node = compat.COPY
-        self._plan: routing.Plan | None = routing.Unchanged(self._source)
-        if corrects:
-            ancestors = map(frames.at, thread.lineage(thread.parent(checkpoint)))
-            self._node, self._plan = routing.plan(
-                self._graph, self._source, ancestors, values, as_node
-            )
-            _check_keys(self._graph, self._node, values)
-        if isinstance(self._plan, routing.Amendment):
-            self._carried = _fleeting_values(self._graph, self._source)
 
     def make(self) -> RunnableConfig:
         """Store the fork, and return the config that runs it."""
@@ -118,6 +97,30 @@ class Fork:
             await asyncio.to_thread(self._abandon, error)
         await asyncio.to_thread(self._store_additions)
         return self._result()
+
+    def _plan_update(self, root: Any, as_node: str | None, *, corrects: bool) -> None:
+        saver, (thread, checkpoint) = self._saver, self._place
+        if not self._new_thread:
+            own = root.copy({"checkpointer": saver})
+            self._saver = forking_in_place(own, checkpoint, corrects=corrects).checkpointer
+        frames = Frames(thread, root)
+        self._source = frames.to_run_from(checkpoint)
+        self._updates |= self._source.is_mended
+        if not (self._new_thread or checkpoint.namespace):
+            self._additions = subgraph_memories(saver, frames, checkpoint)
+        # A copy has a new id, which makes new tasks, and those ask their questions again.
+        self._node = compat.COPY
+        self._plan: routing.Plan | None = routing.Unchanged(self._source)
+        if corrects:
+            ancestors = map(frames.at, thread.lineage(thread.parent(checkpoint)))
+            self._node, self._plan = routing.plan(
+                self._graph, self._source, ancestors, self._values, as_node
+            )
+            _check_keys(self._graph, self._node, self._values)
+        elif self._additions:
+            # From a copy, LangGraph would take the subgraphs back one step too far.
+            self._additions.append(child := repeated(saver, frames, self._source))
+            self._config, self._updates = config_of(thread.id, "", child.id), False
 
     def _copy(self) -> None:
         thread, checkpoint = self._place
@@ -155,12 +158,17 @@ class Fork:
         return self._arguments(self._values, review)
 
     def _arguments(self, values: Any, review: drafts.Review) -> UpdateArguments:
-        if carried := {k: v for k, v in self._carried.items() if k not in _keys_of(values)}:
-            values = [Command(update=carried), values]
+        if isinstance(self._plan, routing.Amendment):
+            fleeting = _fleeting_values(self._graph, self._source)
+            if carried := {k: v for k, v in fleeting.items() if k not in _keys_of(values)}:
+                values = [Command(update=carried), values]
         # Deferred nodes outlast an update, and would pass for where the node's own edges lead.
-        hidden = [name for name in self._source.stored if name.startswith(compat.TRIGGER)]
-        hidden = [name for name in hidden if self._plan and self._source.stored[name] is not None]
-        draft = drafts.draft_of(self._saver, hidden, review)
+        deferred = [
+            name
+            for name, value in self._source.stored.items()
+            if name.startswith(compat.TRIGGER) and value is not None
+        ]
+        draft = drafts.draft_of(self._saver, deferred if self._plan else [], review)
         return compat.lending(draft, self._config), values, self._node
 
     def _result(self) -> RunnableConfig:
