@@ -1,5 +1,6 @@
 """Backups, restoring them, and moving out to the real Postgres and SQLite savers."""
 
+import os
 import tracemalloc
 from dataclasses import replace
 from datetime import timedelta
@@ -311,11 +312,36 @@ def test_the_command_exports_one_customer_with_their_memories(backend, backup, c
             store.delete_namespace(("users",))
 
 
+@pytest.mark.parametrize("locked", ["backup.db", "mounted"])
+def test_a_backup_that_cannot_be_written_is_read_and_restored(
+    embedded, capsys, tmp_path, monkeypatch, locked
+):
+    cli, file = partial(command.run, capsys, embedded), tmp_path / "mounted" / "backup.db"
+    file.parent.mkdir()
+    say(chat(embedded.open()), on(), "one")
+    cli("export", url := f"embedded:///{file}")
+    before = everything(embedded.open()), file.read_bytes()
+    embedded.reset()
+    # Permissions would not stop a test that runs as root.
+    monkeypatch.setattr(os, "access", lambda path, _: not str(path).endswith(locked))
+    refused = cli("delete", "t", "--yes", "--url", url)
+    assert (refused.code, "readonly" in refused.err) == (6, True)
+    assert cli("import", url, "t", "t").out.startswith("1 thread(s)")
+    assert (everything(embedded.open()), file.read_bytes()) == before
+
+
+def test_an_export_that_lacks_a_key_leaves_no_file_to_pass_for_a_backup(embedded, capsys, tmp_path):
+    put(embedded.open(encryption_keys=[KEY]), on())
+    outcome = command.run(capsys, embedded, "export", f"embedded:///{tmp_path}/new.db")
+    assert (outcome.code, list(tmp_path.glob("new.db*"))) == (7, [])
+
+
 def test_memories_are_backed_up_where_there_is_no_thread(embedded, backup, capsys):
     with AerospikeStore.from_conn_string(embedded.url, prefix=embedded.prefix) as store:
         store.put(("users", "7"), "likes", {"text": "tea"})
-    outcome = command.run(capsys, embedded, "export", backup.url, "--memories", "--json")
-    assert outcome.json["memories"]["new"] == 1
+    export = partial(command.run, capsys, embedded, "export", backup.url)
+    assert "No memory matches" in export("--memories-under", "user.7").err
+    assert export("--memories", "--json").json["memories"]["new"] == 1
 
 
 def test_the_command_refuses_what_makes_no_sense(embedded, from_sqlite, capsys, tmp_path):  # noqa: F811
@@ -330,6 +356,7 @@ def test_the_command_refuses_what_makes_no_sense(embedded, from_sqlite, capsys, 
         ([new, "--memories"], "No memories"),
         ([new, "--memories-under", ""], "empty label"),
         ([f"sqlite:///{tmp_path}/new.db", "--memories"], "only to"),
+        ([f"sqlite:///{tmp_path}/new.db", "--to-prefix", "other"], "--to-prefix is for"),
         ([f"sqlite:///{tmp_path}/no/folder.db"], "Cannot write"),
         ([embedded.url.replace("embedded", "sqlite", 1)], "is a backup"),
         ([f"embedded:///{tmp_path}/old.db"], "SQLite saver's"),
@@ -393,10 +420,10 @@ def test_what_another_saver_cannot_hold_is_reported(other, embedded):
     saver.update_thread("empty", metadata={"title": "New"})
     saver.pin("t")
     report = saver.export_threads(other.saver)
-    assert (report.threads, len(report.problems["empty"])) == (["t"], 1)
-    assert [word in " ".join(report.problems["t"]) for word in ("title", "pin", "encrypted")] == [
-        True
-    ] * 3
+    assert report.threads == ["t"]
+    assert "only what update_thread set" in report.problems["empty"][0]
+    for word, problem in zip(("title", "pin", "encrypted"), report.problems["t"], strict=True):
+        assert word in problem
     embedded.reset()
     embedded.open().import_threads(other.saver)
     assert ormsgpack.packb(order) in embedded.plain_bytes()

@@ -336,7 +336,7 @@ def test_a_file_in_a_folder_that_cannot_be_written(embedded, capsys, tmp_path, m
     with SqliteSaver.from_conn_string(f"{folder}/old.db") as old:
         say(chat(old), on(), "one")
     # Permissions would not stop a test that runs as root.
-    monkeypatch.setattr(os, "access", lambda *_: False)
+    monkeypatch.setattr(os, "access", lambda path, _: path != folder)
     assert command.run(capsys, embedded, "import", f"sqlite:///{folder}/old.db", "t").code == 0
     assert os.listdir(folder) == ["old.db"]
 

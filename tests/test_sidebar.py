@@ -284,3 +284,11 @@ def test_the_command_pages_and_shows_questions_and_origins(capsys, backend, save
     assert (rest["thread_id"], rest["interrupts"][0]["value"]) == ("t", "Refund \x1b[2J?")
     assert cli("--json", "--no-forks").json == [rest]
     assert cli("--after", "t").code == 2
+
+
+def test_the_command_runs_a_fork_with_the_settings_of_the_last_run(capsys, embedded):
+    graph = command.greeter.copy({"checkpointer": embedded.open()})
+    graph.invoke({}, on(user_id="c100"))
+    words = ["t@0", "--as", "again", "--run", "--graph", "tests.support.command:greeter"]
+    assert command.run(capsys, embedded, "fork", *words).out.endswith("has ended.\n")
+    assert graph.get_state(on("again")).values["log"] == ["c100"]

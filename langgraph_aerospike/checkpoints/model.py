@@ -123,7 +123,7 @@ class Outline(NamedTuple):
     metadata: dict[str, Any]
 
 
-Place = tuple[str, str]
+NamespacedId = tuple[str, str]
 """A checkpoint's namespace and id."""
 
 
@@ -160,7 +160,7 @@ class ThreadDates(NamedTuple):
     latest: str
 
 
-Selection = Mapping[Place, bool]
+Selection = Mapping[NamespacedId, bool]
 """Some checkpoints, each with whether its pending writes go along."""
 
 

@@ -30,11 +30,11 @@ from langgraph_aerospike.checkpoints.model import (
     Address,
     CheckpointQuery,
     Extras,
+    NamespacedId,
     NewCheckpoint,
     NewWrites,
     Options,
     Outline,
-    Place,
     Saved,
     Selection,
     ThreadDates,
@@ -221,7 +221,7 @@ class Repository:
             return found, [str(error)]
         return found, []
 
-    def checkpoint_ids(self, thread_id: str) -> list[Place]:
+    def checkpoint_ids(self, thread_id: str) -> list[NamespacedId]:
         return self._database.read(thread_id, unpacking.checkpoint_ids)
 
     def unpacked(self, at: Address) -> Saved:

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Annotated
 
 import typer
+from langchain_core.runnables import RunnableConfig
 
 from langgraph_aerospike.checkpoints.model import Cursor
 from langgraph_aerospike.cli import conversations, output, parsing, views
@@ -21,7 +22,11 @@ from langgraph_aerospike.cli.options import (
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.saver import DEFAULT_PREFIX
 from langgraph_aerospike.timetravel.credentials import masked
+from langgraph_aerospike.timetravel.history import History
 from langgraph_aerospike.timetravel.phrases import Phrase
+from langgraph_aerospike.timetravel.references import resolve
+from langgraph_aerospike.timetravel.settings import last_settings
+from langgraph_aerospike.timetravel.steps import LogEntry
 
 commands = typer.Typer()
 
@@ -212,18 +217,26 @@ def fork(
     with opened(url, prefix, graph, ttl=ttl) as history:
         config = history.fork(ref, correction, as_node, new).make()
         if run:
-            try:
-                history.graph.invoke(None, config)
-            except Exception as error:
-                output.say(
-                    f"The fork {new!r} was made, and its run failed: {error!r}", "red", errors=True
-                )
-                raise typer.Exit(1) from error
+            _run(history, config)
         entry, _ = history.show({"configurable": {"thread_id": new}})
     if as_json:
         output.print_json({**output.plain(entry), "config": config})
     else:
-        status = (
-            "waits for an answer" if entry.interrupts else f"goes on with {', '.join(entry.next)}"
-        )
-        output.say(f"Forked {ref} as {entry.ref}, which {status if entry.next else 'has ended'}.")
+        output.say(f"Forked {ref} as {entry.ref}, which {_status(entry)}.")
+
+
+def _run(history: History, fork: RunnableConfig) -> None:
+    """Its nodes get what the application gave the last run, such as a `user_id`."""
+    settings = {**last_settings(*resolve(history.saver, fork)), **fork["configurable"]}
+    try:
+        history.graph.invoke(None, {"configurable": settings})
+    except Exception as error:
+        failure = f"The fork {settings['thread_id']!r} was made, and its run failed: {error!r}"
+        output.say(failure, "red", errors=True)
+        raise typer.Exit(1) from error
+
+
+def _status(entry: LogEntry) -> str:
+    if not entry.next:
+        return "has ended"
+    return "waits for an answer" if entry.interrupts else f"goes on with {', '.join(entry.next)}"

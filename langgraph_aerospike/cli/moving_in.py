@@ -10,6 +10,7 @@ import aerospike
 import typer
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from langgraph_aerospike import arguments
 from langgraph_aerospike.cli import moving_memories, other_savers, output, own_places, parsing
 from langgraph_aerospike.cli.options import (
     OTHER_URLS,
@@ -26,12 +27,13 @@ from langgraph_aerospike.cli.options import (
 )
 from langgraph_aerospike.cli.own_places import Location
 from langgraph_aerospike.diagnosis import prefixes_in_use
+from langgraph_aerospike.engines.embedded import read_only
 from langgraph_aerospike.engines.url import ServerAddress, parse_url
 from langgraph_aerospike.errors import NotFoundError, UnavailableError, UsageError
 from langgraph_aerospike.importing import sources, transfer
 from langgraph_aerospike.importing.aerospike_source import AerospikeSource
 from langgraph_aerospike.importing.memories import MemoryImportReport
-from langgraph_aerospike.importing.sqlite_source import SqliteSource, read_only
+from langgraph_aerospike.importing.sqlite_source import SqliteSource
 from langgraph_aerospike.reports import ImportReport
 from langgraph_aerospike.saver import DEFAULT_PREFIX, repository_of
 
@@ -59,6 +61,7 @@ def import_threads(
     """Bring threads and memories from a backup or another saver. Run again, it adds the new."""
     serde = serde_of(parsing.graph_named(graph) if graph else None)
     source, here = other_savers.tidied(source), Location(required_url(url), prefix)
+    thread_ids = arguments.ids("THREAD", thread_ids or [])
     with other_savers.explained(_ACTION):
         source = _by_its_contents(source)
         if ours := _own_location(source, from_prefix, here, {sets[0], store_set}):
@@ -69,7 +72,7 @@ def import_threads(
 
 
 def _from_ours(
-    source: Location, thread_ids: list[str] | None, here: Location, serde: SerializerProtocol
+    source: Location, thread_ids: list[str], here: Location, serde: SerializerProtocol
 ) -> tuple[ImportReport, MemoryImportReport]:
     report, memories = ImportReport(), MemoryImportReport()
     if thread_ids or source.prefix in prefixes_in_use(source.url):
@@ -85,7 +88,7 @@ def _from_another(
     url: str,
     sets: tuple[str, str],
     store_set: str,
-    thread_ids: list[str] | None,
+    thread_ids: list[str],
     here: Location,
     serde: SerializerProtocol,
 ) -> tuple[ImportReport, MemoryImportReport]:
@@ -102,7 +105,7 @@ def _from_another(
 
 
 def _bring_threads(
-    reader: sources.Source, thread_ids: list[str] | None, here: Location, serde: SerializerProtocol
+    reader: sources.Source, thread_ids: list[str], here: Location, serde: SerializerProtocol
 ) -> ImportReport:
     with receiving_saver(*here, serde) as saver, output.progress("Importing") as progress:
         return transfer.import_threads(repository_of(saver), reader, thread_ids or None, progress)
@@ -117,7 +120,7 @@ def _by_its_contents(url: str) -> str:
             f"Cannot read the source: there is no file {path!r}. "
             "Check its URL. An absolute path follows four slashes."
         )
-    if not (scheme := parsing.scheme_by_contents(path)):
+    if not (scheme := other_savers.scheme_by_contents(path)):
         raise UnavailableError(
             "Cannot read the source: it has no tables of a LangGraph saver or store. Check its URL."
         )

@@ -62,6 +62,8 @@ def export_threads(
     with_memories = memories or bool(labels)
     if thread_ids and (where or since):
         raise UsageError("Name threads, or choose them with --where and --since, not both.")
+    if to_prefix and not _is_ours(there):
+        raise UsageError("--to-prefix is for an embedded:// or aerospike:// target.")
     _check_target(here, there)
     if with_memories:
         _check_memories(here, there)
@@ -74,6 +76,8 @@ def export_threads(
             report = _send_threads(history.saver, chosen, there, serde_of(history.graph))
     if with_memories:
         copied = own_places.copy_memories(here, there, labels)
+        if not copied.memories:
+            output.say("No memory matches.", "yellow", errors=True)
     elif not (thread_ids or where or since) and here.has_memories():
         _note_memories_left(there)
     own_places.conclude(report, copied, as_json=as_json)
@@ -102,7 +106,7 @@ def _check_target(here: Location, there: Location) -> None:
 def _check_file(path: str, scheme: str) -> None:
     """`import` would read only one half of a file that held both kinds of tables."""
     with other_savers.explained(_ACTION):
-        fitting = parsing.scheme_by_contents(path) if os.path.isfile(path) else None
+        fitting = other_savers.scheme_by_contents(path) if os.path.isfile(path) else None
     if fitting not in (None, scheme):
         kind = "a backup" if fitting == "embedded" else "the SQLite saver's or store's"
         raise UsageError(
@@ -137,6 +141,8 @@ def _found(
 def _send_threads(
     saver: AerospikeSaver, thread_ids: list[str] | None, there: Location, serde: SerializerProtocol
 ) -> ImportReport:
+    # This raises if a key is missing, before an empty file could pass for a backup.
+    saver.threads(limit=0)
     with _opened_target(there, serde) as target, output.progress("Exporting") as progress:
         return onlooker(saver, serde).export_threads(target, thread_ids, on_progress=progress)
 

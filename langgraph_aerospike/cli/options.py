@@ -36,9 +36,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 Where = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Metadata to match.")]
 Since = Annotated[str | None, typer.Option(help='Last written since: yesterday, "3 days ago".')]
-ThreadIds = Annotated[
-    list[str] | None, typer.Argument(metavar="THREAD", help="By default, all.")
-]
+ThreadIds = Annotated[list[str] | None, typer.Argument(metavar="THREAD", help="By default, all.")]
 OTHER_URLS = (
     "embedded:///backup.db, aerospike://host/namespace, postgresql://... or sqlite:///file.db"
 )

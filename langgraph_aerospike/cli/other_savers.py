@@ -2,12 +2,13 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from aerospike.exception import AerospikeError
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from langgraph_aerospike.engines.embedded import read_only
 from langgraph_aerospike.engines.url import EmbeddedAddress, parse_url
 from langgraph_aerospike.errors import UnavailableError, UsageError
 
@@ -29,6 +30,15 @@ def file_of(url: str) -> str:
         scheme = scheme_of(url)
         raise UsageError(f"Name a file: {scheme}:///relative.db or {scheme}:////absolute/path.db.")
     return path
+
+
+def scheme_by_contents(path: str) -> str | None:
+    """A backup and the file of LangGraph's own saver are both SQLite, and are easily mixed up."""
+    with closing(read_only(path)) as connection:
+        tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    if {"checkpoints", "store"} & tables:
+        return "sqlite"
+    return "embedded" if {"records", "entries"} <= tables else None
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What people type: dates, `key=value` pairs, and the name of a graph or a file."""
+"""What people type: dates, `key=value` pairs, and the name of a graph."""
 
 import importlib
 import os
@@ -9,18 +9,9 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.importing.sqlite_source import tables_in
 from langgraph_aerospike.timetravel.typed import assignments, filters, moment
 
-__all__ = ["assignments", "filters", "graph_named", "moment", "object_named", "scheme_by_contents"]
-
-
-def scheme_by_contents(path: str) -> str | None:
-    """A backup and the file of LangGraph's own saver are both SQLite, and are easily mixed up."""
-    tables = tables_in(path)
-    if {"checkpoints", "store"} & tables:
-        return "sqlite"
-    return "embedded" if {"records", "entries"} <= tables else None
+__all__ = ["assignments", "filters", "graph_named", "moment", "object_named"]
 
 
 def object_named(option: str, name: str, example: str) -> Any:

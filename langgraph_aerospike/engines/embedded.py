@@ -229,7 +229,7 @@ class EmbeddedEngine(ForkAware):
 
     def _connect(self) -> sqlite3.Connection:
         if self._path and _is_read_only(self._path):
-            return _connect_to_read(self._path)
+            return read_only(self._path)
         db = sqlite3.connect(
             self._path or ":memory:",
             timeout=self.timeout,
@@ -258,7 +258,9 @@ class EmbeddedEngine(ForkAware):
         if getattr(error, "sqlite_errorname", "") == "SQLITE_FULL":
             return refusal_for_room(f"{problem} Make room on its disk, or delete threads.")
         if isinstance(error, sqlite3.OperationalError):
-            return RefusedError(f"{problem} Its folder must exist and have room. Both must be writable.")
+            return RefusedError(
+                f"{problem} Its folder must exist and have room. Both must be writable."
+            )
         return UnreadableError(f"{problem} Name another file, or restore this one.")
 
 
@@ -269,7 +271,8 @@ def _is_read_only(path: str | None) -> bool:
     return not (os.access(path, os.W_OK) and os.access(Path(path).resolve().parent, os.W_OK))
 
 
-def _connect_to_read(path: str) -> sqlite3.Connection:
+def read_only(path: str) -> sqlite3.Connection:
+    """Open any SQLite file so that nothing in it can change."""
     file = Path(path).resolve()
     # In WAL mode even a reader makes files beside the database, unless told that nothing changes.
     is_frozen = not os.access(file.parent, os.W_OK) and not os.path.exists(f"{file}-wal")

@@ -21,7 +21,7 @@ from aerospike import predicates
 from aerospike.exception import IndexNotFound, RecordNotFound
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from langgraph_aerospike.checkpoints.model import Place, Saved
+from langgraph_aerospike.checkpoints.model import NamespacedId, Saved
 from langgraph_aerospike.errors import NotFoundError, UnreadableError
 
 _LEAVES_TTL = {"read_touch_ttl_percent": -1}
@@ -50,7 +50,7 @@ class AerospikeSource:
         self._query("thread_id").foreach(lambda record: found.add(str(record[2]["thread_id"])))
         return sorted(found)
 
-    def checkpoint_ids(self, thread_id: str) -> list[Place]:
+    def checkpoint_ids(self, thread_id: str) -> list[NamespacedId]:
         query, found = self._query("thread_id", "checkpoint_ns", "checkpoint_id"), []
         query.where(predicates.equals("thread_id", thread_id))
         with suppress(IndexNotFound):
@@ -83,7 +83,7 @@ class AerospikeSource:
         )
         return found
 
-    def _place(self, thread_id: str, digest: bytes, bins: Any) -> Place:
+    def _place(self, thread_id: str, digest: bytes, bins: Any) -> NamespacedId:
         if "checkpoint_id" not in bins:
             bins = self._bins(self._checkpoints_set, None, bytearray(digest))
         if "checkpoint_id" in bins:

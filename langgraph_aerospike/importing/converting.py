@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from langgraph.checkpoint.serde.types import RESUME
 
-from langgraph_aerospike.checkpoints.model import Address, Extras, Place, Saved, ThreadDates
+from langgraph_aerospike.checkpoints.model import Address, Extras, NamespacedId, Saved, ThreadDates
 from langgraph_aerospike.errors import ConflictError, NotFoundError, RefusedError, UnavailableError
 from langgraph_aerospike.importing.sources import OwnSource, Source
 from langgraph_aerospike.importing.targets import Target
@@ -33,6 +33,8 @@ def convert(source: Source, target: Target, thread_id: str) -> Moved:
     # Ids sort by time, so this puts each parent before its children.
     offered = sorted(source.checkpoint_ids(thread_id))
     if not offered:
+        if extras and extras.fixed:
+            return Moved(None, ["Left behind, because it has only what update_thread set."])
         raise NotFoundError("The source has no such thread, or no checkpoint in it.")
     if held := set(target.checkpoint_ids(thread_id)):
         moved = _catch_up(source, target, thread_id, offered, held)
@@ -43,7 +45,7 @@ def convert(source: Source, target: Target, thread_id: str) -> Moved:
     return moved
 
 
-def _build(source: Source, target: Target, thread_id: str, offered: list[Place]) -> Moved:
+def _build(source: Source, target: Target, thread_id: str, offered: list[NamespacedId]) -> Moved:
     for _ in range(_TRIES):
         target.discard_draft(thread_id)
         try:
@@ -64,7 +66,11 @@ def _build(source: Source, target: Target, thread_id: str, offered: list[Place])
 
 
 def _catch_up(
-    source: Source, target: Target, thread_id: str, offered: list[Place], held: set[Place]
+    source: Source,
+    target: Target,
+    thread_id: str,
+    offered: list[NamespacedId],
+    held: set[NamespacedId],
 ) -> Moved:
     newest_held = _newest_by_namespace(held)
     if (_ROOT, newest_held.get(_ROOT)) not in offered:
@@ -88,17 +94,19 @@ def _catch_up(
 class _Pass:
     """One pass over some of a thread's checkpoints. One that fails is noted, and it goes on."""
 
-    def __init__(self, source: Source, target: Target, thread_id: str, held: set[Place]) -> None:
+    def __init__(
+        self, source: Source, target: Target, thread_id: str, held: set[NamespacedId]
+    ) -> None:
         self._source = source
         self._target = target
         self._thread_id = thread_id
         self._held = held
         self._times: list[float] = []
-        self._failed: set[Place] = set()
-        self.brought: set[Place] = set()
+        self._failed: set[NamespacedId] = set()
+        self.brought: set[NamespacedId] = set()
         self.problems: list[str] = []
 
-    def bring(self, place: Place) -> None:
+    def bring(self, place: NamespacedId) -> None:
         try:
             self._bring(place)
         except (UnavailableError, RefusedError):
@@ -111,7 +119,7 @@ class _Pass:
         latest = _newest_by_namespace(self.brought).get(_ROOT, "")
         return ThreadDates(min(self._times), max(self._times), latest) if self._times else None
 
-    def _bring(self, place: Place) -> None:
+    def _bring(self, place: NamespacedId) -> None:
         saved = self._source.load(self._thread_id, *place)
         parent = place[0], saved.parent_id
         if parent in self._failed and saved.delta_channels():
@@ -123,7 +131,7 @@ class _Pass:
                 self._save(parent, self._source.load(self._thread_id, *parent))
         self._save(place, saved)
 
-    def _save(self, place: Place, saved: Saved) -> None:
+    def _save(self, place: NamespacedId, saved: Saved) -> None:
         at = Address(self._thread_id, *place)
         if place not in self._held or _progress(saved.writes) > _progress(self._target.writes(at)):
             self._target.save(at, saved, is_draft=not self._held)
@@ -132,7 +140,7 @@ class _Pass:
             self._times.append(seconds)
 
 
-def _newest_by_namespace(places: Iterable[Place]) -> dict[str, str]:
+def _newest_by_namespace(places: Iterable[NamespacedId]) -> dict[str, str]:
     # Of the pairs that share a key, a dict keeps the last.
     return dict(sorted(places))
 

@@ -11,7 +11,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from langgraph_aerospike import compat
-from langgraph_aerospike.checkpoints.model import Address, Extras, Place, Saved, config_of
+from langgraph_aerospike.checkpoints.model import Address, Extras, NamespacedId, Saved, config_of
 from langgraph_aerospike.checkpoints.repository import Repository
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.importing.aerospike_source import AerospikeSource
@@ -25,7 +25,7 @@ class Source(Protocol):
 
     def thread_ids(self) -> list[str]: ...
 
-    def checkpoint_ids(self, thread_id: str) -> list[Place]: ...
+    def checkpoint_ids(self, thread_id: str) -> list[NamespacedId]: ...
 
     def load(self, thread_id: str, namespace: str, checkpoint_id: str) -> Saved: ...
 
@@ -64,7 +64,7 @@ class OwnSource:
         found, self.unreadable = self.repository.thread_ids()
         return found
 
-    def checkpoint_ids(self, thread_id: str) -> list[Place]:
+    def checkpoint_ids(self, thread_id: str) -> list[NamespacedId]:
         return self.repository.checkpoint_ids(thread_id)
 
     def load(self, thread_id: str, namespace: str, checkpoint_id: str) -> Saved:
@@ -95,7 +95,7 @@ class _AnySource:
         found = (saved.config["configurable"]["thread_id"] for saved in self._saver.list(None))
         return list(dict.fromkeys(found))
 
-    def checkpoint_ids(self, thread_id: str) -> list[Place]:
+    def checkpoint_ids(self, thread_id: str) -> list[NamespacedId]:
         listing = self._saver.list({"configurable": {"thread_id": thread_id}})
         return [(s.config["configurable"]["checkpoint_ns"], s.checkpoint["id"]) for s in listing]
 
@@ -125,7 +125,7 @@ class _PostgresSource(_AnySource):
         query = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY 1"
         return [row[0] for row in self._rows(query)]
 
-    def checkpoint_ids(self, thread_id: str) -> list[Place]:
+    def checkpoint_ids(self, thread_id: str) -> list[NamespacedId]:
         query = "SELECT checkpoint_ns, checkpoint_id FROM checkpoints WHERE thread_id = %s"
         return self._rows(query, thread_id)
 

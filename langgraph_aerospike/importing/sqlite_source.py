@@ -5,31 +5,18 @@ writable file and fails on a read-only one, and each release reads only its own 
 """
 
 import json
-import os
 import sqlite3
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from langgraph_aerospike.checkpoints.model import Place, Saved
+from langgraph_aerospike.checkpoints.model import NamespacedId, Saved
+from langgraph_aerospike.engines.embedded import read_only as read_only
 from langgraph_aerospike.errors import NotFoundError, UsageError
 
 _PLACE = "WHERE thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
-
-
-def read_only(path: str) -> sqlite3.Connection:
-    file = Path(path).resolve()
-    # In WAL mode even a reader makes files beside the database, unless told that nothing changes.
-    is_frozen = not os.access(file.parent, os.W_OK) and not os.path.exists(f"{file}-wal")
-    return sqlite3.connect(f"{file.as_uri()}?mode=ro&immutable={is_frozen:d}", uri=True)
-
-
-def tables_in(path: str) -> set[str]:
-    with closing(read_only(path)) as connection:
-        return {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
 
 
 class SqliteSource:
@@ -56,7 +43,7 @@ class SqliteSource:
         query = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY 1"
         return [row[0] for row in self._rows(query)] if self._columns("checkpoints") else []
 
-    def checkpoint_ids(self, thread_id: str) -> list[Place]:
+    def checkpoint_ids(self, thread_id: str) -> list[NamespacedId]:
         query = "SELECT checkpoint_ns, checkpoint_id FROM checkpoints WHERE thread_id = ?"
         return self._rows(query, thread_id) if self._columns("checkpoints") else []
 

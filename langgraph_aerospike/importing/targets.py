@@ -16,9 +16,9 @@ from langgraph_aerospike import arguments
 from langgraph_aerospike.checkpoints.model import (
     DRAFT,
     Address,
+    NamespacedId,
     NewCheckpoint,
     NewWrites,
-    Place,
     Saved,
     ThreadDates,
     config_of,
@@ -34,7 +34,7 @@ class Target(Protocol):
     serde: SerializerProtocol
     encrypts: bool
 
-    def checkpoint_ids(self, thread_id: str) -> Collection[Place]:
+    def checkpoint_ids(self, thread_id: str) -> Collection[NamespacedId]:
         """Begin a thread, and return what the target holds of it."""
 
     def writes(self, at: Address) -> list[tuple[str, str, str, Any]]:
@@ -42,7 +42,9 @@ class Target(Protocol):
 
     def save(self, at: Address, saved: Saved, *, is_draft: bool) -> None: ...
 
-    def publish(self, thread_id: str, brought: set[Place], dates: ThreadDates | None) -> None:
+    def publish(
+        self, thread_id: str, brought: set[NamespacedId], dates: ThreadDates | None
+    ) -> None:
         """Make the draft the thread. `NotFoundError` means that it has to be built again."""
 
     def redate(self, thread_id: str, dates: ThreadDates) -> None: ...
@@ -59,7 +61,7 @@ class OwnTarget:
         self.encrypts = repository.encrypts or isinstance(self.serde, EncryptedSerializer)
         self._repository = repository
 
-    def checkpoint_ids(self, thread_id: str) -> Collection[Place]:
+    def checkpoint_ids(self, thread_id: str) -> Collection[NamespacedId]:
         return self._repository.checkpoint_ids(thread_id)
 
     def writes(self, at: Address) -> list[tuple[str, str, str, Any]]:
@@ -77,7 +79,9 @@ class OwnTarget:
         ]
         self._repository.save_together([replace(save, is_imported=True) for save in saves])
 
-    def publish(self, thread_id: str, brought: set[Place], dates: ThreadDates | None) -> None:
+    def publish(
+        self, thread_id: str, brought: set[NamespacedId], dates: ThreadDates | None
+    ) -> None:
         # Naming each checkpoint makes the copy fail if a sweep has taken some.
         with_writes = dict.fromkeys(brought, True)
         self._repository.copy(DRAFT + thread_id, thread_id, with_writes, dates=dates)
@@ -101,7 +105,7 @@ class OtherTarget:
         self._deltas: set[str] = set()
         """The thread's DeltaChannels, whose state depends on the order of writes."""
 
-    def checkpoint_ids(self, thread_id: str) -> Collection[Place]:
+    def checkpoint_ids(self, thread_id: str) -> Collection[NamespacedId]:
         self._deltas = set()
         with _blaming_an_odd_id(thread_id):
             return self.reader.checkpoint_ids(thread_id)
@@ -115,7 +119,9 @@ class OtherTarget:
         self._put_writes(at, saved)
         self._put_exactly(at, saved)
 
-    def publish(self, thread_id: str, brought: set[Place], dates: ThreadDates | None) -> None:
+    def publish(
+        self, thread_id: str, brought: set[NamespacedId], dates: ThreadDates | None
+    ) -> None:
         self._draft = None
 
     def redate(self, thread_id: str, dates: ThreadDates) -> None:

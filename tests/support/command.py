@@ -8,11 +8,12 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from langgraph_aerospike.cli.app import main
-from tests.support.graphs import CHANNELS, chat
+from tests.support.graphs import CHANNELS, Log, chain, chat
 
 SERDE = EncryptedSerializer.from_pycryptodome_aes(key=b"k" * 16)
 delta_chat = chat(None, "delta") if "delta" in CHANNELS else None
 plain_chat = chat(None)
+greeter = chain(Log, None, greet=lambda _, config: {"log": [config["configurable"]["user_id"]]})
 encrypted_chat = chat(InMemorySaver(serde=SERDE))
 
 

@@ -1,0 +1,71 @@
+"""The list of threads. No id is cut to fit, because the next command takes it."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from langgraph_aerospike.cli.output import console, plain, safe, say
+from langgraph_aerospike.cli.views.wording import cut, one_line
+from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.timetravel.settings import is_langchains
+
+_HEADINGS = ("thread", "updated", "saved", "state")
+
+
+def threads(found: Sequence[ThreadInfo]) -> None:
+    if not found:
+        say("No thread matches.")
+        return
+    out, rows = console(), [_cells(thread) for thread in found]
+    columns = zip(_HEADINGS, *rows, strict=True)
+    widths = [max(safe(cell).cell_len for cell in column) for column in columns]
+    room = out.width - _aligned(_HEADINGS, widths).cell_len
+
+    heading = _aligned(_HEADINGS, widths).append("metadata" if room >= len("metadata") else "")
+    _print_row(out, heading, "bold")
+    for thread, row in zip(found, rows, strict=True):
+        line, metadata = _aligned(row, widths), safe(_metadata(thread))
+        line.stylize("cyan", 0, len(safe(thread.thread_id)))
+        below = [safe(note, "dim") for note in _notes(thread)]
+        if metadata.cell_len <= room:
+            line.append_text(metadata)
+        elif metadata:
+            below.insert(0, metadata)
+        _print_row(out, line)
+        for text in below:
+            out.print(Padding(text, (0, 0, 0, 4), expand=False), overflow="fold")
+
+
+def _cells(thread: ThreadInfo) -> tuple[str, ...]:
+    return (
+        thread.thread_id,
+        f"{thread.updated_at.astimezone():%Y-%m-%d %H:%M}",
+        f"{thread.checkpoints:>5}",
+        " ".join(["waiting"] * thread.interrupted + ["pinned"] * thread.pinned),
+    )
+
+
+def _metadata(thread: ThreadInfo) -> str:
+    own = {key: value for key, value in thread.metadata.items() if not is_langchains(key)}
+    return " ".join(f"{key}={cut(one_line(value), 60)}" for key, value in own.items())
+
+
+def _notes(thread: ThreadInfo) -> list[str]:
+    asked = [q.get("value", q) if isinstance(q, dict) else q for q in plain(thread.interrupts)]
+    origin = [f"forked from {thread.forked_from}"] if thread.forked_from else []
+    return [*origin, *(f"asks {cut(one_line(question), 200)}" for question in asked)]
+
+
+def _aligned(cells: Sequence[str], widths: Sequence[int]) -> Text:
+    line = Text()
+    for cell, width in zip(map(safe, cells), widths, strict=True):
+        cell.align("left", width + 2)
+        line.append_text(cell)
+    return line
+
+
+def _print_row(out: Console, line: Text, style: str = "") -> None:
+    line.rstrip()
+    out.print(line, style=style, soft_wrap=True)

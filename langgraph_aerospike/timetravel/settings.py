@@ -1,0 +1,24 @@
+"""What an application gave its runs, for a tool that runs the thread in its place."""
+
+from typing import Any
+
+from langgraph_aerospike.checkpoints.model import PER_STEP_KEYS, Outline
+from langgraph_aerospike.timetravel.references import ThreadTree
+
+# Older releases of LangGraph also copied the ids of where a run began.
+_NOT_SETTINGS = PER_STEP_KEYS | {"run_id", "thread_id", "checkpoint_id", "checkpoint_ns"}
+
+
+def is_langchains(key: object) -> bool:
+    """Whether a key of metadata is one that LangChain adds for its tracing."""
+    return str(key).startswith(("ls_", "lc_"))
+
+
+def last_settings(thread: ThreadTree, head: Outline) -> dict[str, Any]:
+    """Return the `configurable` of the last run, as far as LangGraph copied it into metadata."""
+    of_runs = (c for c in thread.lineage(head) if c.metadata.get("source") in ("input", "loop"))
+    return {
+        key: value
+        for key, value in next(of_runs, head).metadata.items()
+        if isinstance(value, str | int | float) and not (key in _NOT_SETTINGS or is_langchains(key))
+    }
