@@ -34,6 +34,7 @@ Content = bytes | memoryview
 
 _LARGEST_PART = 1024 * 1024
 _BATCH_PARTS = 256
+_LEVEL_THAT_COPIES = -100
 # A Zstandard context is slow to set up and serves one caller at a time, so idle ones are kept.
 _idle_compressors: list[zstandard.ZstdCompressor] = []
 _idle_decompressors: list[zstandard.ZstdDecompressor] = []
@@ -184,6 +185,9 @@ def _compress(content: Content) -> bytes:
         context = zstandard.ZstdCompressor(level=1)
     data = context.compress(content)
     _idle_compressors.append(context)
+    if 0.9 * len(content) < len(data) < len(content):
+        # Undoing so small a saving, as on vectors, takes longer than sending the bytes.
+        return zstandard.compress(content, _LEVEL_THAT_COPIES)
     return data
 
 
