@@ -44,6 +44,7 @@ def list_namespaces(
         rows = [(".".join(labels), f"{count:,}") for labels, count in shown]
         _print_table(["namespace", "memories"], rows)
     _warn_of_more(len(counts), limit)
+    _warn_if_unknown(namespace, len(counts))
 
 
 @commands.command()
@@ -100,6 +101,8 @@ def search(
         header = ["namespace", "key", "updated", "value", *["score"] * bool(query)]
         _print_table(header, [_row(item)[: len(header)] for item in shown])
     _warn_of_more(len(found), limit)
+    if not where:
+        _warn_if_unknown(namespace, len(found))
 
 
 @commands.command()
@@ -135,6 +138,7 @@ def delete(
     else:
         verb = "Would delete" if dry_run else "Deleted"
         output.say(f"{verb} {counted(count)} under {namespace!r}.")
+    _warn_if_unknown(namespace, count)
 
 
 def counted(count: int) -> str:
@@ -200,6 +204,13 @@ def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     for row in rows:
         table.add_row(*map(output.safe, row))
     output.console().print(table if rows else "No memory matches.")
+
+
+def _warn_if_unknown(namespace: str, count: int) -> None:
+    """A label may hold any separator but the period, so `users/c100` cannot be read as two."""
+    if namespace and not count:
+        hint = "Join whole labels by periods, as in users.c100. `memories list` shows them all."
+        output.say(f"No namespace begins with {namespace!r}. {hint}", "yellow", errors=True)
 
 
 def _warn_of_more(count: int, limit: int) -> None:

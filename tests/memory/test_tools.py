@@ -216,6 +216,8 @@ def test_the_command_lists_shows_searches_and_deletes(backend, run):
         (["list", "--prefix", "mistyped"], 3),
     ]:
         assert run("memories", *words).code == code, words
+    for words in (["list"], ["search"], ["delete", "--yes"]):
+        assert "by periods" in run("memories", *words, "users/c100").err
     assert "Would delete 3" in run("memories", "delete", "users", "--dry-run").out
     assert run("memories", "delete", "users.c100", "tea", "--yes", "--json").json["memories"] == 1
     assert "Deleted 2" in run("memories", "delete", "users", "--yes").out
