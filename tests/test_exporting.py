@@ -95,6 +95,7 @@ def test_a_backup_is_exact_and_compact_and_import_restores_it(backend, backup, c
     assert cli("import", backup.url).code == 0
     saver = backend.open()
     assert everything(saver) == before
+    assert len(saver.threads(forks=False)) == len(before) - 1
     for kind in CHANNELS:
         expected = exchange("secret", prose(20_000), "instead", "more")
         assert say(chat(saver, kind), on(kind), "more") == expected

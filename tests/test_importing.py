@@ -362,6 +362,12 @@ def test_a_source_that_is_not_what_it_should_be_is_named(embedded, capsys, tmp_p
     assert "must be" in cli("old.db").err
 
 
+def test_a_postgres_database_without_langgraphs_tables_is_named(from_postgres, embedded, capsys):
+    from_postgres.saver.conn.execute("DROP TABLE checkpoints")
+    outcome = command.run(capsys, embedded, "import", *from_postgres.words)
+    assert (outcome.code, "no tables of a LangGraph saver" in outcome.err) == (5, True)
+
+
 def test_a_value_that_a_later_schema_dropped_does_not_come_back(from_sqlite, saver):
     class Wide(Log):
         v: str

@@ -116,7 +116,7 @@ def test_a_copy_keeps_what_was_set_on_either_side(saver):
 
 
 @pytest.mark.parametrize(
-    "metadata", [None, "title", {1: "a"}, {"": 1}, {"step": 1}, {"\0fixed": 1}]
+    "metadata", [None, "title", {1: "a"}, {"": 1}, {"step": 1}, {"\0fixed": 1}, {"a": object()}]
 )
 def test_metadata_that_cannot_be_a_threads_is_refused(embedded, metadata):
     saver = embedded.open()

@@ -20,6 +20,7 @@ from langgraph_aerospike.checkpoints.continuity import made_at
 from langgraph_aerospike.checkpoints.items import ROOT, TaskItem, checkpoint_key
 from langgraph_aerospike.checkpoints.model import DRAFT, PER_STEP_KEYS, ThreadDates
 from langgraph_aerospike.checkpoints.steps import has_open_interrupt, step_at
+from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.storage import leases
 from langgraph_aerospike.storage.chunks import LARGEST_REPEATED_INLINE
 from langgraph_aerospike.storage.database import Database
@@ -75,6 +76,14 @@ def update_thread(
     database: Database, codec: Codec, thread_id: str, changes: Mapping[str, Any], ttl: int | None
 ) -> None:
     """This is no activity: a thread that exists keeps its time and its expiry."""
+    for key, value in changes.items():
+        try:
+            codec.dump({key: value}, "metadata")
+        except TypeError as error:
+            raise UsageError(
+                f"The serde cannot store the metadata {key!r}: {error}. "
+                "Use text, numbers, lists and dicts."
+            ) from error
 
     def build(txn: Transaction) -> None:
         if not txn.base.alive:

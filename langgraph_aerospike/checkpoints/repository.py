@@ -107,7 +107,7 @@ class Repository:
 
     def ping(self) -> None:
         # No thread has the empty id, and no cache answers this.
-        self._database.engine.read(self._database.layout.threads, self._database.key_of(""), "tip")
+        self._database.engine.read(self._database.layout.threads, self._database.key_of(""))
 
     def close(self) -> None:
         self._queue.close()

@@ -43,14 +43,7 @@ def copy(
 
     def copy_from(source: Snapshot) -> None:
         steps = all_steps(source)
-        kept = [s for s in steps.values() if s.live or not s.checkpoint]
-        if only is not None:
-            kept = _select(kept, only)
-        if not any(step.live for step in kept) or (only is not None and len(kept) < len(only)):
-            raise NotFoundError(
-                f"Thread {source_id!r} does not exist, or has lost the checkpoints to copy. "
-                "threads() lists what is stored."
-            )
+        kept = _steps_to_copy(source_id, steps, only)
         newest = next(step.key for step in kept if step.live)
 
         def build(txn: Transaction) -> None:
@@ -65,19 +58,9 @@ def copy(
                 )
             incarnations_tried.add(header.incarnation)
             header.forked_from = source.header.thread_id if is_fork else source.header.forked_from
-            txn.tags = source.tags
-            copied = rewrite(txn, source, steps, kept)
-            values = [value for item in copied for value in items.values_in(item)]
-            if fixed := catalog.fixed_metadata(txn.base, codec):
-                catalog.fix_metadata(txn, codec, source, fixed)
-            elif metadata := source.header.metadata:
-                header.metadata = metadata
-                values.append(metadata)
-            if names := chunks.names_in(source.parts, values):
-                txn.borrowed = (source.parts, names)
+            _fill(txn, codec, source, steps, kept)
             if dates:
                 catalog.set_dates(header, dates)
-            txn.runs = {run for item in copied for run in items.runs_in(item)}
 
         # A fork is often made by a tool that does not know the application's ttl.
         inherited = None if only is None else source.header.ttl
@@ -86,13 +69,40 @@ def copy(
     database.read(source_id, copy_from)
 
 
-def _select(steps: list[Step], only: Selection) -> list[Step]:
-    named = {(to_text(s.live.namespace), to_text(s.live.id)): s for s in steps if s.live}
-    return [
-        step if only[name] else step._replace(tasks=[])
-        for name, step in named.items()
-        if name in only
-    ]
+def _steps_to_copy(
+    source_id: str, steps: Mapping[bytes, Step], only: Selection | None
+) -> list[Step]:
+    if only is None:
+        # No stubs: `rewrite` adds those that are needed.
+        kept = [step for step in steps.values() if step.live or not step.checkpoint]
+    else:
+        live = [(step.live, step) for step in steps.values() if step.live]
+        by_id = {(to_text(item.namespace), to_text(item.id)): step for item, step in live}
+        kept = [s if only[at] else s._replace(tasks=[]) for at, s in by_id.items() if at in only]
+    if not any(step.live for step in kept) or len(kept) < len(only or ()):
+        raise NotFoundError(
+            f"Thread {source_id!r} does not exist, or has lost the checkpoints to copy. "
+            "threads() lists what is stored."
+        )
+    return kept
+
+
+def _fill(
+    txn: Transaction, codec: Codec, source: Snapshot, steps: Mapping[bytes, Step], kept: list[Step]
+) -> None:
+    """Give a new thread the kept steps, the source's metadata, and its own copy of their chunks."""
+    txn.tags = source.tags
+    copied = rewrite(txn, source, steps, kept)
+    txn.runs = {run for item in copied for run in items.runs_in(item)}
+    values = [value for item in copied for value in items.values_in(item)]
+    if fixed := catalog.fixed_metadata(txn.base, codec):
+        # It was given a title or an owner before it had any history, and keeps those.
+        catalog.fix_metadata(txn, codec, source, fixed)
+    elif metadata := source.header.metadata:
+        txn.header.metadata = metadata
+        values.append(metadata)
+    if names := chunks.names_in(source.parts, values):
+        txn.borrowed = (source.parts, names)
 
 
 def rewrite(

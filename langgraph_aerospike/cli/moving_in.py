@@ -33,12 +33,14 @@ from langgraph_aerospike.errors import NotFoundError, UnavailableError, UsageErr
 from langgraph_aerospike.importing import sources, transfer
 from langgraph_aerospike.importing.aerospike_source import AerospikeSource
 from langgraph_aerospike.importing.memories import MemoryImportReport
+from langgraph_aerospike.importing.memory_sources import has_table
 from langgraph_aerospike.importing.sqlite_source import SqliteSource
 from langgraph_aerospike.reports import ImportReport
 from langgraph_aerospike.saver import DEFAULT_PREFIX, repository_of
 
 commands = typer.Typer()
 _ACTION = "read the source"
+_NO_TABLES = f"Cannot {_ACTION}: it has no tables of a LangGraph saver or store. Check its URL."
 
 
 @commands.command("import")
@@ -121,9 +123,7 @@ def _by_its_contents(url: str) -> str:
             "Check its URL. An absolute path follows four slashes."
         )
     if not (scheme := other_savers.scheme_by_contents(path)):
-        raise UnavailableError(
-            "Cannot read the source: it has no tables of a LangGraph saver or store. Check its URL."
-        )
+        raise UnavailableError(_NO_TABLES)
     return f"sqlite:///{path}" if scheme == "sqlite" else f"embedded:///{quote(path)}"
 
 
@@ -172,6 +172,8 @@ def _opened_source(
     scheme = other_savers.scheme_of(url)
     if scheme in other_savers.POSTGRES:
         with other_savers.postgres(url, serde, _ACTION) as saver:
+            if not (has_table(saver.conn, "checkpoints") or has_table(saver.conn, "store")):
+                raise UnavailableError(_NO_TABLES)
             yield sources.of_saver(saver)
     elif scheme == "sqlite":
         with closing(read_only(other_savers.file_of(url))) as connection:
