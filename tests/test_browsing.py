@@ -293,6 +293,30 @@ def test_messages_has_each_approval_inside_subgraphs(cli, saver, memory, by_id):
     assert [said["time"] for said in found] == sorted(said["time"] for said in found)
 
 
+@pytest.mark.parametrize(
+    ("calls", "names"),
+    [
+        (["search"], ["search"]),
+        (3, []),
+        ([{"name": "search", "function": None}], ["search"]),
+        ([{"function": {"name": "search", "arguments": "{}"}}], ["search"]),
+    ],
+)
+def test_tool_calls_in_an_applications_own_form(cli, saver, calls, names):
+    put(saver, on(), {"messages": [{"role": "assistant", "content": "hi", "tool_calls": calls}]})
+    (said,) = cli("messages", "t", "--json").json
+    assert [call["name"] for call in said["tool_calls"]] == names
+    assert "\n  hi\n" in cli("messages", "t").out
+    assert len(cli("threads", "--grep", "hi", "--json").json) == 1
+
+
+@pytest.mark.parametrize("typed", ["user_id=c1", "user_id = c1", "user_id=c1\r", "user_id=c1 "])
+def test_where_finds_a_value_that_was_pasted_with_space_around_it(cli, saver, typed):
+    for owner in ("c1", "c10"):
+        put(saver, on(owner), user_id=owner)
+    assert [t["thread_id"] for t in cli("threads", "--where", typed, "--json").json] == ["c1"]
+
+
 def test_messages_without_ids_may_repeat(saver):
     yes = {"role": "user", "content": "yes"}
     graph = chain(Log, saver, a=note(yes), b=note({"role": "assistant", "content": "sure?"}))

@@ -73,17 +73,23 @@ def as_message(value: Any) -> MessageParts | None:
     kind = field_of(value, "role") or field_of(value, "type")
     if not isinstance(kind, str) or not (kind in _ROLES or field_of(value, "role")):
         return None
-    # OpenAI's form nests a call's name and arguments.
-    calls = [{**call, **call.get("function", {})} for call in field_of(value, "tool_calls") or ()]
+    calls = field_of(value, "tool_calls")
     return MessageParts(
         str(name) if (name := field_of(value, "id")) else None,
         _ROLES.get(kind, kind),
         _text_of(field_of(value, "content")),
-        tuple(
-            {"name": c.get("name"), "args": c.get("args", c.get("arguments")), "id": c.get("id")}
-            for c in calls
-        ),
+        tuple(map(_as_tool_call, calls)) if isinstance(calls, list | tuple) else (),
     )
+
+
+def _as_tool_call(call: Any) -> dict[str, Any]:
+    # An application's own dicts can hold anything here, such as just the tool's name.
+    if (fields := fields_of(call)) is None:
+        return {"name": str(call), "args": None, "id": None}
+    # OpenAI's form nests a call's name and arguments.
+    flat = {**fields, **(fields_of(fields.get("function")) or {})}
+    arguments = flat.get("args", flat.get("arguments"))
+    return {"name": flat.get("name"), "args": arguments, "id": flat.get("id")}
 
 
 def _text_of(content: Any) -> str:

@@ -70,11 +70,14 @@ def assignments(pairs: Sequence[str] | None) -> dict[str, Any]:
 
 def filters(pairs: Sequence[str] | None) -> list[dict[str, Any]]:
     """Return a filter for each reading: `id=7` should find the number and the text alike."""
-    readings = [
-        [(key, text)] + ([] if (value := json_or_text(text)) == text else [(key, value)])
-        for key, text in _split(pairs)
-    ]
+    readings = [[(key, value) for value in _meanings(text)] for key, text in _split(pairs)]
     return [dict(choice) for choice in product(*readings)]
+
+
+def _meanings(text: str) -> list[Any]:
+    # A value that was pasted, or read from a file, often has a space or a line end around it.
+    found = [text, text.strip(), json_or_text(text.strip())]
+    return [value for position, value in enumerate(found) if value not in found[:position]]
 
 
 def _split(pairs: Sequence[str] | None) -> list[tuple[str, str]]:
