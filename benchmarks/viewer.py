@@ -26,9 +26,9 @@ TURNS = 1000
 _ROUNDS = 5
 _WATCH_FOR_FREEZES = """
     window.longest = 0;
-    new PerformanceObserver((tasks) => {
-        longest = Math.max(longest, ...tasks.getEntries().map((task) => task.duration));
-    }).observe({ type: "longtask" });
+    new PerformanceObserver((frames) => {
+        longest = Math.max(longest, ...frames.getEntries().map((frame) => frame.duration));
+    }).observe({ type: "long-animation-frame" });
 """
 _UNTIL_DRAWN = """async () => {
     await Promise.all([...document.querySelectorAll(".card img")].map((image) => image.decode()));
@@ -109,7 +109,7 @@ def _row(page: Page, visit: Visit) -> list[str]:
         times.append(1000 * (time.perf_counter() - started))
         freezes.append(page.evaluate("longest"))
         assert visit.shows in page.inner_text("main"), visit.title
-    # A browser reports no task under 50 ms.
+    # A browser reports no frame under 50 ms.
     freeze = figure(max(freezes)) if any(freezes) else "under 50"
     return [visit.title, figure(times[0]), figure(median(times[1:])), freeze]
 
@@ -119,7 +119,7 @@ def measure(browser: Browser, url: str, prefix: str) -> str:
     for visit in _visits():
         with _new_viewer(browser, url, prefix, visit.chat) as page:
             rows.append(_row(page, visit))
-    return table(["Milliseconds until drawn", "First time", "Again", "Longest freeze"], rows)
+    return table(["Milliseconds until drawn", "First time", "Again", "Longest frame"], rows)
 
 
 def run(saver: AerospikeSaver, url: str, prefix: str) -> str:

@@ -67,18 +67,24 @@ class TokenGate:
 
 def serve(site: Site, port: int, page: str, announce: Callable[[str], object]) -> None:
     """Serve until Ctrl-C. `announce` gets the link that opens `page`."""
+    with listening(port) as listener, suppress(KeyboardInterrupt):
+        port = listener.getsockname()[1]
+        gate = TokenGate(site, port)
+        path = page.removeprefix(".") + ("&" if "?" in page else "?")
+        announce(f"http://{ADDRESS}:{port}{path}token={gate.token}")
+        server_for(gate).run([listener])
+
+
+def listening(port: int) -> socket.socket:
     try:
         listener = socket.create_server((ADDRESS, port))
     except OSError as error:
         raise UsageError(
             f"Cannot listen on port {port}: {error.strerror}. Pass another --port, or 0 for any."
         ) from error
-    with listener, suppress(KeyboardInterrupt):
-        port = listener.getsockname()[1]
-        gate = TokenGate(site, port)
-        path = page.removeprefix(".") + ("&" if "?" in page else "?")
-        announce(f"http://{ADDRESS}:{port}{path}token={gate.token}")
-        server_for(gate).run([listener])
+    # asyncio sets this only on sockets of its own making. Without it, many answers wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def server_for(app: ASGIApp) -> uvicorn.Server:

@@ -2,13 +2,12 @@
 
 import os
 import shutil
-import socket
 import threading
 from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
-from langgraph_aerospike.viewer.loopback import ADDRESS, server_for
+from langgraph_aerospike.viewer.loopback import ADDRESS, listening, server_for
 
 HOW_TO_GET_ONE = "put chromium on PATH, or name one in CHROMIUM"
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
@@ -31,7 +30,7 @@ def chromium(path):
 @contextmanager
 def serving(make_app):
     """Serve `make_app(port)` on loopback. Yield the app and its URL."""
-    with socket.create_server((ADDRESS, 0)) as listener:
+    with listening(0) as listener:
         port = listener.getsockname()[1]
         server = server_for(app := make_app(port))
         worker = threading.Thread(target=server.run, args=[[listener]])
