@@ -4,38 +4,56 @@ import json
 import runpy
 import subprocess
 import sys
+import time
 from uuid import uuid4
 
 import pytest
 from httpx import HTTPStatusError
 
 from langgraph_aerospike import AerospikeSaver
+from langgraph_aerospike.memory.repository import PREFIX_SUFFIX
+from tests.support.admin import Admin
 from tests.support.graphs import CHANNELS, chat, exchange, on, say, transcript_of
 from tests.support.servers import ROOT
 
 pytestmark = pytest.mark.agent_server
 
 COOKBOOK = ROOT / "cookbooks" / "agent-server"
+STORE_WITH_INDEX = """
+import asyncio, contextlib, os
+from langgraph_aerospike import AerospikeStore
+from tests.support.memories import word_index
+
+@contextlib.asynccontextmanager
+async def store():
+    url, prefix = os.environ["AEROSPIKE_URL"], os.environ["AEROSPIKE_PREFIX"]
+    opening = AerospikeStore.from_conn_string
+    async with await asyncio.to_thread(opening, url, prefix=prefix, index=word_index()) as opened:
+        yield opened
+"""
 
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory, server_url, prefix):
-    """A server with the cookbook's saver, and a chat for each kind of channel."""
+    """A server with the cookbook's saver, a store with an index, and a chat for each channel."""
     project = tmp_path_factory.mktemp("project")
     lines = [
         "from tests.support.graphs import chat",
         *(f"{k} = chat(None, {k!r})" for k in CHANNELS),
     ]
     (project / "chats.py").write_text("\n".join(lines))
+    (project / "memories.py").write_text(STORE_WITH_INDEX)
     config = {
         "dependencies": [str(ROOT)],
         "graphs": {kind: f"./chats.py:{kind}" for kind in CHANNELS},
         "checkpointer": {"path": f"{COOKBOOK}/desk.py:saver"},
+        "store": {"path": "./memories.py:store"},
     }
     (project / "langgraph.json").write_text(json.dumps(config))
     agent_server = runpy.run_path(COOKBOOK / "agent_server.py")["agent_server"]
     with agent_server(project, server_url, prefix) as client:
         yield client
+    Admin(server_url).drop(prefix + PREFIX_SUFFIX)
 
 
 def say_there(client, thread_id, kind, *texts):
@@ -82,6 +100,17 @@ def test_a_thread_with_nine_digit_versions_goes_on_there_once_it_is_created(clie
         client.threads.get_state(thread_id)
     client.threads.create(thread_id=thread_id, graph_id="plain")
     assert say_there(client, thread_id, "plain", "two", "three") == exchange("one", "two", "three")
+
+
+def test_memories_are_found_there_by_meaning_and_expire(client):
+    namespace = ["sdk", "c100"]
+    client.store.put_item(namespace, "drink", {"text": "likes tea"})
+    client.store.put_item(namespace, "pet", {"text": "has a dog"})
+    client.store.put_item(namespace, "brief", {"text": "tea"}, ttl=0.01)
+    time.sleep(1)
+    found = client.store.search_items(["sdk"], query="tea")["items"]
+    assert [(item["key"], item["score"] > 0) for item in found] == [("drink", True), ("pet", False)]
+    assert client.store.list_namespaces(prefix=["sdk"])["namespaces"] == [namespace]
 
 
 def test_a_thread_id_must_be_a_uuid_there(client):
