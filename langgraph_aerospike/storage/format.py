@@ -149,9 +149,7 @@ def decode(decoder: msgspec.msgpack.Decoder[T], data: bytes) -> T:
 
 
 def damaged(what: str) -> DamagedError:
-    return DamagedError(
-        f"{what}. Delete it. If you have a backup, then import it from there."
-    )
+    return DamagedError(f"{what}. Delete it. If you have a backup, then import it from there.")
 
 
 def locate(error: UnreadableError, place: str) -> None:
