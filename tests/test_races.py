@@ -49,7 +49,9 @@ def test_a_commit_that_stalls_does_not_make_the_thread_outlive_its_parts(backend
     hour, clock = 3600, time.time
     saver = backend.open(ttl=timedelta(seconds=hour))
     first = put(saver, on(), {"v": noise(30_000)})
-    # The lease of two hours suits when the commit is staged. By its swap, too little is left.
+    monkeypatch.setattr(time, "time", lambda: clock() + 0.7 * hour)
+    put(saver, first)
+    # The lease of two hours still suits when the commit is staged. By its swap, too little is left.
     stall = before_next(
         saver, "write_many", lambda: monkeypatch.setattr(time, "time", lambda: clock() + 1.2 * hour)
     )
