@@ -204,7 +204,7 @@ def test_odd_values_and_messages_have_their_pages(embedded, has_graph):
     said = [
         {"role": "user", "content": None},
         {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "track"}}]},
-        {"role": "question", "content": 5},
+        {"role": "question", "content": 5, "tool_calls": ["just a name"]},
     ]
     graph = chain(
         Log,

@@ -2,7 +2,7 @@
 
 import asyncio
 from secrets import token_hex
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from starlette.responses import Response
@@ -16,16 +16,26 @@ from langgraph_aerospike.viewer.rendering import render
 from langgraph_aerospike.viewer.site import Site
 
 
+class ForkSource(NamedTuple):
+    """The step to fork, and what may be edited there."""
+
+    site: Site
+    config: RunnableConfig
+    frame: Frame
+    graph: Any
+    """The graph or subgraph that the step is in, if it is known."""
+    boxes: list[edits.Box]
+
+
 def dialog(site: Site, query: Fields) -> Response:
-    site, _, frame, boxes = _source(site, query)
-    graph = graph_at(site.graph, frame.outline.namespace)
+    source = _source(site, query)
     return render(
-        site,
+        source.site,
         "dialogs/fork.html",
         query=query,
-        step=frame.outline.metadata.get("step"),
-        boxes=boxes,
-        nodes=list(graph.nodes) if graph and boxes else [],
+        step=source.frame.outline.metadata.get("step"),
+        boxes=source.boxes,
+        nodes=list(source.graph.nodes) if source.boxes else [],
         new_id=f"{query['id']}-fork-{token_hex(2)}",
     )
 
@@ -34,39 +44,37 @@ async def fork(site: Site, query: Fields, form: Fields) -> Response:
     new_id, channel, wants_run = form["thread"].strip(), query["channel"], form["then"] == "run"
     if not new_id:
         raise UsageError("Give the new thread an id.")
-    site, config, frame, boxes = await asyncio.to_thread(_source, site, query)
     if wants_run:
-        await asyncio.to_thread(site.require_graph_of, query["id"])
-    old = frame.channels.get(channel)
-    wanted, correction = edits.edited(old, boxes, form), None
+        await asyncio.to_thread(site.require_graph_of, query.required("id"))
+    source = await asyncio.to_thread(_source, site, query)
+    old = source.frame.channels.get(channel)
+    wanted, correction = edits.edited(old, source.boxes, form), None
     if wanted is not old:
-        spec = graph_at(site.graph, frame.outline.namespace).channels[channel]
-        correction = {channel: edits.as_update(spec, wanted)}
+        correction = {channel: edits.as_update(source.graph.channels[channel], wanted)}
     async with site.writer_of(query["id"]) as saver:
-        history = site.history_on(saver)
-        planned = await asyncio.to_thread(
-            history.fork, config, correction, form["node"] or None, new_id
-        )
+        history, as_node = source.site.history_on(saver), form["node"] or None
+        planned = await asyncio.to_thread(history.fork, source.config, correction, as_node, new_id)
         await planned.amake()
         if correction:
-            await asyncio.to_thread(_confirm, history, frame, new_id, channel, wanted)
+            await asyncio.to_thread(_confirm, history, source.frame, new_id, channel, wanted)
     if wants_run:
         return await runs.watched_run(site, new_id, lambda: None)
     return events.done("Forked. The original is as it was.", url("thread", id=new_id))
 
 
-def _source(site: Site, query: Fields) -> tuple[Site, RunnableConfig, Frame, list[edits.Box]]:
+def _source(site: Site, query: Fields) -> ForkSource:
     thread, checkpoint = site.place(query.required("id"), query.required("at"))
     site = site.fitted_to(thread)
-    config, frame = thread.config(checkpoint), Frames(thread, site.graph).at(checkpoint)
-    if not query["channel"]:
-        return site, config, frame, []
-    site.require_graph_of(thread.id)
-    if graph_at(site.graph, checkpoint.namespace) is None:
-        raise UsageError(
-            "A subgraph that a tool calls cannot be edited. Edit the step that called it."
-        )
-    return site, config, frame, edits.boxes(frame, query["channel"], query["message"])
+    frame = Frames(thread, site.graph).at(checkpoint)
+    graph, boxes = graph_at(site.graph, checkpoint.namespace), []
+    if query["channel"]:
+        site.require_graph_of(thread.id)
+        if graph is None:
+            raise UsageError(
+                "A subgraph that a tool calls cannot be edited. Edit the step that called it."
+            )
+        boxes = edits.boxes(frame, query["channel"], query["message"])
+    return ForkSource(site, thread.config(checkpoint), frame, graph, boxes)
 
 
 def _confirm(history: History, source: Frame, thread_id: str, channel: str, wanted: Any) -> None:

@@ -9,18 +9,16 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from starlette.responses import Response
 
-from langgraph_aerospike.checkpoints.model import PER_STEP_KEYS, Outline
+from langgraph_aerospike.checkpoints.model import Outline
 from langgraph_aerospike.errors import ConflictError
 from langgraph_aerospike.timetravel.references import ThreadTree
+from langgraph_aerospike.timetravel.settings import last_settings
 from langgraph_aerospike.viewer.actions import events
-from langgraph_aerospike.viewer.display.labels import is_langchains
 from langgraph_aerospike.viewer.links import url
 from langgraph_aerospike.viewer.site import Site
 
 logger = logging.getLogger("langgraph_aerospike")
 
-# Older releases of LangGraph also copied the ids of where a run began.
-_NOT_SETTINGS = PER_STEP_KEYS | {"run_id", "checkpoint_id", "checkpoint_ns"}
 # The event loop holds its tasks only weakly.
 _RUNNING: set[asyncio.Task[None]] = set()
 
@@ -66,20 +64,10 @@ async def _follow(tasks: AsyncIterator[Any], held: AsyncExitStack, news: events.
 
 def _config_of(site: Site, thread_id: str) -> RunnableConfig:
     thread, head = site.place(thread_id)
-    configurable = {**_last_settings(thread, head), "thread_id": thread_id}
+    configurable = {**last_settings(thread, head), "thread_id": thread_id}
     if site.existing(thread_id).forked_from and _would_resume_an_old_call(thread, head):
         configurable["checkpoint_id"] = head.id
     return {"configurable": configurable}
-
-
-def _last_settings(thread: ThreadTree, head: Outline) -> dict[str, Any]:
-    """Return the `configurable` of the last run, as far as LangGraph copied it into metadata."""
-    of_runs = (c for c in thread.lineage(head) if c.metadata.get("source") in ("input", "loop"))
-    return {
-        key: value
-        for key, value in next(of_runs, head).metadata.items()
-        if isinstance(value, str | int | float) and not (key in _NOT_SETTINGS or is_langchains(key))
-    }
 
 
 def _would_resume_an_old_call(thread: ThreadTree, head: Outline) -> bool:

@@ -13,6 +13,7 @@ from langgraph_aerospike.reports import ThreadInfo
 from langgraph_aerospike.timetravel.changes import Change, fields_of
 from langgraph_aerospike.timetravel.conversation import as_message
 from langgraph_aerospike.timetravel.credentials import masked
+from langgraph_aerospike.timetravel.settings import is_langchains
 from langgraph_aerospike.timetravel.steps import LogEntry
 from langgraph_aerospike.viewer.display import contents
 
@@ -67,11 +68,6 @@ def title(thread: ThreadInfo) -> str | None:
 def own_metadata(thread: ThreadInfo) -> dict[str, Any]:
     pairs = masked(thread.metadata).items()
     return {key: value for key, value in pairs if key != "title" and not is_langchains(key)}
-
-
-def is_langchains(key: object) -> bool:
-    """Whether a key of metadata is one that LangChain adds to every run."""
-    return str(key).startswith(("ls_", "lc_"))
 
 
 def nodes(names: tuple[str, ...]) -> str:
