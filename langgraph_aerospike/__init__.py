@@ -9,7 +9,7 @@ from langgraph_aerospike.errors import (
     UnreadableError,
     UsageError,
 )
-from langgraph_aerospike.importing.memories import MemoryImportReport
+from langgraph_aerospike.moving.memories import MemoryImportReport
 from langgraph_aerospike.reports import CleanupReport, ImportReport, ThreadInfo
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.store import AerospikeStore

@@ -32,8 +32,8 @@ from langgraph_aerospike.checkpoints.repository import Repository, next_version
 from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
 from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.importing import sources, transfer
 from langgraph_aerospike.locking import ThreadLock
+from langgraph_aerospike.moving import sources, transfer
 from langgraph_aerospike.reports import CleanupReport, ImportReport, Progress, ThreadInfo
 from langgraph_aerospike.workers import Workers
 

@@ -16,12 +16,12 @@ from langgraph_aerospike import telemetry
 from langgraph_aerospike.arguments import EncryptionKeys
 from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.importing import memories, memory_sources
-from langgraph_aerospike.importing.memories import MemoryImportReport
 from langgraph_aerospike.memory import requests
 from langgraph_aerospike.memory.embedding import Embedder
 from langgraph_aerospike.memory.model import MemoryRequest
 from langgraph_aerospike.memory.repository import PREFIX_SUFFIX, MemoryRepository
+from langgraph_aerospike.moving import memories, memory_sources
+from langgraph_aerospike.moving.memories import MemoryImportReport
 from langgraph_aerospike.reports import Progress
 from langgraph_aerospike.saver import DEFAULT_PREFIX
 from langgraph_aerospike.workers import Workers

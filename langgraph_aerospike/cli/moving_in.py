@@ -30,11 +30,11 @@ from langgraph_aerospike.diagnosis import prefixes_in_use
 from langgraph_aerospike.engines.embedded import read_only
 from langgraph_aerospike.engines.url import ServerAddress, parse_url
 from langgraph_aerospike.errors import NotFoundError, UnavailableError, UsageError
-from langgraph_aerospike.importing import sources, transfer
-from langgraph_aerospike.importing.aerospike_source import AerospikeSource
-from langgraph_aerospike.importing.memories import MemoryImportReport
-from langgraph_aerospike.importing.memory_sources import has_table
-from langgraph_aerospike.importing.sqlite_source import SqliteSource
+from langgraph_aerospike.moving import sources, transfer
+from langgraph_aerospike.moving.aerospike_source import AerospikeSource
+from langgraph_aerospike.moving.memories import MemoryImportReport
+from langgraph_aerospike.moving.memory_sources import has_table
+from langgraph_aerospike.moving.sqlite_source import SqliteSource
 from langgraph_aerospike.reports import ImportReport
 from langgraph_aerospike.saver import DEFAULT_PREFIX, repository_of
 

@@ -11,10 +11,10 @@ from langgraph_aerospike.cli import output
 from langgraph_aerospike.cli.keys import encryption_keys
 from langgraph_aerospike.cli.memories import counted
 from langgraph_aerospike.engines.url import ServerAddress, parse_url
-from langgraph_aerospike.importing import memory_sources
-from langgraph_aerospike.importing.memories import MemoryImportReport, import_memories
-from langgraph_aerospike.importing.memory_sources import MemorySource, has_table
-from langgraph_aerospike.importing.sqlite_source import read_only
+from langgraph_aerospike.moving import memory_sources
+from langgraph_aerospike.moving.memories import MemoryImportReport, import_memories
+from langgraph_aerospike.moving.memory_sources import MemorySource, has_table
+from langgraph_aerospike.moving.sqlite_source import read_only
 from langgraph_aerospike.store import AerospikeStore, memories_of
 
 

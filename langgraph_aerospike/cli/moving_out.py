@@ -28,7 +28,7 @@ from langgraph_aerospike.cli.options import (
 from langgraph_aerospike.cli.own_places import Location
 from langgraph_aerospike.diagnosis import prefixes_in_use
 from langgraph_aerospike.errors import NotFoundError, UsageError
-from langgraph_aerospike.importing.memories import MemoryImportReport
+from langgraph_aerospike.moving.memories import MemoryImportReport
 from langgraph_aerospike.reports import ImportReport
 from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver, onlooker
 

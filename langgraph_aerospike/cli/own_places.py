@@ -10,8 +10,8 @@ from langgraph_aerospike.cli import moving_memories, output
 from langgraph_aerospike.cli.keys import encryption_keys
 from langgraph_aerospike.diagnosis import prefixes_in_use
 from langgraph_aerospike.engines.url import EmbeddedAddress, parse_url
-from langgraph_aerospike.importing.memories import MemoryImportReport
 from langgraph_aerospike.memory import model
+from langgraph_aerospike.moving.memories import MemoryImportReport
 from langgraph_aerospike.reports import ImportReport
 from langgraph_aerospike.store import AerospikeStore, memories_of
 

@@ -12,7 +12,7 @@ from langgraph.store.base import BaseStore
 from starlette.responses import Response
 
 from langgraph_aerospike.errors import UnreadableError, UsageError
-from langgraph_aerospike.importing.serdes import verbatim
+from langgraph_aerospike.moving.serdes import verbatim
 from langgraph_aerospike.saver import AerospikeSaver, onlooker
 from langgraph_aerospike.store import AerospikeStore
 from langgraph_aerospike.viewer.actions import events

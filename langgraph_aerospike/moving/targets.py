@@ -25,7 +25,7 @@ from langgraph_aerospike.checkpoints.model import (
 )
 from langgraph_aerospike.checkpoints.repository import Repository
 from langgraph_aerospike.errors import ConflictError, UsageError
-from langgraph_aerospike.importing import serdes, sources
+from langgraph_aerospike.moving import serdes, sources
 
 
 class Target(Protocol):

@@ -13,10 +13,10 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike.checkpoints.repository import Repository
 from langgraph_aerospike.errors import ConflictError, NotFoundError, UnreadableError
-from langgraph_aerospike.importing import serdes
-from langgraph_aerospike.importing.converting import Moved, convert
-from langgraph_aerospike.importing.sources import OwnSource, Source
-from langgraph_aerospike.importing.targets import OtherTarget, OwnTarget, Target
+from langgraph_aerospike.moving import serdes
+from langgraph_aerospike.moving.converting import Moved, convert
+from langgraph_aerospike.moving.sources import OwnSource, Source
+from langgraph_aerospike.moving.targets import OtherTarget, OwnTarget, Target
 from langgraph_aerospike.reports import ImportReport, Progress
 
 Move = Callable[[str], Moved]

@@ -13,8 +13,8 @@ from langgraph.checkpoint.serde.types import RESUME
 
 from langgraph_aerospike.checkpoints.model import Address, Extras, NamespacedId, Saved, ThreadDates
 from langgraph_aerospike.errors import ConflictError, NotFoundError, RefusedError, UnavailableError
-from langgraph_aerospike.importing.sources import OwnSource, Source
-from langgraph_aerospike.importing.targets import Target
+from langgraph_aerospike.moving.sources import OwnSource, Source
+from langgraph_aerospike.moving.targets import Target
 
 _ROOT = ""
 _TRIES = 3

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from langgraph.store.base import InvalidNamespaceError, PutOp
 
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.importing.memory_sources import MemorySource, SourceMemory
 from langgraph_aerospike.memory import model, requests, vectors
 from langgraph_aerospike.memory.embedding import Embedder
 from langgraph_aerospike.memory.model import MemoryWrite
 from langgraph_aerospike.memory.repository import MemoryRepository
+from langgraph_aerospike.moving.memory_sources import MemorySource, SourceMemory
 
 
 @dataclass

@@ -14,8 +14,8 @@ from langgraph_aerospike import compat
 from langgraph_aerospike.checkpoints.model import Address, Extras, NamespacedId, Saved, config_of
 from langgraph_aerospike.checkpoints.repository import Repository
 from langgraph_aerospike.errors import NotFoundError, UsageError
-from langgraph_aerospike.importing.aerospike_source import AerospikeSource
-from langgraph_aerospike.importing.sqlite_source import SqliteSource
+from langgraph_aerospike.moving.aerospike_source import AerospikeSource
+from langgraph_aerospike.moving.sqlite_source import SqliteSource
 
 
 class Source(Protocol):
