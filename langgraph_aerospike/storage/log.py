@@ -18,6 +18,8 @@ LOG_SIZE = 12 * 1024
 # A process that is new to the thread decodes all of this.
 LARGEST_CONTENT = 96 * 1024
 
+# Stops a damaged log from filling memory. Readers allow more than this release writes.
+_LARGEST_READABLE = 1024 * 1024
 _RAW_DEFLATE = -15
 _WINDOW = 32 * 1024
 _LENGTH_SIZE = 2
@@ -73,7 +75,7 @@ def read_log(
         raise damaged("its record fails its checksum")
     stream = b"".join([cipher.open(segment, b"log") for segment in segments])
     try:
-        content = zlib.decompressobj(_RAW_DEFLATE).decompress(stream, 8 * LARGEST_CONTENT)
+        content = zlib.decompressobj(_RAW_DEFLATE).decompress(stream, _LARGEST_READABLE)
     except zlib.error as error:
         raise damaged("its log does not decompress") from error
     return content, LogEnd(len(stored), len(content), checksum, content[-_WINDOW:])
