@@ -75,8 +75,8 @@ def test_20_000_steps_and_the_newest_ten_cost_what_they_did_at_500(backend):
         return calls.total()
 
     def worst_cost():
-        # Over twenty lengths, because at some the thread record holds all ten.
-        return max(graph.update_state(on(), {}) and cost_of_newest_ten() for _ in range(20))
+        # Over more lengths than a log holds, because at most the thread record has all ten.
+        return max(graph.update_state(on(), {}) and cost_of_newest_ten() for _ in range(200))
 
     graph = counter(backend.open())
     graph.invoke({"n": 0, "until": 500}, on(), durability="sync")
@@ -84,9 +84,9 @@ def test_20_000_steps_and_the_newest_ten_cost_what_they_did_at_500(backend):
     assert graph.invoke({"until": 20_000}, on(), durability="sync")["n"] == 20_000
     assert worst_cost() == at_500 == 2
     history = [(t.metadata["step"], values_of(t).get("n")) for t in backend.open().list(on())]
-    # Twenty updates follow each run, and the second run starts with two checkpoints.
-    counts = [*[20_000] * 20, *range(20_000, 500, -1), *[500] * 22, *range(500, -1, -1), None]
-    assert history == list(zip(range(20_042, -2, -1), counts, strict=True))
+    # The 200 updates follow each run, and the second run starts with two checkpoints.
+    counts = [*[20_000] * 200, *range(20_000, 500, -1), *[500] * 202, *range(500, -1, -1), None]
+    assert history == list(zip(range(20_402, -2, -1), counts, strict=True))
     assert_records_are_small(backend)
 
 
