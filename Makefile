@@ -12,7 +12,7 @@ RELEASE_TESTS := $(patsubst %,tests/test_%.py,async browsing checkout cli compat
 FAULT_TESTS := -m 'slow_fault or not slow_fault' --require-asd tests/faults \
 	tests/memory/test_faults.py
 
-.PHONY: demo ui test test-faults test-oldest test-agent-server lint bench
+.PHONY: demo ui test test-faults test-long test-oldest test-agent-server lint bench
 
 demo: .venv/with-ui
 	@$(BIN)/python cookbooks/agent-path-correction/demo.py $(ARGS)
@@ -26,6 +26,9 @@ test: .venv/with-dev
 test-faults: .venv/with-dev
 	$(BIN)/python -m pytest $(FAULT_TESTS) $(ARGS)
 	TEST_WITH_KEYS=1 $(BIN)/python -m pytest $(FAULT_TESTS) $(ARGS)
+
+test-long: .venv/with-dev
+	$(BIN)/python -m pytest --numprocesses 2 -m long $(ARGS)
 
 test-oldest: .venvs/langgraph-$(LANGGRAPH)/ready
 	$(<D)/bin/python -m pytest --require-aerospike $(RELEASE_TESTS) $(ARGS)

@@ -65,6 +65,7 @@ def test_a_20_kb_file_each_turn(backend):
     assert backend.stored_bytes() < 2 * 100 * 20_000
 
 
+@pytest.mark.long
 def test_20_000_steps_and_the_newest_ten_cost_what_they_did_at_500(backend):
     def cost_of_newest_ten():
         reader = backend.open()
@@ -90,6 +91,7 @@ def test_20_000_steps_and_the_newest_ten_cost_what_they_did_at_500(backend):
     assert_records_are_small(backend)
 
 
+@pytest.mark.long
 def test_a_thousand_subgraph_calls(backend):
     inner = chain(Log, None, inside=lambda state: {})
     counter(backend.open(), lambda s: inner.invoke({"cargo": s["n"]}) and {}).invoke(

@@ -21,6 +21,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: make test ARGS=--require-aerospike
+      - run: make test-long ARGS=--require-aerospike
       - run: make lint
       - name: Run the demo on the compose server
         run: |

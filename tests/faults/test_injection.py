@@ -31,6 +31,11 @@ OPERATIONS = {
 }
 
 
+@pytest.fixture(params=["embedded", pytest.param("server", marks=pytest.mark.slow_fault)])
+def backend(request):
+    return request.getfixturevalue(request.param)
+
+
 def prepare(backend):
     backend.reset()
     saver, config = backend.open(ttl=HOUR), on()

@@ -162,6 +162,7 @@ def test_a_namespace_that_cannot_expire_says_so_and_its_default_ttl_is_ignored(s
         } == {-1}
 
 
+@pytest.mark.slow_fault
 def test_a_full_server_says_so_and_is_not_asked_again(steady_node, direct, caplog):
     saver, admin = direct.open(), Admin(steady_node.url)
     first = put(saver, on(), {"v": noise(50_000)})

@@ -8,6 +8,8 @@ import time
 from contextlib import ExitStack
 from datetime import timedelta
 
+import pytest
+
 from langgraph_aerospike import AerospikeSaver, ConflictError
 from tests.faults.work import cargo_at, check_history, processes, run_ledger, running
 from tests.support.graphs import on, put, values_of
@@ -67,6 +69,7 @@ def race(backend, jobs, writers, meanwhile=lambda: time.sleep(0.05)):
     assert all(done.value >= 2 for done in rounds)
 
 
+@pytest.mark.slow_fault
 def test_a_run_races_prune_sweep_and_renewal(backend):
     reader, hour = backend.open(cache_size=0), timedelta(hours=1)
     run_ledger(backend.open(ttl=hour), "t", 1)
@@ -101,6 +104,7 @@ def whole_checkpoints(saver):
     return len(found)
 
 
+@pytest.mark.slow_fault
 def test_writers_with_different_ttls_race_each_other_and_a_sweep(backend):
     race(backend, ["sweep"], WRITERS)
     assert whole_checkpoints(backend.open()) == backend.open().threads()[0].checkpoints == 300
