@@ -142,3 +142,10 @@ def _findings(facts: Facts, prefix: str) -> Iterator[Finding]:
             "on" if facts.evicts else "off",
             "Set the evict-* thresholds to 0, or threads with a TTL can vanish early.",
         )
+        yield judge(
+            "write cache",
+            facts.cached_share <= 0.25,
+            f"{facts.cached_share:.0%} of a data file",
+            "Set post-write-cache to a quarter of filesize or less. The server does not reuse a "
+            "cached block, so once it is full, deleting may make no room until it restarts.",
+        )

@@ -115,6 +115,10 @@ class Cluster:
         ]
         service = _fields(ask("get-config:context=service"), ";")
         is_strong = settings["strong-consistency"] == "true"
+        cache, file = (
+            int(settings.get(f"storage-engine.{name}", 0))
+            for name in ("post-write-cache", "filesize")
+        )
         return Facts(
             product=(
                 _fields(ask("release"), ";")["edition"] if version >= (8, 1, 1) else ask("edition")
@@ -143,6 +147,7 @@ class Cluster:
                 for name, value in _SHORTCUTS.items()
                 if settings.get(name) == value
             ),
+            cached_share=cache / file if file else 0,
         )
 
     def _settings(self, ask: _Ask) -> dict[str, str]:

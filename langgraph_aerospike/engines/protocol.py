@@ -70,6 +70,8 @@ class Facts(NamedTuple):
     """The smallest group of nodes that will serve, where a smaller one could miss records."""
     shortcuts: Sequence[str] = ()
     """Settings that skip a copy which a request asked to have read or written."""
+    cached_share: float = 0
+    """The share of a data file that the server may cache, and not reuse until it is evicted."""
 
     @property
     def is_server(self) -> bool:

@@ -25,7 +25,8 @@ def fill(saver):
 
 
 def test_deleting_makes_room_and_lasts(start, connect):
-    (node,) = start(edits={"filesize 4G": "filesize 256M"})
+    # The default cache is as large as this file, and the server reuses no block that it caches.
+    (node,) = start(edits={"filesize 4G": "filesize 256M\npost-write-cache 64M"})
     saver = connect(node.url)
     in_flight = put(saver, on("running"))
     stored, refusal = fill(saver)

@@ -94,8 +94,10 @@ async def test_calls_queued_behind_a_stall_do_not_each_wait_out_a_deadline(proxy
     reads = [saver.aget_tuple(on(n)) for n in range(200)]
     errors = await asyncio.gather(*writes, *reads, return_exceptions=True)
     assert {type(error) for error in errors} == {UnavailableError}
-    assert calls["swap"] == 1
-    assert calls["read"] <= 32
+    # One request for each of the 32 readers and the writer. The writer's is a read, and no swap,
+    # if a reader's connection broke while it was staging.
+    assert calls["swap"] <= 1
+    assert calls.total() <= 32 + 1
 
 
 def test_a_short_outage_goes_unnoticed_but_for_the_log(proxy, remote, caplog):

@@ -72,6 +72,12 @@ def test_an_override_of_the_savers_policies_is_named(backend, caplog, name, valu
         assert f"{name} {value}" in cures(backend)
 
 
+def test_a_write_cache_that_can_hold_on_to_most_of_the_file_is_named(backend):
+    assert "post-write-cache" not in cures(backend)
+    with setting(backend, "post-write-cache", "1G", "256M"):
+        assert "100% of a data file Set post-write-cache" in cures(backend)
+
+
 def test_a_forbidden_ttl_is_not_taken_for_a_full_set(backend):
     with setting(backend, "nsup-period", 0, 1), pytest.raises(RefusedError, match="nsup") as caught:
         backend.engine.swap(backend.layout.threads, os.urandom(20), None, {"tip": 1}, {}, 60)
