@@ -14,6 +14,8 @@ from langgraph_aerospike.storage.snapshot import Snapshot
 
 _LOSSES_BEFORE_PRIORITY = 3
 _COSTLY_ATTEMPT = 0.05
+# A crowd of waiters that looked more often would keep the server from the one that writes.
+_LONGEST_POLL = 0.1
 
 
 class Contention:
@@ -31,11 +33,11 @@ class Contention:
     def when_free(self, fetch: Callable[[], Snapshot]) -> Snapshot:
         """Return the thread once no other writer has priority, or after half the timeout."""
         patience = time.monotonic() + self._timeout / 2
+        polling = Backoff(patience, first=0.001, longest=_LONGEST_POLL)
         thread = fetch()
         while thread.priority_ms and thread.revision != self._own_request:
             request = thread.revision
-            until = min(time.monotonic() + thread.priority_ms / 1000, patience)
-            polling = Backoff(until, first=0.001, longest=0.02)
+            polling.deadline = min(time.monotonic() + thread.priority_ms / 1000, patience)
             while thread.revision == request and polling.pause():
                 thread = fetch()
             if thread.revision == request:
