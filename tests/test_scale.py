@@ -59,6 +59,18 @@ def test_a_page_of_threads_reads_a_bounded_number_of_records(backend, monkeypatc
         assert (calls["found"], calls["scan"]) == (50, 0)
 
 
+def test_a_page_does_not_read_a_whole_burst_of_writes_that_has_just_ended(saver, monkeypatch):
+    start = time.time()
+    with monkeypatch.context() as patch:
+        for n in range(800):
+            patch.setattr(time, "time", lambda n=n: start + n / 1000)
+            put(saver, on(n))
+        patch.setattr(time, "time", lambda: start + 1.2)
+        calls = count_calls(saver)
+        assert ids(saver.threads(limit=20)) == list(range(799, 779, -1))
+    assert calls["found"] <= 400
+
+
 def test_threads_written_in_one_instant_are_all_found(saver, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", lambda now=time.time() - 5: now)  # noqa: B008

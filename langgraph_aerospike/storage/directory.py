@@ -25,6 +25,8 @@ _SMALLEST_SAMPLE = 64
 _LARGEST_SAMPLE = 512
 _SAMPLES_A_PIECE = 8
 _ALL_MINUTES = range(2**40)
+# Callers compare times that are rounded to the microsecond.
+_ROUNDING = 0.001
 
 
 class Listed(NamedTuple):
@@ -60,7 +62,7 @@ class Directory:
         A few others can be among them, so the caller checks each. A thread that is written during
         the search moves in the index and can be missed, so the caller also looks again for those.
         """
-        ticks, streams = range(tick(since - 1), tick(until) + 1), []
+        ticks, streams = range(tick(since - _ROUNDING), tick(until) + 1), []
         # Format 1 first, so that a thread which is upgraded meanwhile is not missed.
         if self._has_format_1:
             streams.append(self._format_1(tags, since, until))
