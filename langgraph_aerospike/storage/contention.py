@@ -28,20 +28,17 @@ class Contention:
         self._losses = 0
         self._attempt_started = 0.0
         self._backoff: Backoff | None = None
-        self._own_request: int | None = None
+        self._wanted_priority_ms = 0
 
     def when_free(self, fetch: Callable[[], Snapshot]) -> Snapshot:
         """Return the thread once no other writer has priority, or after half the timeout."""
         patience = time.monotonic() + self._timeout / 2
-        polling = Backoff(patience, first=0.001, longest=_LONGEST_POLL)
-        thread = fetch()
-        while thread.priority_ms and thread.revision != self._own_request:
-            request = thread.revision
-            polling.deadline = min(time.monotonic() + thread.priority_ms / 1000, patience)
-            while thread.revision == request and polling.pause():
-                thread = fetch()
-            if thread.revision == request:
-                break
+        thread = _after_others(fetch, fetch(), patience)
+        # Not sooner, because a request fails the attempt of the writer that has priority.
+        if self._wanted_priority_ms:
+            own = self._commit.request_priority(self._wanted_priority_ms)
+            if (thread := fetch()).revision != own:
+                thread = _after_others(fetch, thread, patience)
         self._attempt_started = time.monotonic()
         return thread
 
@@ -54,7 +51,7 @@ class Contention:
             "or raise `timeout`"
         )
         if self._losses >= _LOSSES_BEFORE_PRIORITY or seconds > _COSTLY_ATTEMPT:
-            self._own_request = self._commit.request_priority(int(1000 * (0.2 + 3 * seconds)))
+            self._wanted_priority_ms = int(1000 * (0.2 + 3 * seconds))
 
     def pause(self, cause_and_cure: str) -> None:
         self._backoff = self._backoff or Backoff(
@@ -64,3 +61,16 @@ class Contention:
             raise ContentionError(
                 f"Could not commit to {self._what} within {self._timeout:g} s: {cause_and_cure}."
             )
+
+
+def _after_others(fetch: Callable[[], Snapshot], thread: Snapshot, patience: float) -> Snapshot:
+    """Wait until the thread has no priority request, or one that has run out."""
+    polling = Backoff(patience, first=0.001, longest=_LONGEST_POLL)
+    while thread.priority_ms:
+        request = thread.revision
+        polling.deadline = min(time.monotonic() + thread.priority_ms / 1000, patience)
+        while thread.revision == request and polling.pause():
+            thread = fetch()
+        if thread.revision == request:
+            break
+    return thread
