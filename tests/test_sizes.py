@@ -76,7 +76,7 @@ def test_20_000_steps_and_the_newest_ten_cost_what_they_did_at_500(backend):
         return calls.total()
 
     def worst_cost():
-        # Over more lengths than a log holds, because at most the thread record has all ten.
+        # The cost is highest just after a fold, so take enough steps to pass one.
         return max(graph.update_state(on(), {}) and cost_of_newest_ten() for _ in range(200))
 
     graph = counter(backend.open())

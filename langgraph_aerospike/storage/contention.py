@@ -14,7 +14,7 @@ from langgraph_aerospike.storage.snapshot import Snapshot
 
 _LOSSES_BEFORE_PRIORITY = 3
 _COSTLY_ATTEMPT = 0.05
-# A crowd of waiters that looked more often would keep the server from the one that writes.
+# If many waiters polled more often, their reads would slow the writer that they wait for.
 _LONGEST_POLL = 0.1
 
 
@@ -34,7 +34,7 @@ class Contention:
         """Return the thread once no other writer has priority, or after half the timeout."""
         patience = time.monotonic() + self._timeout / 2
         thread = _after_others(fetch, fetch(), patience)
-        # Not sooner, because a request fails the attempt of the writer that has priority.
+        # A request changes the revision. Made sooner, it would fail the swap of the writer ahead.
         if self._wanted_priority_ms:
             own = self._commit.request_priority(self._wanted_priority_ms)
             if (thread := fetch()).revision != own:

@@ -94,8 +94,8 @@ async def test_calls_queued_behind_a_stall_do_not_each_wait_out_a_deadline(proxy
     reads = [saver.aget_tuple(on(n)) for n in range(200)]
     errors = await asyncio.gather(*writes, *reads, return_exceptions=True)
     assert {type(error) for error in errors} == {UnavailableError}
-    # One request for each of the 32 readers and the writer. The writer's is a read, and no swap,
-    # if a reader's connection broke while it was staging.
+    # One request for each of the 32 readers and the writer. The writer's need not be a swap:
+    # it reads again if a connection breaks while it is staging.
     assert calls["swap"] <= 1
     assert calls.total() <= 32 + 1
 
