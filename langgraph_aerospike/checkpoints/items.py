@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from langgraph_aerospike.storage.format import Count, Value, damaged, decode, encode
 from langgraph_aerospike.storage.keys import to_bytes
+from langgraph_aerospike.storage.schema import Schema
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
 
@@ -167,3 +168,6 @@ def transcript_key(space: bytes, transcript_id: bytes) -> bytes:
 
 def entry_key(transcript: bytes, seq: int) -> bytes:
     return transcript + seq.to_bytes(8)
+
+
+SCHEMA = Schema("thread", references, log_size=12 * 1024)

@@ -48,7 +48,7 @@ from langgraph_aerospike.errors import UnreadableError
 from langgraph_aerospike.reports import CleanupReport, Progress, ThreadInfo
 from langgraph_aerospike.storage import rekeying
 from langgraph_aerospike.storage.commit_queue import CommitQueue, PendingSave, Stage
-from langgraph_aerospike.storage.database import Database, Schema
+from langgraph_aerospike.storage.database import Database
 from langgraph_aerospike.storage.locks import Claim, Locks
 from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.snapshot import Snapshot
@@ -70,9 +70,10 @@ class Repository:
     @classmethod
     def open(cls, engine: Engine, options: Options, serde: SerializerProtocol) -> Self:
         """Take over an engine, which is closed with the repository, or if opening fails."""
-        schema = Schema("thread", items.references)
         try:
-            database = Database(engine, options.prefix, options.cache_size, schema, options.keys)
+            database = Database(
+                engine, options.prefix, options.cache_size, items.SCHEMA, options.keys
+            )
             database.prepare(needs_expiry=options.ttl is not None)
         except BaseException:
             engine.close()

@@ -13,14 +13,15 @@ has a range of keys, and so pages, of its own:
 
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
+from itertools import chain, islice
 
 import msgspec
 from msgspec import Struct
 
 from langgraph_aerospike.memory.model import Labels
 from langgraph_aerospike.storage import bulk
-from langgraph_aerospike.storage.database import Schema
 from langgraph_aerospike.storage.format import NEVER, Count, Header, Value, decode, encode
+from langgraph_aerospike.storage.schema import Schema
 from langgraph_aerospike.storage.snapshot import Snapshot
 
 ENTRIES, KEYS, VECTORS, EXPIRIES = b"e", b"k", b"v", b"x"
@@ -136,6 +137,19 @@ def expiries(namespace: Snapshot, until: int) -> Iterator[bytes]:
     return (key for keys, _ in spans for key in reversed(keys))
 
 
+def newest(namespace: Snapshot, most: int) -> tuple[int, bytes]:
+    """Return a count of the newest entries, up to `most`, and a key that only they lie above.
+
+    It never parts entries of one date, because their keys are not in the order of the results.
+    """
+    spans = bulk.spans(namespace, ENTRIES, ENTRIES + END)
+    keys = list(islice(chain.from_iterable(reversed(keys) for keys, _ in spans), most + 1))
+    end = (keys[-1][:9] if keys else ENTRIES) + END
+    while keys and keys[-1] < end:
+        keys.pop()
+    return len(keys), end
+
+
 def _sortable(moment: int) -> bytes:
     return (moment + _TIME_OFFSET).to_bytes(8)
 
@@ -145,4 +159,5 @@ def _references(item: bytes) -> tuple[Iterable[Value], Iterable[bytes]]:
     return [decode(ENTRY, item).value] if is_entry else [], ()
 
 
-SCHEMA = Schema("namespace", _references)
+# Longer than a thread's log: vectors do not compress, and a fold rewrites the page of keys.
+SCHEMA = Schema("namespace", _references, log_size=48 * 1024)

@@ -52,18 +52,31 @@ def announce(database: Database, name: str, first_write: Transaction) -> int:
     return incarnation
 
 
+def is_known_alone(database: Database, header: Header) -> bool:
+    """Whether no namespace lies below one whose header has just been read, without asking."""
+    return _is_unmarked(header) and time.monotonic() < (database.cache.get(_note_key(header)) or 0)
+
+
 def below(database: Database, prefix: Labels, header: Header) -> Iterator[NamespaceHeader]:
     """Yield the namespaces below one whose header has just been read."""
-    key = b"alone" + header.incarnation.to_bytes(8)
-    is_alone = bool(prefix and header.incarnation) and not items.summary_of(header).has_below
-    if is_alone and time.monotonic() < (database.cache.get(key) or 0):
+    if is_known_alone(database, header):
         return
+    is_alone = _is_unmarked(header)
     for found in namespaces.under(database, prefix):
         if found.labels != prefix:
             is_alone = False
             yield found
     if is_alone:
-        database.cache.put(key, time.monotonic() + _TRUSTED_SECONDS, 0)
+        database.cache.put(_note_key(header), time.monotonic() + _TRUSTED_SECONDS, 0)
+
+
+def _is_unmarked(header: Header) -> bool:
+    # The namespace with no labels, whose name is empty, is never marked.
+    return bool(header.thread_id) and not items.summary_of(header).has_below
+
+
+def _note_key(header: Header) -> bytes:
+    return b"alone" + header.incarnation.to_bytes(8)
 
 
 def _mark(txn: Transaction) -> None:

@@ -4,8 +4,6 @@ A search streams a namespace's pages and keeps only the best `offset + limit` me
 memory does not grow with the namespace. Without a query it stops as soon as it has enough.
 """
 
-import math
-from bisect import insort
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -14,6 +12,7 @@ from langgraph.store.base import SearchItem
 from langgraph_aerospike.memory import items, model, nesting, values, vectors
 from langgraph_aerospike.memory.items import END, ENTRIES, ENTRY, VECTORS, Entry
 from langgraph_aerospike.memory.model import Labels, MemorySearch, to_datetime
+from langgraph_aerospike.memory.ranking import UNSCORED, Hit, Ranking
 from langgraph_aerospike.storage import bulk, chunks
 from langgraph_aerospike.storage.database import Database
 from langgraph_aerospike.storage.format import Header, Value, decode
@@ -21,10 +20,6 @@ from langgraph_aerospike.storage.keys import to_text
 from langgraph_aerospike.storage.parts import MissingPartError, Parts
 from langgraph_aerospike.storage.snapshot import Snapshot
 
-Hit = tuple[float, int, Labels, bytes, Entry, Parts]
-"""Begins with what it sorts by: minus the score, minus the update time, namespace and key."""
-
-_UNSCORED = math.inf
 _BLOCK_SIZE = 4 * 1024 * 1024
 _MOST_AT_ONCE = 64
 _NAMESPACES_AT_ONCE = 5000
@@ -33,7 +28,7 @@ _NAMESPACES_AT_ONCE = 5000
 def search(database: Database, request: MemorySearch) -> list[tuple[SearchItem, Entry]]:
     missed: set[bytes] = set()
     while request.limit:
-        page = _best(database, request)[request.offset :]
+        page = _page(database, request)
         try:
             return [_result(hit) for hit in page]
         except MissingPartError as error:
@@ -48,23 +43,28 @@ def value_bytes(parts: Parts, value: Value) -> bytes:
     return chunks.load(parts, [value])[value] if value.chunks else value.data
 
 
-def _best(database: Database, request: MemorySearch) -> list[Hit]:
-    ranking, now = _Ranking(request.offset + request.limit), model.now()
+def _page(database: Database, request: MemorySearch) -> list[Hit]:
+    ranking, now = Ranking(request.offset + request.limit), model.now()
+    first = _NamespaceScan(request, ranking, request.prefix, now)
 
-    def scan(labels: Labels) -> Header:
-        look = _NamespaceScan(request, ranking, labels, now).go_on
-        return database.read(items.name_of_map(labels), look)
+    def look(namespace: Snapshot) -> Header:
+        may_skip = request.offset > 0 and nesting.is_known_alone(database, namespace.header)
+        return first.go_on(namespace, may_skip=may_skip)
 
-    below = nesting.below(database, request.prefix, scan(request.prefix))
+    header = database.read(items.name_of_map(request.prefix), look)
+    if first.skipped:
+        return ranking.hits[request.offset - first.skipped :]
+    below = nesting.below(database, request.prefix, header)
     while some := list(islice(below, _NAMESPACES_AT_ONCE)):
         # The newest first, so that without a query few of them have to be read.
         for labels, summary in sorted(some, key=lambda found: -found.summary.newest):
             is_scored = request.vector and summary.vectors
             if summary.last_expiry > now and (
-                is_scored or not ranking.excludes(_UNSCORED, summary.newest)
+                is_scored or not ranking.excludes(UNSCORED, summary.newest)
             ):
-                scan(labels)
-    return ranking.hits
+                scan = _NamespaceScan(request, ranking, labels, now)
+                database.read(items.name_of_map(labels), scan.go_on)
+    return ranking.hits[request.offset :]
 
 
 def _result(hit: Hit) -> tuple[SearchItem, Entry]:
@@ -76,52 +76,8 @@ def _result(hit: Hit) -> tuple[SearchItem, Entry]:
         values.decode(value_bytes(parts, entry.value)),
         updated if entry.created == entry.updated else to_datetime(entry.created),
         updated,
-        None if rank == _UNSCORED else -rank,
+        None if rank == UNSCORED else -rank,
     ), entry
-
-
-class _Ranking:
-    """The best hits so far, in order, with at most one for a memory."""
-
-    def __init__(self, size: int) -> None:
-        self.hits: list[Hit] = []
-        self.size = size
-        self._by_memory: dict[tuple[Labels, bytes], Hit] = {}
-
-    @property
-    def least_score(self) -> float:
-        return -self.hits[-1][0] if len(self.hits) == self.size else -math.inf
-
-    def excludes(self, rank: float, updated: int) -> bool:
-        """Whether it is too late for a memory that ranks so, or worse."""
-        return len(self.hits) == self.size and self.hits[-1][:2] < (rank, -updated)
-
-    def add(self, hit: Hit) -> None:
-        hits, memory = self.hits, hit[2:4]
-        if other := self._by_memory.get(memory):
-            # It has several vectors, or the scan has met it again.
-            if other[:2] <= hit[:2]:
-                return
-            hits.remove(other)
-        self._by_memory[memory] = hit
-        if hits and hit < hits[-1]:
-            insort(hits, hit)
-        else:
-            hits.append(hit)
-        if len(hits) > self.size:
-            del self._by_memory[hits.pop()[2:4]]
-
-    def extend(self, hits: Sequence[Hit]) -> None:
-        """Add hits of different memories, which are in order. Mostly they only go at the end."""
-        room = self.size - len(self.hits)
-        first = {hit[2:4]: hit for hit in hits[:room]}
-        is_last = not (hits and self.hits) or self.hits[-1][:4] < hits[0][:4]
-        if is_last and self._by_memory.keys().isdisjoint(first):
-            self._by_memory.update(first)
-            self.hits += hits[:room]
-        else:
-            for hit in hits:
-                self.add(hit)
 
 
 class _Cursor:
@@ -131,9 +87,9 @@ class _Cursor:
     so the scan goes on in the new snapshot, and then takes what was added above its start.
     """
 
-    def __init__(self, letter: bytes) -> None:
-        self._low = self._unseen = letter
-        self._high = self._end = letter + END
+    def __init__(self, low: bytes, end: bytes) -> None:
+        self._low = self._unseen = low
+        self._high = self._end = end
 
     def ranges(self) -> Iterator[tuple[bytes, bytes]]:
         """Yield what is left to scan. A range counts as done once the next is asked for."""
@@ -149,19 +105,24 @@ class _Cursor:
 class _NamespaceScan:
     """Offers one namespace's memories to the ranking."""
 
-    def __init__(self, request: MemorySearch, ranking: _Ranking, labels: Labels, now: int) -> None:
+    def __init__(self, request: MemorySearch, ranking: Ranking, labels: Labels, now: int) -> None:
         self._request = request
         self._ranking = ranking
         self._labels = labels
         self._now = now
-        self._vectors, self._entries = _Cursor(VECTORS), _Cursor(ENTRIES)
+        self._vectors = _Cursor(VECTORS, VECTORS + END)
+        self._entries = _Cursor(ENTRIES, ENTRIES + END)
         self._attempts = 0
+        self.skipped = 0
+        """How many memories before the page were counted, and not offered."""
 
-    def go_on(self, namespace: Snapshot) -> Header:
+    def go_on(self, namespace: Snapshot, *, may_skip: bool = False) -> Header:
         summary, query = items.summary_of(namespace.header), self._request.vector
         self._attempts += 1
         if summary.last_expiry <= self._now:
             return namespace.header
+        if may_skip and self._attempts == 1 and not (query or self._request.filter):
+            self._skip(namespace)
         if query and summary.vectors:
             if summary.dims != vectors.dims_of(query):
                 raise vectors.changed_dims(items.name_of_map(self._labels), summary.dims, query)
@@ -171,10 +132,18 @@ class _NamespaceScan:
                 for keys, stored in _blocks(spans, _BLOCK_SIZE // len(query)):
                     self._score(namespace, keys, stored)
                     self._vectors.advance(keys[-1], keys[0])
-        if not self._ranking.excludes(_UNSCORED, summary.newest):
+        if not self._ranking.excludes(UNSCORED, summary.newest):
             for low, high in self._entries.ranges():
                 self._list(namespace, low, high)
         return namespace.header
+
+    def _skip(self, namespace: Snapshot) -> None:
+        """Pass over earlier pages by their keys alone, unless a key could be an expired one's."""
+        if not any(items.expiries(namespace, self._now)):
+            self.skipped, end = items.newest(namespace, self._request.offset)
+            if self.skipped:
+                self._entries = _Cursor(ENTRIES, end)
+                self._ranking.size -= self.skipped
 
     def _score(self, namespace: Snapshot, keys: Sequence[bytes], stored: Sequence[bytes]) -> None:
         ranking, query, parts = self._ranking, self._request.vector, namespace.parts
@@ -200,7 +169,7 @@ class _NamespaceScan:
             request.filter and not items.summary_of(namespace.header).large and request.filter.clue
         )
         for keys, stored in bulk.spans(namespace, low, high):
-            if ranking.excludes(_UNSCORED, items.time_in(keys[-1])):
+            if ranking.excludes(UNSCORED, items.time_in(keys[-1])):
                 return
             # Where every value lies in its entry, most entries need no decoding.
             likely = [item for item in stored if clue in item] if clue else stored
@@ -209,9 +178,9 @@ class _NamespaceScan:
                 unscored = [e for e in some if not e.vectors] if request.vector else some
                 wanted = self._wanted(parts, unscored)
                 ranking.extend(
-                    sorted([(_UNSCORED, -e.updated, labels, e.key, e, parts) for e in wanted])
+                    sorted([(UNSCORED, -e.updated, labels, e.key, e, parts) for e in wanted])
                 )
-                if ranking.excludes(_UNSCORED, some[0].updated):
+                if ranking.excludes(UNSCORED, some[0].updated):
                     return
             self._entries.advance(keys[0], keys[-1])
 

@@ -20,10 +20,11 @@ from langgraph_aerospike.storage.encryption import PLAIN, Cipher, Keyring
 from langgraph_aerospike.storage.format import FORMAT, HALF_DELETED, Header, encode
 from langgraph_aerospike.storage.log import LogEnd
 from langgraph_aerospike.storage.parts import Parts, batches
+from langgraph_aerospike.storage.schema import Schema
 from langgraph_aerospike.storage.snapshot import PartsOf, Snapshot, read_header, stored_header
 from langgraph_aerospike.storage.transaction import Transaction
 from langgraph_aerospike.storage.tree import Fold
-from langgraph_aerospike.storage.usage import PartsInUse, References
+from langgraph_aerospike.storage.usage import PartsInUse
 from langgraph_aerospike.storage.watermarks import next_count
 
 _QUICKER_THAN_A_RESTART = 0.25
@@ -44,7 +45,7 @@ class Commit(Struct):
     _set_name: str
     _parts_of: PartsOf
     _keyring: Keyring
-    _references: References
+    _schema: Schema
     _key: bytes
     _new_cipher: Cipher | None = None
     _sent: set[bytes] = field(default_factory=set)
@@ -59,7 +60,7 @@ class Commit(Struct):
         after, disruptions = txn.view, self._engine.disruptions
         cipher = self._cipher_for(txn)
         moved = self._stage_new_cipher(txn, cipher)
-        placement = _place(txn, cipher)
+        placement = _place(txn, cipher, self._schema.log_size)
         fold = placement.fold
         after.tags, after.lock, after.deleted_at = txn.tags, txn.lock, txn.deleted_at
         after.tree.parts = self._parts_of(self._key, txn.header.incarnation, cipher)
@@ -116,7 +117,7 @@ class Commit(Struct):
         present = txn.base.parts.cipher
         if cipher is present or not (txn.base.alive and txn.header.incarnation):
             return set()
-        in_use = PartsInUse(self._references)
+        in_use = PartsInUse(self._schema.references)
         in_use.add(txn.base)
         txn.runs |= in_use.runs
         return set() if present.data_key else in_use.names
@@ -195,28 +196,28 @@ class Commit(Struct):
             self.remove_uploads_if_deleted(header.incarnation)
 
 
-def _place(txn: Transaction, cipher: Cipher) -> _Placement:
+def _place(txn: Transaction, cipher: Cipher, log_size: int) -> _Placement:
     """Put the new items in the log or, if they do not fit, fold the log into pages."""
     base, after, tree, header = txn.base, txn.view, txn.view.tree, txn.header
     if txn.replaces_all:
         tree.root, tree.log = (), txn.items
     elif base.log_end and base.parts.cipher.data_key == cipher.data_key:
-        if not txn.folds and (appended := base.log_end.append(txn.items, cipher)):
+        if not txn.folds and (appended := base.log_end.append(txn.items, cipher, log_size)):
             segment, after.log_end = appended
             header.log_entries += len(txn.items)
             header.checksum = after.log_end.checksum
             return _Placement({}, {"log": segment} if segment else {})
-        return _written_anew(txn, cipher, Fold(tree.parts, tree.root, tree.log))
-    return _written_anew(txn, cipher, None)
+        return _written_anew(txn, cipher, log_size, Fold(tree.parts, tree.root, tree.log))
+    return _written_anew(txn, cipher, log_size, None)
 
 
-def _written_anew(txn: Transaction, cipher: Cipher, fold: Fold | None) -> _Placement:
+def _written_anew(txn: Transaction, cipher: Cipher, log_size: int, fold: Fold | None) -> _Placement:
     after, tree = txn.view, txn.view.tree
     if fold:
         tree.root, tree.log = fold.root, {}
     root = cipher.seal(encode(tree.root), b"root") if tree.root else b""
-    if (written := LogEnd.after_root(root).append(tree.log, cipher)) is None:
-        return _written_anew(txn, cipher, Fold(tree.parts, tree.root, tree.log))
+    if (written := LogEnd.after_root(root).append(tree.log, cipher, log_size)) is None:
+        return _written_anew(txn, cipher, log_size, Fold(tree.parts, tree.root, tree.log))
     log, after.log_end = written
     txn.header.log_entries, txn.header.checksum = len(tree.log), after.log_end.checksum
     return _Placement({"root": root or None, "log": log or None}, fold=fold)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from langgraph_aerospike import telemetry
 from langgraph_aerospike.engines.fitness import require_fit
@@ -23,9 +23,10 @@ from langgraph_aerospike.storage.format import NewerFormatError, locate
 from langgraph_aerospike.storage.full_server import OwedTombstones
 from langgraph_aerospike.storage.keys import Layout
 from langgraph_aerospike.storage.parts import MissingPartError, Parts
+from langgraph_aerospike.storage.schema import Schema
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
-from langgraph_aerospike.storage.usage import PartsInUse, References
+from langgraph_aerospike.storage.usage import PartsInUse
 from langgraph_aerospike.storage.watermarks import Watermarks
 
 T = TypeVar("T")
@@ -35,14 +36,6 @@ ThreadRef = str | bytes
 
 # Reads come in bursts. After a pause, another worker may well have served the thread.
 _QUIET_SECONDS = 1.0
-
-
-class Schema(NamedTuple):
-    """What storage has to know of the room above."""
-
-    noun: str
-    """What errors call one of its maps."""
-    references: References
 
 
 class Database:
@@ -129,7 +122,7 @@ class Database:
             self.layout.threads,
             self.parts_of,
             self.keyring,
-            self.schema.references,
+            self.schema,
             key,
         )
         contention = Contention(commit, self.describe(thread), self.engine.timeout)

@@ -13,8 +13,6 @@ from msgspec import Struct
 from langgraph_aerospike.storage.encryption import Cipher
 from langgraph_aerospike.storage.format import LOG, damaged, decode, encode
 
-# The server rewrites the whole thread record at each commit, and a full log costs a request.
-LOG_SIZE = 12 * 1024
 # A process that is new to the thread decodes all of this.
 LARGEST_CONTENT = 96 * 1024
 
@@ -39,7 +37,9 @@ class LogEnd(Struct, frozen=True):
     def after_root(cls, stored_root: bytes) -> "LogEnd":
         return cls(checksum=_chained(0, stored_root) if stored_root else 0)
 
-    def append(self, items: dict[bytes, bytes], cipher: Cipher) -> tuple[bytes, "LogEnd"] | None:
+    def append(
+        self, items: dict[bytes, bytes], cipher: Cipher, log_size: int
+    ) -> tuple[bytes, "LogEnd"] | None:
         """Return the bytes to append and the log's new end, or `None` if the items do not fit."""
         if not items:
             return b"", self
@@ -51,7 +51,7 @@ class LogEnd(Struct, frozen=True):
         dictionary = self.window[-(2 * len(content) + 2048) :]
         deflate = zlib.compressobj(3, wbits=_RAW_DEFLATE, zdict=dictionary)
         sealed = cipher.seal(deflate.compress(content) + deflate.flush(zlib.Z_SYNC_FLUSH), b"log")
-        if (stored_size := self.stored_size + _LENGTH_SIZE + len(sealed)) > LOG_SIZE:
+        if (stored_size := self.stored_size + _LENGTH_SIZE + len(sealed)) > log_size:
             return None
         return len(sealed).to_bytes(_LENGTH_SIZE) + sealed, LogEnd(
             stored_size,

@@ -6,6 +6,7 @@ import math
 import sys
 import threading
 from datetime import UTC, datetime, timedelta
+from itertools import count
 from types import MappingProxyType
 
 import pytest
@@ -19,7 +20,7 @@ from langgraph.store.base import (
 )
 
 from langgraph_aerospike import UsageError
-from langgraph_aerospike.memory import model
+from langgraph_aerospike.memory import items, model
 from langgraph_aerospike.store import memories_of
 from tests.support.backend import intercept
 from tests.support.graphs import noise
@@ -120,6 +121,55 @@ def test_pages_of_memories_with_one_date_go_by_key(store):
     memories_of(store).write(model.MemoryWrite(NS, n.encode(), b"{}", dates=dates) for n in names)
     pages = [store.search(NS, limit=70, offset=start) for start in range(0, 300, 70)]
     assert [name for page in pages for name in keys(page)] == names
+
+
+def test_a_late_page_decodes_no_more_than_the_first(store, monkeypatch):
+    store.batch(PutOp(NS, str(n), {"n": n}, ttl=60 if n % 2 else None) for n in range(1000))
+    decoded, decode = [], items.entries
+    monkeypatch.setattr(items, "entries", lambda some: decoded.extend(some) or decode(some))
+    for offset in range(0, 1000, 100):
+        decoded.clear()
+        page = store.search(NS, limit=100, offset=offset, refresh_ttl=False)
+        assert keys(page) == [str(999 - n) for n in range(offset, offset + 100)]
+        assert len(decoded) <= 200
+    assert store.search(NS, offset=1000) == store.search(NS, offset=2**62) == []
+
+
+def test_any_page_is_a_slice_of_the_whole_whatever_has_tied_or_expired(store, wait):
+    """Runs of one date cross both the pages of results and the pages that are stored."""
+    value, soon = b'{"pad": "%b"}' % (b"x" * 2000), model.now() + 60 * model.SECOND
+    memories_of(store).write(
+        model.MemoryWrite(NS, b"%d" % n, value, dates=model.Dates(1, n // 25, soon * (n % 9 == 0)))
+        for n in range(90)
+    )
+    for live in (90, 80):
+        whole = keys(store.search(NS, limit=100))
+        assert len(whole) == live
+        for offset in range(live + 2):
+            assert keys(store.search(NS, limit=7, offset=offset)) == whole[offset : offset + 7]
+        wait(120)
+
+
+def test_a_page_is_full_whenever_a_writer_replaces_what_it_reads(backend, store):
+    value = {"pad": "x" * 4000}
+    for moment in count():
+        store.batch(PutOp(NS, str(n), value) for n in range(100))
+        # The cache is too small to keep the pages between the count and the scan.
+        reader = backend.open(cache_size=100_000)
+        reader.search(NS, limit=1)
+        pending = {moment: [PutOp(NS, key, v) for key in ("20", "50") for v in (None, value)]}
+
+        def rewrite(name, call, arguments, pending=pending, calls=count()):  # noqa: B008
+            store.batch(pending.pop(next(calls), []))
+            return call()
+
+        intercept(reader, rewrite)
+        page = keys(reader.search(NS, limit=20, offset=70))
+        if pending:
+            break
+        assert len(set(page)) == 20
+        assert set(page) <= set(keys(store.search(NS, limit=22, offset=70))) | {"20"}
+    assert moment >= 4
 
 
 async def test_puts_that_are_gathered_share_commits(store, monkeypatch):

@@ -84,7 +84,7 @@ def test_the_store_behaves_like_a_dict(backend, monkeypatch):
         @rule(who=WHO, prefix=PREFIXES, query=st.none() | TEXTS, least=st.integers(0, 2))
         def search(self, who, prefix, query, least):
             def page(limit, offset):
-                wanted = {"n": {"$gte": least}}
+                wanted = {"n": {"$gte": least}} if least > 0 else None
                 return self.stores[who].search(
                     prefix, query=query, filter=wanted, limit=limit, offset=offset
                 )

@@ -9,7 +9,7 @@ from langgraph.store.base import PutOp, SearchOp
 
 from langgraph_aerospike import UsageError
 from langgraph_aerospike.memory import embedding, searching
-from tests.support.backend import intercept
+from tests.support.backend import count_calls, intercept
 from tests.support.memories import NS, Words, everything, keys, word_index
 
 
@@ -224,3 +224,14 @@ def test_a_long_search_ends_although_writers_keep_replacing_its_pages(backend, m
     found = reader.search(NS, query=query, limit=count + 1)
     assert len(pages_by_attempt) > 1
     assert sorted(map(int, keys(found))) == list(range(count))
+
+
+@pytest.mark.full_log
+def test_few_puts_with_a_vector_cost_more_than_one_request(backend):
+    store = backend.open(index=random_index(384))
+    store.put(NS, "first", {"text": 0})
+    calls = count_calls(store)
+    for n in range(100):
+        store.put(NS, str(n), {"text": n})
+    assert calls["swap"] == 100
+    assert calls.total() <= 110

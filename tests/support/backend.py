@@ -14,7 +14,7 @@ from langgraph_aerospike.checkpoints.model import Address, NewWrites
 from langgraph_aerospike.engines.opening import open_url
 from langgraph_aerospike.engines.protocol import KEEP
 from langgraph_aerospike.saver import repository_of
-from langgraph_aerospike.storage.database import Database, Schema
+from langgraph_aerospike.storage.database import Database
 from langgraph_aerospike.storage.keys import Layout
 from langgraph_aerospike.storage.usage import PartsInUse
 from tests.support.keys import KEY, OTHER_KEY
@@ -61,8 +61,7 @@ class Backend:
 
     def database(self):
         """Return the storage room's view, with no cache and with every key that tests use."""
-        schema = Schema("thread", items.references)
-        return Database(self.engine, self.prefix, 0, schema, [None, KEY, OTHER_KEY])
+        return Database(self.engine, self.prefix, 0, items.SCHEMA, [None, KEY, OTHER_KEY])
 
     def thread(self, thread_id="t"):
         return self.database().read(thread_id, lambda snapshot: snapshot)
