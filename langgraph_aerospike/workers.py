@@ -1,4 +1,4 @@
-"""A pool of threads, for commits and for async calls."""
+"""A pool of threads, for commits, for async calls and for requests that can overlap."""
 
 import _thread
 import asyncio
@@ -51,8 +51,16 @@ class Workers(ForkAware):
 
     async def run(self, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Await a sync call. Once it has started, cancelling the caller lets it run to its end."""
-        work = partial(self._outage.run, partial(call, *args, **kwargs), time.monotonic())
-        return await asyncio.wrap_future(self.submit(contextvars.copy_context().run, work))
+        return await asyncio.wrap_future(self.submit(self._job(partial(call, *args, **kwargs))))
+
+    def start(self, call: Callable[[], T]) -> Callable[[], T]:
+        """Begin a call. Return a function, for use once, that waits for its result."""
+        future: Future[T] = Future()
+        # An interrupt while waiting on a future can leave it locked, and so block its worker.
+        ended: SimpleQueue[Future[T]] = SimpleQueue()
+        future.add_done_callback(ended.put)
+        self.submit(_run, future, self._job(call))
+        return lambda: ended.get().result()
 
     def close(self) -> None:
         """Refuse new calls, and wait for the ones that were submitted."""
@@ -67,6 +75,10 @@ class Workers(ForkAware):
     def after_fork(self, *, in_child: bool) -> None:
         if in_child:
             self._reset()
+
+    def _job(self, call: Callable[[], T]) -> Callable[[], T]:
+        """Keep the caller's context, and let a call that queues through an outage fail with it."""
+        return partial(contextvars.copy_context().run, self._outage.run, call, time.monotonic())
 
     def _reset(self) -> None:
         self._lock = Mutex()

@@ -58,9 +58,7 @@ def is_known_alone(database: Database, header: Header) -> bool:
 
 
 def below(database: Database, prefix: Labels, header: Header) -> Iterator[NamespaceHeader]:
-    """Yield the namespaces below one whose header has just been read."""
-    if is_known_alone(database, header):
-        return
+    """Ask the index for the namespaces below one whose header has just been read."""
     is_alone = _is_unmarked(header)
     for found in namespaces.under(database, prefix):
         if found.labels != prefix:

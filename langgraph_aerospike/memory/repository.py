@@ -31,11 +31,13 @@ from langgraph_aerospike.storage.format import HALF_DELETED, DamagedError
 from langgraph_aerospike.storage.keys import to_text
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
+from langgraph_aerospike.workers import Workers
 
 PREFIX_SUFFIX = "$mem"
 """Follows the application's prefix. No saver's prefix can have a `$`."""
 
 _WRITES_AT_ONCE = 1000
+_SEARCHERS = 32
 _TOLERATED_GARBAGE = 256 * 1024
 
 
@@ -60,6 +62,7 @@ class MemoryRepository:
             engine.close()
             raise
         self._queue = CommitQueue(self._commit)
+        self._searchers = Workers(_SEARCHERS)
 
     def build_indexes(self) -> None:
         self._database.prepare(needs_expiry=False)
@@ -70,6 +73,7 @@ class MemoryRepository:
 
     def close(self) -> None:
         self._queue.close()
+        self._searchers.close()
         self._database.close()
 
     def run(self, requests: Sequence[MemoryRequest]) -> list[Result]:
@@ -180,7 +184,7 @@ class MemoryRepository:
 
     def _search(self, request: MemorySearch) -> list[SearchItem]:
         now = model.now()
-        found = searching.search(self._database, request)
+        found = searching.search(self._database, self._searchers, request)
         if request.refresh:
             self._refresh([(item.namespace, entry) for item, entry in found if entry.ttl], now)
         return [item for item, _ in found]

@@ -2,6 +2,7 @@
 
 A search streams a namespace's pages and keeps only the best `offset + limit` memories, so its
 memory does not grow with the namespace. Without a query it stops as soon as it has enough.
+While it reads the prefix's own namespace, a worker asks the index for those below.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,23 +13,27 @@ from langgraph.store.base import SearchItem
 from langgraph_aerospike.memory import items, model, nesting, values, vectors
 from langgraph_aerospike.memory.items import END, ENTRIES, ENTRY, VECTORS, Entry
 from langgraph_aerospike.memory.model import Labels, MemorySearch, to_datetime
+from langgraph_aerospike.memory.namespaces import NamespaceHeader
 from langgraph_aerospike.memory.ranking import UNSCORED, Hit, Ranking
 from langgraph_aerospike.storage import bulk, chunks
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.format import Header, Value, decode
+from langgraph_aerospike.storage.format import Value, decode
 from langgraph_aerospike.storage.keys import to_text
 from langgraph_aerospike.storage.parts import MissingPartError, Parts
 from langgraph_aerospike.storage.snapshot import Snapshot
+from langgraph_aerospike.workers import Workers
 
 _BLOCK_SIZE = 4 * 1024 * 1024
 _MOST_AT_ONCE = 64
 _NAMESPACES_AT_ONCE = 5000
 
 
-def search(database: Database, request: MemorySearch) -> list[tuple[SearchItem, Entry]]:
+def search(
+    database: Database, workers: Workers, request: MemorySearch
+) -> list[tuple[SearchItem, Entry]]:
     missed: set[bytes] = set()
     while request.limit:
-        page = _page(database, request)
+        page = _page(database, workers, request)
         try:
             return [_result(hit) for hit in page]
         except MissingPartError as error:
@@ -43,19 +48,21 @@ def value_bytes(parts: Parts, value: Value) -> bytes:
     return chunks.load(parts, [value])[value] if value.chunks else value.data
 
 
-def _page(database: Database, request: MemorySearch) -> list[Hit]:
+def _page(database: Database, workers: Workers, request: MemorySearch) -> list[Hit]:
     ranking, now = Ranking(request.offset + request.limit), model.now()
-    first = _NamespaceScan(request, ranking, request.prefix, now)
+    own = _NamespaceScan(request, ranking, request.prefix, now)
+    below: Iterator[NamespaceHeader] | None = None
 
-    def look(namespace: Snapshot) -> Header:
-        may_skip = request.offset > 0 and nesting.is_known_alone(database, namespace.header)
-        return first.go_on(namespace, may_skip=may_skip)
+    def look(namespace: Snapshot) -> None:
+        nonlocal below
+        is_alone = nesting.is_known_alone(database, namespace.header)
+        if below is None:
+            found = nesting.below(database, request.prefix, namespace.header)
+            below = iter(()) if is_alone else _begun(workers, found)
+        own.go_on(namespace, may_skip=is_alone)
 
-    header = database.read(items.name_of_map(request.prefix), look)
-    if first.skipped:
-        return ranking.hits[request.offset - first.skipped :]
-    below = nesting.below(database, request.prefix, header)
-    while some := list(islice(below, _NAMESPACES_AT_ONCE)):
+    database.read(items.name_of_map(request.prefix), look)
+    while below and (some := list(islice(below, _NAMESPACES_AT_ONCE))):
         # The newest first, so that without a query few of them have to be read.
         for labels, summary in sorted(some, key=lambda found: -found.summary.newest):
             is_scored = request.vector and summary.vectors
@@ -64,7 +71,18 @@ def _page(database: Database, request: MemorySearch) -> list[Hit]:
             ):
                 scan = _NamespaceScan(request, ranking, labels, now)
                 database.read(items.name_of_map(labels), scan.go_on)
-    return ranking.hits[request.offset :]
+    return ranking.hits[request.offset - own.skipped :]
+
+
+def _begun(workers: Workers, found: Iterator[NamespaceHeader]) -> Iterator[NamespaceHeader]:
+    """Return the same stream, with its first requests under way on a worker."""
+    start = workers.start(lambda: list(islice(found, 1)))
+
+    def stream() -> Iterator[NamespaceHeader]:
+        yield from start()
+        yield from found
+
+    return stream()
 
 
 def _result(hit: Hit) -> tuple[SearchItem, Entry]:
@@ -116,12 +134,12 @@ class _NamespaceScan:
         self.skipped = 0
         """How many memories before the page were counted, and not offered."""
 
-    def go_on(self, namespace: Snapshot, *, may_skip: bool = False) -> Header:
+    def go_on(self, namespace: Snapshot, *, may_skip: bool = False) -> None:
         summary, query = items.summary_of(namespace.header), self._request.vector
         self._attempts += 1
         if summary.last_expiry <= self._now:
-            return namespace.header
-        if may_skip and self._attempts == 1 and not (query or self._request.filter):
+            return
+        if may_skip and self._attempts == 1:
             self._skip(namespace)
         if query and summary.vectors:
             if summary.dims != vectors.dims_of(query):
@@ -135,15 +153,17 @@ class _NamespaceScan:
         if not self._ranking.excludes(UNSCORED, summary.newest):
             for low, high in self._entries.ranges():
                 self._list(namespace, low, high)
-        return namespace.header
 
     def _skip(self, namespace: Snapshot) -> None:
-        """Pass over earlier pages by their keys alone, unless a key could be an expired one's."""
+        """Pass over earlier pages by their keys alone, if each key is a result, in order."""
+        request = self._request
+        if not request.offset or request.vector or request.filter:
+            return
         if not any(items.expiries(namespace, self._now)):
-            self.skipped, end = items.newest(namespace, self._request.offset)
-            if self.skipped:
-                self._entries = _Cursor(ENTRIES, end)
-                self._ranking.size -= self.skipped
+            self.skipped, end = items.newest(namespace, request.offset)
+        if self.skipped:
+            self._entries = _Cursor(ENTRIES, end)
+            self._ranking.size -= self.skipped
 
     def _score(self, namespace: Snapshot, keys: Sequence[bytes], stored: Sequence[bytes]) -> None:
         ranking, query, parts = self._ranking, self._request.vector, namespace.parts

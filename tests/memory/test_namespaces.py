@@ -1,12 +1,13 @@
 """Finding the namespaces under a prefix: when that needs the index, and that it misses none."""
 
+import threading
 import time
 from itertools import count
 
 import pytest
 from langgraph.store.base import PutOp
 
-from langgraph_aerospike import SaverError
+from langgraph_aerospike import SaverError, UnavailableError
 from langgraph_aerospike.memory import nesting
 from tests.support.backend import count_calls, intercept
 from tests.support.memories import NS, keys
@@ -24,6 +25,36 @@ def test_a_repeated_search_of_one_namespace_is_one_read(backend, store):
     calls.clear()
     assert keys(store.search(NS, query="tea")) == ["k", "other"]
     assert +calls == {"read": 1}
+
+
+def test_a_first_search_asks_the_index_while_it_fetches_pages(backend, store):
+    store.batch(PutOp(NS, str(n), {"text": "tea " * 500}) for n in range(50))
+    store.put(BELOW, "below", {"text": "dog"})
+    reader, both, waiting = backend.open(), threading.Barrier(2), {"sample", "read_many"}
+
+    def meet(name, call, arguments):
+        if name in waiting:
+            waiting.remove(name)
+            both.wait(timeout=30)
+        return call()
+
+    intercept(reader, meet)
+    assert keys(reader.search(NS, query="dog", limit=1)) == ["below"]
+    assert not waiting
+
+
+def test_a_search_raises_if_the_index_does_not_answer(backend, store):
+    store.put(NS, "k", {})
+
+    def fail(name, call, arguments):
+        if name == "sample":
+            raise UnavailableError("no answer")
+        return call()
+
+    intercept(store, fail)
+    for _ in range(2):
+        with pytest.raises(UnavailableError, match="no answer"):
+            store.search(NS)
 
 
 def test_a_new_namespace_below_is_seen_at_once(backend, store):
