@@ -170,4 +170,4 @@ def entry_key(transcript: bytes, seq: int) -> bytes:
     return transcript + seq.to_bytes(8)
 
 
-SCHEMA = Schema("thread", references, log_size=12 * 1024)
+SCHEMA = Schema("thread", references)

@@ -159,5 +159,5 @@ def _references(item: bytes) -> tuple[Iterable[Value], Iterable[bytes]]:
     return [decode(ENTRY, item).value] if is_entry else [], ()
 
 
-# Longer than a thread's log: vectors do not compress, and a fold rewrites the page of keys.
-SCHEMA = Schema("namespace", _references, log_size=48 * 1024)
+# Vectors do not compress, so a few would fill the log, and each fold rewrites a page of keys.
+SCHEMA = Schema("namespace", _references, least_log=48 * 1024)

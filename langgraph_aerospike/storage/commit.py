@@ -60,7 +60,7 @@ class Commit(Struct):
         after, disruptions = txn.view, self._engine.disruptions
         cipher = self._cipher_for(txn)
         moved = self._stage_new_cipher(txn, cipher)
-        placement = _place(txn, cipher, self._schema.log_size)
+        placement = _place(txn, cipher, self._schema.least_log)
         fold = placement.fold
         after.tags, after.lock, after.deleted_at = txn.tags, txn.lock, txn.deleted_at
         after.tree.parts = self._parts_of(self._key, txn.header.incarnation, cipher)
@@ -196,28 +196,30 @@ class Commit(Struct):
             self.remove_uploads_if_deleted(header.incarnation)
 
 
-def _place(txn: Transaction, cipher: Cipher, log_size: int) -> _Placement:
+def _place(txn: Transaction, cipher: Cipher, least_log: int) -> _Placement:
     """Put the new items in the log or, if they do not fit, fold the log into pages."""
     base, after, tree, header = txn.base, txn.view, txn.view.tree, txn.header
     if txn.replaces_all:
         tree.root, tree.log = (), txn.items
     elif base.log_end and base.parts.cipher.data_key == cipher.data_key:
-        if not txn.folds and (appended := base.log_end.append(txn.items, cipher, log_size)):
+        if not txn.folds and (appended := base.log_end.append(txn.items, cipher, least_log)):
             segment, after.log_end = appended
             header.log_entries += len(txn.items)
             header.checksum = after.log_end.checksum
             return _Placement({}, {"log": segment} if segment else {})
-        return _written_anew(txn, cipher, log_size, Fold(tree.parts, tree.root, tree.log))
-    return _written_anew(txn, cipher, log_size, None)
+        return _written_anew(txn, cipher, least_log, Fold(tree.parts, tree.root, tree.log))
+    return _written_anew(txn, cipher, least_log, None)
 
 
-def _written_anew(txn: Transaction, cipher: Cipher, log_size: int, fold: Fold | None) -> _Placement:
+def _written_anew(
+    txn: Transaction, cipher: Cipher, least_log: int, fold: Fold | None
+) -> _Placement:
     after, tree = txn.view, txn.view.tree
     if fold:
         tree.root, tree.log = fold.root, {}
     root = cipher.seal(encode(tree.root), b"root") if tree.root else b""
-    if (written := LogEnd.after_root(root).append(tree.log, cipher, log_size)) is None:
-        return _written_anew(txn, cipher, log_size, Fold(tree.parts, tree.root, tree.log))
+    if (written := LogEnd.after_root(root).append(tree.log, cipher, least_log)) is None:
+        return _written_anew(txn, cipher, least_log, Fold(tree.parts, tree.root, tree.log))
     log, after.log_end = written
     txn.header.log_entries, txn.header.checksum = len(tree.log), after.log_end.checksum
     return _Placement({"root": root or None, "log": log or None}, fold=fold)

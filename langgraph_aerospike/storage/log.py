@@ -13,6 +13,8 @@ from msgspec import Struct
 from langgraph_aerospike.storage.encryption import Cipher
 from langgraph_aerospike.storage.format import LOG, damaged, decode, encode
 
+# The server rewrites the whole thread record at each commit, and a full log costs a request.
+LOG_SIZE = 12 * 1024
 # A process that is new to the thread decodes all of this.
 LARGEST_CONTENT = 96 * 1024
 
@@ -38,24 +40,25 @@ class LogEnd(Struct, frozen=True):
         return cls(checksum=_chained(0, stored_root) if stored_root else 0)
 
     def append(
-        self, items: dict[bytes, bytes], cipher: Cipher, log_size: int
+        self, items: dict[bytes, bytes], cipher: Cipher, least_log: int
     ) -> tuple[bytes, "LogEnd"] | None:
         """Return the bytes to append and the log's new end, or `None` if the items do not fit."""
         if not items:
             return b"", self
         # A map without its leading count, so that the contents of segments can be joined.
         content = encode(items)[1 if len(items) < 2**4 else 3 if len(items) < 2**16 else 5 :]
-        if self.content_size + len(content) > LARGEST_CONTENT:
+        if (content_size := self.content_size + len(content)) > LARGEST_CONTENT:
             return None
         # Indexing a dictionary takes time, and what repeats is mostly one commit back.
         dictionary = self.window[-(2 * len(content) + 2048) :]
         deflate = zlib.compressobj(3, wbits=_RAW_DEFLATE, zdict=dictionary)
         sealed = cipher.seal(deflate.compress(content) + deflate.flush(zlib.Z_SYNC_FLUSH), b"log")
-        if (stored_size := self.stored_size + _LENGTH_SIZE + len(sealed)) > log_size:
+        stored_size = self.stored_size + _LENGTH_SIZE + len(sealed)
+        if stored_size > LOG_SIZE and content_size > least_log:
             return None
         return len(sealed).to_bytes(_LENGTH_SIZE) + sealed, LogEnd(
             stored_size,
-            self.content_size + len(content),
+            content_size,
             _chained(self.checksum, sealed),
             (self.window + content)[-_WINDOW:],
         )

@@ -11,6 +11,5 @@ class Schema(NamedTuple):
     noun: str
     """What errors call one of the maps."""
     references: References
-    log_size: int
-    """The most bytes of log, as stored, and below 64 KiB. The server rewrites them all at each
-    commit, so a longer log costs more bytes, and a shorter one more folds."""
+    least_log: int = 0
+    """Bytes of items that the log takes however badly they compress. Below 64 KiB."""
