@@ -7,7 +7,7 @@ import tracemalloc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache
-from itertools import count, pairwise
+from itertools import count, pairwise, product
 
 import aerospike
 import numpy
@@ -26,6 +26,7 @@ from tests.support.admin import Admin
 SECTIONS = ("store", "store-network", "store-namespaces", "store-largest")
 DIMS = 384
 SIZES = (50, 1000, 10_000)
+ROUNDS, CALLS_A_ROUND, SECONDS_A_ROUND = 10, 50, 0.2
 Call = Callable[[BaseStore, int], object]
 
 
@@ -90,17 +91,24 @@ CALLS: dict[str, tuple[Call, int]] = {
 }
 
 
-def milliseconds(stores: Iterator[BaseStore], call: Call, results: int) -> float:
-    """Return the mean of up to 200 calls. A median would hide the puts that fold the log."""
-    times, deadline = [], time.monotonic() + 2
-    for n in range(200):
-        store, started = next(stores), time.perf_counter()
-        found = call(store, n)
-        times.append(time.perf_counter() - started)
-        assert len(found) == results, f"{type(store).__name__} gave {len(found)} results"
-        if n >= 2 and time.monotonic() > deadline:
-            break
-    return 1000 * statistics.mean(times)
+def milliseconds(
+    contenders: Sequence[Iterator[BaseStore]], call: Call, results: int
+) -> list[float]:
+    """Return each one's mean. A median would hide the puts that fold the log.
+
+    They take turns, because a machine's speed drifts by more than they differ.
+    """
+    times: list[list[float]] = [[] for _ in contenders]
+    for _, (stores, taken) in product(range(ROUNDS), zip(contenders, times, strict=True)):
+        deadline = time.monotonic() + SECONDS_A_ROUND
+        for _ in range(CALLS_A_ROUND):
+            store, started = next(stores), time.perf_counter()
+            found = call(store, len(taken) % 200)
+            taken.append(time.perf_counter() - started)
+            assert len(found) == results, f"{type(store).__name__} gave {len(found)} results"
+            if time.monotonic() > deadline:
+                break
+    return [1000 * statistics.mean(taken) for taken in times]
 
 
 def warm(store: BaseStore, call: Call) -> Iterator[BaseStore]:
@@ -148,14 +156,12 @@ def speed(url: str, postgres_url: str, prefix: str) -> str:
     rows = []
     with opened(url, postgres_url, prefix) as (ours, in_postgres, theirs):
         for name, (call, results) in CALLS.items():
-            base = milliseconds(warm(in_postgres, call), call, results)
-            own = "none"
-            if not name.startswith("vector"):
-                own = figure(milliseconds(warm(theirs, call), call, results))
-            row = [name, figure(base), own]
-            for stores in (warm(ours, call), cold(theirs.client, url, prefix)):
-                with closing(stores):
-                    taken = milliseconds(stores, call, results)
+            warmed = [ours, in_postgres] + [theirs] * (not name.startswith("vector"))
+            with closing(cold(theirs.client, url, prefix)) as new:
+                contenders = [new, *(warm(store, call) for store in warmed)]
+                when_new, when_warm, base, *own = milliseconds(contenders, call, results)
+            row = [name, figure(base), figure(*own) if own else "none"]
+            for taken in (when_warm, when_new):
                 row += [figure(taken), ratio(taken / base)]
             rows.append(row)
     peers = ["Milliseconds", "Postgres", "Aerospike's own"]
@@ -184,7 +190,7 @@ def add_users(store: BaseStore, users: range) -> None:
 
 
 def times_among_users(store: BaseStore) -> list[str]:
-    return [figure(milliseconds(warm(store, call), call, n)) for call, n in USER_CALLS.values()]
+    return [figure(*milliseconds([warm(store, call)], call, n)) for call, n in USER_CALLS.values()]
 
 
 def among_users(url: str, prefix: str, sizes: Sequence[int]) -> str:
@@ -206,7 +212,7 @@ def largest(url: str, prefix: str, size: int) -> str:
             call(store, 0)
             held = [figure(count / 2**20) for count in tracemalloc.get_traced_memory()]
             tracemalloc.stop()
-            taken = milliseconds(warm(store, call), call, 10)
+            (taken,) = milliseconds([warm(store, call)], call, 10)
         rows.append([f"`cache_size` of {megabytes} MiB", figure(taken), *held])
     return table([f"Vector search of {size:,}", "Milliseconds", "MiB kept", "MiB at peak"], rows)
 
