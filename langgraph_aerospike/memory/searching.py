@@ -192,7 +192,8 @@ class _NamespaceScan:
             if ranking.excludes(UNSCORED, items.time_in(keys[-1])):
                 return
             # Where every value lies in its entry, most entries need no decoding.
-            likely = [item for item in stored if clue in item] if clue else stored
+            # On bytes, `find` is quicker than `in`.
+            likely = [item for item in stored if item.find(clue) >= 0] if clue else stored
             for end in range(len(likely), 0, -step):
                 some = items.entries(bulk.unspilled(namespace, likely[max(0, end - step) : end]))
                 unscored = [e for e in some if not e.vectors] if request.vector else some

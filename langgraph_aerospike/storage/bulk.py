@@ -1,8 +1,8 @@
 """Reading many of a map's items with few requests, and little work for each. Removed ones are
 left out."""
 
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 
 from langgraph_aerospike.storage import chunks
@@ -29,6 +29,10 @@ def spans(thread: Snapshot, low: bytes, high: bytes, *, to_the_end: bool = False
         if keys[0] < low or keys[-1] >= high:
             inside = slice(bisect_left(keys, low), bisect_left(keys, high))
             keys, items = keys[inside], items[inside]
+        # Mostly the log only adds to the end, and then the leaf needs no merging.
+        above = bisect_right(recent, keys[-1]) if keys else len(recent)
+        yield from _logged(log, recent[above:])
+        del recent[above:]
         if recent and recent[-1] >= leaf.keys[0]:
             merged = dict(zip(keys, items, strict=True))
             while recent and recent[-1] >= leaf.keys[0]:
@@ -38,8 +42,12 @@ def spans(thread: Snapshot, low: bytes, high: bytes, *, to_the_end: bool = False
             items = tuple([merged[key] for key in keys])
         if keys:
             yield keys, items
-    if rest := [key for key in recent if log[key]]:
-        yield rest, [log[key] for key in rest]
+    yield from _logged(log, recent)
+
+
+def _logged(log: Mapping[bytes, bytes], keys: Sequence[bytes]) -> Iterator[Span]:
+    if present := [key for key in keys if log[key]]:
+        yield present, [log[key] for key in present]
 
 
 def _all_leaves(thread: Snapshot, tops: Sequence[Child], low: bytes, high: bytes) -> Iterator[Page]:
