@@ -180,10 +180,13 @@ class Repository:
             at.thread_id, lambda thread: transcripts.read(thread, self._codec, at.namespace, ref)
         )
 
-    def threads(self, search: ThreadSearch, limit: int | None) -> list[ThreadInfo]:
+    def threads(
+        self, search: ThreadSearch, limit: int | None, warn: Callable[[str], object] | None = None
+    ) -> list[ThreadInfo]:
+        """Damaged threads are left out, and reported to `warn` or else to the log."""
         problems = Problems()
         found = finding.page(self._database, self._codec, search, limit, problems)
-        problems.log_any("The search gave the threads that it could read")
+        problems.log_any("The search gave the threads that it could read", warn)
         return found
 
     def thread(self, thread_id: str) -> ThreadInfo | None:

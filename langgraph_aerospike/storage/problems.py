@@ -1,7 +1,7 @@
 """Letting a call over many threads go on past a damaged one."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from langgraph_aerospike.errors import UnreadableError
@@ -28,10 +28,10 @@ class Problems:
         if self._errors:
             raise UnreadableError(self._summary(done)) from next(iter(self._errors.values()))
 
-    def log_any(self, done: str) -> None:
+    def log_any(self, done: str, instead: Callable[[str], object] | None = None) -> None:
         """For a call that has a result to return. Its errors must name digests, and no ids."""
         if self._errors:
-            logger.warning("%s", self._summary(done))
+            (instead or logger.warning)(self._summary(done))
 
     def _summary(self, done: str) -> str:
         first = next(iter(self._errors))

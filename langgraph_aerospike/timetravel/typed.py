@@ -18,7 +18,8 @@ def moment(text: str | None) -> datetime | None:
     """Read a time in the local zone. A day means its start."""
     if text is None:
         return None
-    text = text.strip()
+    # In a form, no shell takes the quotes away.
+    text = text.strip().strip("\"'")
     try:
         if iso_day := re.match(r"\d{4}-\d\d-\d\d|\d{8}$", text):
             # On its own, because the lenient parser would swap a month 13 with the day.

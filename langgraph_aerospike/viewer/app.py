@@ -31,6 +31,7 @@ Action = Callable[[Site, Fields, Fields], Awaitable[Response]]
 _PAGES: dict[str, Page] = {
     "": threads.everything,
     "waiting": threads.waiting,
+    "gist": threads.gist,
     "thread": thread.page,
     "call": thread.subgraph_call,
     "compare": comparison.page,

@@ -32,6 +32,7 @@ def test_find_a_thread_walk_its_steps_and_go_back_by_keyboard(saver, visit):
     say(chat(saver), on("wanted"), "hello", "my headphones broke")
     say(chat(saver), on("other"), "hello")
     page = visit()
+    expect(page.locator(".latest")).to_contain_text(["re: hello", "re: my headphones broke"])
     page.keyboard.type("/HEADPHONES\n")
     expect(page.locator(".rows .name")).to_have_text(["wanted"])
     page.keyboard.press("Tab")
@@ -180,6 +181,7 @@ def test_stored_text_runs_nothing_and_fetches_nothing(saver, visit):
             )
             assert page.evaluate("window.ran") is None
 
+        expect(page.locator(".latest")).to_contain_text("<img src=x")
         check()
         page.locator(".rows .name").click()
         expect(page.locator("h1")).to_have_text(thread_id)

@@ -7,7 +7,9 @@ from urllib.parse import quote
 import numpy
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
+from langgraph.types import Send, interrupt
 
 from langgraph_aerospike import AerospikeStore, TimeTravel, UnavailableError
 from langgraph_aerospike.timetravel import excerpts
@@ -15,7 +17,18 @@ from langgraph_aerospike.viewer.display import words
 from langgraph_aerospike.viewer.pages import threads
 from tests.support import command
 from tests.support.backend import intercept
-from tests.support.graphs import CHANNELS, Log, chain, chat, nested_approval, on, prose, put, say
+from tests.support.graphs import (
+    CHANNELS,
+    Log,
+    chain,
+    chat,
+    nested_approval,
+    note,
+    on,
+    prose,
+    put,
+    say,
+)
 from tests.support.keys import KEY
 from tests.viewer import samples
 from tests.viewer.client import crawl, link_named, links_in, text_of, viewer
@@ -95,6 +108,7 @@ def test_reasoning_is_kept_apart_from_what_the_customer_saw(embedded):
         ("/waiting", 200, "Nobody is waiting"),
         ("/?q=x", 200, "No thread matches"),
         ("/?since=03/04/2026", 400, "could be 2026-03-04 or 2026-04-03"),
+        ('/?since="2026-13-01"', 400, "is no date"),
         ("/?where=c100", 400, "Write key=value"),
         ("/?where=a='b", 400, "Write key=value"),
         ("/?after=nonsense", 400, "cursor"),
@@ -131,6 +145,41 @@ def test_unreachable_damaged_and_encrypted_are_explained(backend):
 
     intercept(saver, fail)
     assert "The database does not answer" in text_of(viewer(saver).get("/"), 503)
+
+
+@pytest.mark.leaves_damage
+def test_the_list_says_when_a_thread_is_too_damaged_to_be_on_it(backend):
+    for name in ("t", "whole"):
+        put(backend.open(), on(name), {"text": "hello"})
+    key = backend.layout.thread_key("t")
+    backend.engine.overwrite(backend.layout.threads, key, {"state": b"garbled"})
+    page = viewer(backend.open()).get("/")
+    assert listed(page) == ["whole"]
+    assert "left 1 unreadable thread(s) alone" in text_of(page)
+
+
+def test_a_row_leads_to_the_last_thing_that_happened(embedded):
+    graph = chain(Log, saver := embedded.open(), work=note("done"), tidy=lambda _: None)
+    graph.invoke({"log": ["begin"]}, on())
+    saver.update_thread("unstarted", metadata={"title": "Nothing yet"})
+    client = viewer(saver)
+    (link,) = links_in(client.get("/"), attribute="data-gist")
+    assert text_of(client.get(link)) == "log[1] = done"
+
+
+def test_many_questions_or_changes_have_their_own_page(embedded):
+    builder = StateGraph(Log).add_node("ask", lambda n: interrupt(f"Approve item {n}?"))
+    builder.add_conditional_edges(START, lambda _: [Send("ask", n) for n in range(12)])
+    builder.compile(checkpointer=(saver := embedded.open())).invoke({"log": []}, on())
+    client = viewer(saver, writable=True)
+    inbox = client.get("/waiting")
+    assert inbox.text.count("Approve item") == 3
+    assert "start the viewer with --graph module:name ." in text_of(inbox)
+    assert client.get(link_named(inbox, "9 more questions")).text.count('class="asked"') == 12
+
+    chain(Log, saver, many=lambda _: {"log": [*range(30)]}).invoke({"log": [0]}, on("many"))
+    every = client.get(link_named(client.get("/thread?id=many"), "Open all 30 changes"))
+    assert every.text.count('class="change added"') == 30
 
 
 @pytest.mark.parametrize("kind", CHANNELS)
@@ -292,6 +341,10 @@ def test_memories_are_browsed_and_searched(embedded, monkeypatch, kind):
         assert sorted(found("")) == [*"01234"]
         assert sorted(found("q=COFFEE")) == [*"023"]
         assert found("namespace=users.c1&q=coffee") == ["3"]
+        assert found("namespace=+users.c1+&q=coffee") == ["3"]
+        store.put(("padded ",), "key9", {})
+        assert found("namespace=padded+") == ["9"]
+        assert "written with periods" in text_of(client.get("/memories?namespace=users/c1"))
         assert found("q=any+tea&by=meaning")[0] == "1"
         assert links_in(client.get("/memories?namespace=users"), r"users\.c")
         assert "empty label" in text_of(client.get("/memories?namespace=users."), 400)

@@ -14,7 +14,7 @@ from langgraph_aerospike.viewer.pages import threads
 from langgraph_aerospike.viewer.rendering import render
 from langgraph_aerospike.viewer.site import Site
 
-_NAMESPACES_ON_A_PAGE = 100
+_NAMESPACES_ON_A_PAGE = 36
 _SEARCHED_AT_ONCE = 500
 
 
@@ -27,14 +27,11 @@ class Matches:
 
 
 def page(site: Site, query: Fields) -> Response:
-    store, namespace = store_of(site), namespace_in(query)
-    first = query.number("first")
-    below = store.list_namespaces(
-        prefix=namespace or None,
-        max_depth=len(namespace) + 1,
-        limit=_NAMESPACES_ON_A_PAGE + 1,
-        offset=first,
-    )
+    store, first = store_of(site), query.number("first")
+    query = Fields(query, namespace=_as_typed(store, query["namespace"]))
+    namespace = namespace_in(query)
+    # A search's results come first.
+    below = [] if query["q"] else _below(store, namespace, first)
     search = {key: query[key] for key in ("namespace", "q", "by")}
     return render(
         site,
@@ -69,6 +66,23 @@ def memory_in(site: Site, query: Fields) -> Item:
         return found
     raise NotFoundError(
         f"There is no memory {query['key']!r}. It may have expired or been deleted."
+    )
+
+
+def _as_typed(store: BaseStore, name: str) -> str:
+    """Drop the spaces that pasting leaves, unless a label really has them."""
+    is_padded = name != name.strip()
+    labels = tuple(name.split("."))
+    is_real = is_padded and all(labels) and store.list_namespaces(prefix=labels, limit=1)
+    return name if is_real else name.strip()
+
+
+def _below(store: BaseStore, namespace: tuple[str, ...], first: int) -> list[tuple[str, ...]]:
+    return store.list_namespaces(
+        prefix=namespace or None,
+        max_depth=len(namespace) + 1,
+        limit=_NAMESPACES_ON_A_PAGE + 1,
+        offset=first,
     )
 
 

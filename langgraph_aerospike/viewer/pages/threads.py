@@ -3,7 +3,7 @@
 import heapq
 import shlex
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -12,8 +12,10 @@ from typing import Any
 
 from starlette.responses import Response
 
+from langgraph_aerospike import arguments
 from langgraph_aerospike.errors import NotFoundError, UnreadableError, UsageError
 from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.saver import repository_of
 from langgraph_aerospike.timetravel import typed
 from langgraph_aerospike.timetravel.phrases import Phrase
 from langgraph_aerospike.viewer.display import labels
@@ -23,6 +25,8 @@ from langgraph_aerospike.viewer.rendering import render
 from langgraph_aerospike.viewer.site import Site
 
 PAGE_SIZE = 30
+# A run can end with steps that change nothing, such as a middleware's.
+_STEPS_FOR_A_GIST = 4
 SEARCH_SECONDS = 3.0
 """No index serves a phrase, so a search stops after about this long and offers to go on."""
 
@@ -38,6 +42,8 @@ class Listing:
     searched: int = 0
     unreadable: list[ThreadInfo] = field(default_factory=list)
     """Those that could not be searched."""
+    warnings: list[str] = field(default_factory=list)
+    """About threads that are too damaged to be listed."""
     cursor: str | None = None
     """Where the next page starts, if there is one."""
 
@@ -70,6 +76,14 @@ def everything(site: Site, query: Fields) -> Response:
 
 def waiting(site: Site, query: Fields) -> Response:
     return _page(site, query, "waiting")
+
+
+def gist(site: Site, query: Fields) -> Response:
+    """What last happened in a thread. It takes the state, so a row of the list asks afterwards."""
+    thread = site.tree(query.required("id"))
+    config: Any = {"configurable": {"thread_id": thread.id}}
+    steps = site.fitted_to(thread).history.log(config, limit=_STEPS_FOR_A_GIST)
+    return render(site, "gist.html", gist=next(filter(None, map(labels.step_summary, steps)), ""))
 
 
 def _page(site: Site, query: Fields, name: str) -> Response:
@@ -105,9 +119,10 @@ def _listing(site: Site, search: dict[str, str], after: str, *, only_waiting: bo
     # Approving a fork's question would pay a second time.
     forks = not only_waiting or bool(search["forks"])
     options = {"since": since, "until": until, "interrupted": only_waiting or None, "forks": forks}
-    streams = [_stream(site, after, filter=f, **options) for f in _filters(search["where"])]
-    newest_first = heapq.merge(*streams, key=attrgetter("updated_at"), reverse=True)
     listing = Listing(since=since, until=until)
+    stream = partial(_stream, site, after, listing.warnings.append, **options)
+    streams = [stream(metadata=wanted) for wanted in _filters(search["where"])]
+    newest_first = heapq.merge(*streams, key=attrgetter("updated_at"), reverse=True)
     listing.fill(site, newest_first, search["q"])
     return listing
 
@@ -122,10 +137,14 @@ def _filters(text: str) -> list[dict[str, Any]]:
         ) from error
 
 
-def _stream(site: Site, after: str, **options: Any) -> Iterator[ThreadInfo]:
-    # One more than a page holds, which tells whether there is a next one.
-    while page := site.history.saver.threads(limit=PAGE_SIZE + 1, after=after or None, **options):
-        yield from page
+def _stream(
+    site: Site, after: str, warn: Callable[[str], object], **options: Any
+) -> Iterator[ThreadInfo]:
+    repository = repository_of(site.history.saver)
+    while True:
+        search = arguments.search(after=after or None, **options)
+        # One more than a page holds, which tells whether there is a next one.
+        yield from (page := repository.threads(search, PAGE_SIZE + 1, warn))
         if len(page) <= PAGE_SIZE:
             return
         after = page[-1].cursor

@@ -39,6 +39,7 @@ def page(site: Site, query: Fields) -> Response:
         start=start,
         size=size,
         total=len(whole),
+        are_changes=query["path"] in ("changes", "pending"),
     )
 
 

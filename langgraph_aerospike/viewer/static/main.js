@@ -1,6 +1,7 @@
 // The pages are whole without scripts. These add speed, keys, local times and the dialogs.
 
 import "./dialogs.js";
+import "./gists.js";
 import "./keys.js";
 import "./marking.js";
 import "./subgraphs.js";

@@ -19,16 +19,17 @@ export function dismissFailure() {
 
 notice.addEventListener("click", dismissFailure);
 
-export async function request(url, options) {
-  underWay += 1;
-  progress.hidden = false;
+export async function request(url, { quiet = false, ...options } = {}) {
+  const count = quiet ? 0 : 1;
+  underWay += count;
+  progress.hidden = underWay === 0;
   try {
     return await fetch(url, options);
   } catch (error) {
     if (error.name === "AbortError") throw error;
     throw new Error("The viewer does not answer. Is it still running?");
   } finally {
-    underWay -= 1;
+    underWay -= count;
     progress.hidden = underWay === 0;
   }
 }
@@ -38,8 +39,8 @@ export async function documentOf(response) {
 }
 
 /** Fetch a piece of a page, or throw the viewer's explanation. */
-export async function fragment(url) {
-  const response = await request(url);
+export async function fragment(url, options) {
+  const response = await request(url, options);
   if (response.status === 403) throw new Error("You may no longer do this. Load the page again.");
   const found = await documentOf(response);
   const failure = found.querySelector("[data-failure]")?.textContent;
