@@ -156,8 +156,10 @@ def _store(txn: Transaction, codec: Codec, metadata: dict[str, Any]) -> None:
 
 
 def open_questions(tasks: Iterable[TaskItem]) -> tuple[Value, ...]:
+    """Return them in the order of their tasks' paths, as LangGraph does."""
     waiting = (task for task in tasks if has_open_interrupt([task]))
-    return tuple(w.value for task in waiting for w in task.writes if w.channel == INTERRUPT)
+    asked = (write for task in waiting for write in task.writes if write.channel == INTERRUPT)
+    return tuple(write.value for write in sorted(asked, key=lambda write: write.task_path))
 
 
 def questions_at(thread: Snapshot, checkpoint_id: bytes) -> tuple[Value, ...]:

@@ -198,10 +198,10 @@ def test_one_of_two_questions_is_answered(saver):
         builder.add_edge(START, name)
     (graph := builder.compile(checkpointer=saver)).invoke({"log": []}, on())
     client = editor(graph)
-    for left in (2, 1):
+    for left, notice in ((2, "It waits for an answer."), (1, "The run is over.")):
         questions = dialogs(client, "/waiting", "answer")
         assert len(questions) == left
-        events_of(submit(client, questions[0], answer="!"))
+        assert events_of(submit(client, questions[0], answer="!"))[-1] == {"notice": notice}
     assert sorted(graph.get_state(on()).values["log"]) == ["a!", "b!"]
 
 

@@ -165,6 +165,19 @@ def test_a_row_leads_to_the_last_thing_that_happened(embedded):
     client = viewer(saver)
     (link,) = links_in(client.get("/"), attribute="data-gist")
     assert text_of(client.get(link)) == "log[1] = done"
+    with pytest.raises(RuntimeError):
+        samples.failing(saver).invoke({"log": []}, on())
+    assert text_of(client.get(link)) == "charge failed: RuntimeError('The card was declined.')"
+
+
+def test_an_empty_result_is_a_step_and_an_empty_start_is_not(embedded):
+    class Search(Log):
+        hits: list
+
+    graph = chain(Search, embedded.open(), find=lambda _: {"hits": []}, say=note("none"))
+    graph.invoke({"log": ["go"]}, on())
+    page = viewer(graph.checkpointer, graph=graph).get("/thread?id=t")
+    assert re.findall(r'<bdi class="name">(\w+)', page.text) == ["input", "find", "say"]
 
 
 def test_many_questions_or_changes_have_their_own_page(embedded):
@@ -173,7 +186,7 @@ def test_many_questions_or_changes_have_their_own_page(embedded):
     builder.compile(checkpointer=(saver := embedded.open())).invoke({"log": []}, on())
     client = viewer(saver, writable=True)
     inbox = client.get("/waiting")
-    assert inbox.text.count("Approve item") == 3
+    assert re.findall(r"Approve item (\d+)", inbox.text) == ["0", "1", "2"]
     assert "start the viewer with --graph module:name ." in text_of(inbox)
     assert client.get(link_named(inbox, "9 more questions")).text.count('class="asked"') == 12
 

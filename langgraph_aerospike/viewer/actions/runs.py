@@ -47,17 +47,19 @@ async def watched_run(site: Site, thread_id: str, input_of: Callable[[], Any]) -
 
 
 async def _follow(tasks: AsyncIterator[Any], held: AsyncExitStack, news: events.Queue) -> None:
+    has_asked = False
     try:
         async with held:
             async for _, task in tasks:
                 # Each task comes twice: with its input, and with its result.
                 if "input" in task:
                     news.put_nowait({"running": task["name"]})
+                has_asked = has_asked or bool(task.get("interrupts"))
     except Exception as error:
         logger.exception("A run that the viewer started has failed.")
         news.put_nowait({"error": f"The run failed: {error!r}"})
     else:
-        news.put_nowait({"notice": "The run is over."})
+        news.put_nowait({"notice": "It waits for an answer." if has_asked else "The run is over."})
     finally:
         news.put_nowait(None)
 

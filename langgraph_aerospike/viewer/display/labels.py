@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -86,8 +86,25 @@ def step_name(step: LogEntry) -> str:
 
 def step_summary(step: LogEntry) -> str:
     # Errors and questions are of the step that comes next, so they only fill a gap.
-    told = [*map(_brief, step.changes[:3]), *step.results] or [*step.errors, *step.interrupts]
+    changes = map(_brief, told_changes(step)[:3])
+    told = [*changes, *step.results] or [*step.errors, *step.interrupts]
     return cut(" · ".join(preview(item) for item in told[:3]), 160)
+
+
+def outcome(steps: Sequence[LogEntry]) -> str:
+    """Say where a thread stands, from its last steps, the newest first."""
+    if steps[0].errors:
+        return f"{nodes(steps[0].next)} failed: {preview(steps[0].errors[0])}"
+    return next(filter(None, map(step_summary, steps)), "")
+
+
+def told_changes(step: LogEntry) -> list[Change]:
+    """Leave out the empty channels that a run's start or a middleware's hook creates.
+
+    What an ordinary node writes is always told: that it found nothing can be the news.
+    """
+    is_ordinary = any("." not in node for node in step.ran)
+    return [change for change in step.changes if is_ordinary or not _is_blank(change)]
 
 
 def path(change: Change) -> str:
@@ -99,6 +116,11 @@ def _first_items(items: Iterable[tuple[str, Any]], total: int, length: int) -> s
     count = _PREVIEWED_ITEMS if length > _LEAST_ROOM else 0
     parts = [name + preview(item, length * 2 // 3) for name, item in islice(items, count)]
     return ", ".join([*parts, "…"] if total > len(parts) else parts)
+
+
+def _is_blank(change: Change) -> bool:
+    is_empty = isinstance(change.after, list | dict) and not change.after
+    return change.kind == "added" and is_empty and change.path.isidentifier()
 
 
 def _brief(change: Change) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from langgraph_aerospike.timetravel.steps import LogEntry
+from langgraph_aerospike.viewer.display.labels import told_changes
 
 _ROW = 48
 """The height of a row in pixels, which thread.css has too."""
@@ -33,7 +34,7 @@ def eventful(steps: Sequence[LogEntry], chosen: str) -> list[LogEntry]:
         if step.ref == chosen
         or children[step.ref] != 1
         or step.source == "update"
-        or any((step.changes, step.interrupts, step.answers, step.errors, step.called))
+        or any((told_changes(step), step.interrupts, step.answers, step.errors, step.called))
     ]
 
 

@@ -83,7 +83,7 @@ def gist(site: Site, query: Fields) -> Response:
     thread = site.tree(query.required("id"))
     config: Any = {"configurable": {"thread_id": thread.id}}
     steps = site.fitted_to(thread).history.log(config, limit=_STEPS_FOR_A_GIST)
-    return render(site, "gist.html", gist=next(filter(None, map(labels.step_summary, steps)), ""))
+    return render(site, "gist.html", gist=labels.outcome(steps))
 
 
 def _page(site: Site, query: Fields, name: str) -> Response:
