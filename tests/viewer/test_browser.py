@@ -130,6 +130,31 @@ def test_mark_any_two_steps_in_a_narrow_dark_window(saver, visit):
     assert page.evaluate(overflow) <= 0
 
 
+OUT_OF_REACH = """() => [...document.querySelectorAll(":is(main, .top) :is(a, button, input, summary)")]
+    .filter((control) => control.checkVisibility() && !control.closest(".tabs"))
+    .filter((control) => {
+        control.scrollIntoView({ block: "center", inline: "center" });
+        const box = control.getClientRects()[0];
+        const hit = document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2);
+        return !control.contains(hit) || box.x < 0 || box.right > innerWidth;
+    })
+    .map((control) => control.textContent.trim())"""
+
+
+@pytest.mark.parametrize("width", [340, 1000])
+def test_every_control_can_be_clicked_in_a_narrow_window(saver, visit, width):
+    say(graph := chat(saver), on(user_id="c100"), *["a question " * 20] * 4)
+    say(graph, TimeTravel(graph).fork("t@7"), "another")
+    saver.update_thread("t", metadata={"title": "A long title " * 20})
+    page = visit(graph, writable=True, viewport={"width": width, "height": 700})
+    for link in ("./", "thread?id=t", "compare?a=t@1&b=t"):
+        page.goto(link)
+        assert page.evaluate(OUT_OF_REACH) == [], link
+    page.goto("thread?id=t")
+    page.locator(".menu summary").click()
+    assert page.locator(".menu ul").bounding_box()["x"] >= 0
+
+
 def test_browse_search_and_delete_memories(visit):
     with AerospikeStore.from_conn_string("embedded://") as store:
         for user, key in [("c1", "tea"), ("c1", "cake"), ("c2", "tea")]:
