@@ -130,7 +130,8 @@ def test_mark_any_two_steps_in_a_narrow_dark_window(saver, visit):
     assert page.evaluate(overflow) <= 0
 
 
-OUT_OF_REACH = """() => [...document.querySelectorAll(":is(main, .top) :is(a, button, input, summary)")]
+OUT_OF_REACH = """() =>
+    [...document.querySelectorAll(":is(main, .top) :is(a, button, input, summary)")]
     .filter((control) => control.checkVisibility() && !control.closest(".tabs"))
     .filter((control) => {
         control.scrollIntoView({ block: "center", inline: "center" });
