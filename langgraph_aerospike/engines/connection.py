@@ -152,7 +152,9 @@ def code_of(refusal: RefusedError) -> int | None:
 
 
 def _reason(error: AerospikeError) -> str:
-    return f"{error.args[1]}, error {error.args[0]}"
+    # Further lines only repeat the code, for the one attempt that the client made.
+    summary, *_ = str(error.args[1]).partition("\nsub-errors:")
+    return f"{summary}, error {error.args[0]}"
 
 
 def _milliseconds(seconds: float) -> int:

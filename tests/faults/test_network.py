@@ -75,6 +75,7 @@ def test_every_call_raises_and_then_recovers(proxy, remote, caplog, fault):
     assert all(
         f"127.0.0.1:{proxy.port} did not serve a request within 0.6 s" in str(e) for e in errors
     )
+    assert not any("\n" in str(error) for error in errors)
     proxy.refusing = False
     proxy.flowing.set()
     # The client looks for a lost node once a second, which outlasts this short deadline.
