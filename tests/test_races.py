@@ -78,6 +78,21 @@ def test_a_writer_that_always_loses_gets_its_turn(backend):
     assert (attempts[0], attempts[-1]) == (False, True)
 
 
+def test_a_writer_does_not_wait_for_its_own_priority(backend):
+    saver, calls = backend.open(), []
+    first = put(saver, on())
+
+    def refuse_six_swaps(name, call, arguments):
+        calls.append(name)
+        return False if name == "swap" and calls.count("swap") <= 6 else call()
+
+    intercept(saver, refuse_six_swaps)
+    put(saver, first)
+    assert calls.count("overwrite") >= 3
+    # One before and one after each request, and no polling.
+    assert calls.count("read") <= 2 * calls.count("swap")
+
+
 def test_a_writer_waits_for_one_that_has_priority(backend):
     saver, other = backend.open(), backend.open()
     first = put(saver, on(), checkpoint_id="1")

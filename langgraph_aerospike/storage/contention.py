@@ -29,16 +29,17 @@ class Contention:
         self._attempt_started = 0.0
         self._backoff: Backoff | None = None
         self._wanted_priority_ms = 0
+        self._own_request: int | None = None
+        """The revision that carries this writer's last priority request."""
 
     def when_free(self, fetch: Callable[[], Snapshot]) -> Snapshot:
         """Return the thread once no other writer has priority, or after half the timeout."""
         patience = time.monotonic() + self._timeout / 2
-        thread = _after_others(fetch, fetch(), patience)
+        thread = self._after_others(fetch, patience)
         # A request changes the revision. Made sooner, it would fail the swap of the writer ahead.
         if self._wanted_priority_ms:
-            own = self._commit.request_priority(self._wanted_priority_ms)
-            if (thread := fetch()).revision != own:
-                thread = _after_others(fetch, thread, patience)
+            self._own_request = self._commit.request_priority(self._wanted_priority_ms)
+            thread = self._after_others(fetch, patience)
         self._attempt_started = time.monotonic()
         return thread
 
@@ -62,15 +63,13 @@ class Contention:
                 f"Could not commit to {self._what} within {self._timeout:g} s: {cause_and_cure}."
             )
 
-
-def _after_others(fetch: Callable[[], Snapshot], thread: Snapshot, patience: float) -> Snapshot:
-    """Wait until the thread has no priority request, or one that has run out."""
-    polling = Backoff(patience, first=0.001, longest=_LONGEST_POLL)
-    while thread.priority_ms:
-        request = thread.revision
-        polling.deadline = min(time.monotonic() + thread.priority_ms / 1000, patience)
-        while thread.revision == request and polling.pause():
-            thread = fetch()
-        if thread.revision == request:
-            break
-    return thread
+    def _after_others(self, fetch: Callable[[], Snapshot], patience: float) -> Snapshot:
+        """Wait until the thread has no other's priority request, or one that has run out."""
+        thread, polling = fetch(), Backoff(patience, first=0.001, longest=_LONGEST_POLL)
+        while thread.priority_ms and (request := thread.revision) != self._own_request:
+            polling.deadline = min(time.monotonic() + thread.priority_ms / 1000, patience)
+            while thread.revision == request and polling.pause():
+                thread = fetch()
+            if thread.revision == request:
+                break
+        return thread
