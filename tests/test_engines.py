@@ -68,6 +68,19 @@ def test_many_records_under_guards(engine, name, count):
     assert engine.read_many(name, keys) == [None] * count
 
 
+def test_a_scan_has_what_was_written_since(engine, backend, name):
+    old, changed, new = new_keys(3)
+    engine.write_many(name, {old: {"tip": 1}, changed: {"tip": 1}}, FOREVER)
+    # The server's clock is known to within a second.
+    time.sleep(1.1)
+    moment = engine.now()
+    time.sleep(1.1)
+    engine.overwrite(name, changed, {"tip": 2})
+    engine.swap(name, new, None, {"tip": 2}, {}, FOREVER)
+    found = {record.key for record in engine.scan(name, ["tip"], written_since=moment)}
+    assert found == ({changed, new} if engine.describe().is_server else {old, changed, new})
+
+
 def test_indexes_follow_updates(engine, backend, name):
     first, second = new_keys(2)
     engine.write_many(name, {first: {"tags": [1, -2], "minute": 5}}, FOREVER)

@@ -17,7 +17,7 @@ T = TypeVar("T")
 _Ask = Callable[[str], str]
 
 _AEROSPIKE_EPOCH = 1_262_304_000
-_CLOCK_SECONDS = 60
+_FRESH_SECONDS = 60
 _PROMPT_ANSWER = {"timeout": 500}
 _INDEX_KINDS = {
     "bytes": ("default", "blob"),
@@ -71,9 +71,13 @@ class Cluster:
         self._on_one_node(create)
 
     def now(self) -> float:
-        if time.monotonic() - self._clock_read_at > _CLOCK_SECONDS:
-            self._on_one_node(self._settings)
+        self._refresh()
         return time.monotonic() + self._clock_offset
+
+    def record_count(self) -> int:
+        """Return about how many records the namespace had within the last minute."""
+        self._refresh()
+        return self._record_count
 
     def is_settled(self) -> bool:
         try:
@@ -105,6 +109,10 @@ class Cluster:
                 ("stop-writes-size", "data_used_bytes"),
             )
         )
+
+    def _refresh(self) -> None:
+        if time.monotonic() - self._settings_read_at > _FRESH_SECONDS:
+            self._on_one_node(self._settings)
 
     def _facts(self, ask: _Ask) -> Facts:
         settings, build = self._settings(ask), ask("build")
@@ -156,11 +164,12 @@ class Cluster:
         settings = _fields(ask(f"namespace/{self._namespace}"), ";")
         answered_at = time.monotonic()
         self.most_nodes = max(self.most_nodes, int(settings["ns_cluster_size"]))
+        self._record_count = int(settings["master_objects"]) * int(settings["ns_cluster_size"])
         # The server tells whole seconds, so the estimate moves only as far as it is proved wrong.
         second = _AEROSPIKE_EPOCH + int(settings["current_time"])
         least, most = second - answered_at, second + 1 - asked_at
         self._clock_offset = min(max(self._clock_offset, least), most)
-        self._clock_read_at = answered_at
+        self._settings_read_at = answered_at
         return settings
 
     def _on_one_node(self, dialogue: Callable[[_Ask], T]) -> T:

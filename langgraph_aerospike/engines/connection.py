@@ -28,6 +28,8 @@ class Connection(ForkAware):
         self, config: Mapping[str, Any], timeout: float, client: aerospike.Client | None = None
     ) -> None:
         self.timeout = timeout
+        # A silent node uses up a third of the deadline, which leaves time to try its successor.
+        self.attempt_seconds = timeout / 3
         self.disruptions = 0
         self.hosts = ", ".join(f"{host[0]}:{host[1]}" for host in config["hosts"])
         self.seed = config["hosts"][0]
@@ -119,10 +121,9 @@ class Connection(ForkAware):
             return self._client
 
     def _limits(self, remaining: float) -> Policy:
-        # A silent node uses up a third of the deadline, which leaves time to try its successor.
         return {
             "total_timeout": _milliseconds(remaining),
-            "socket_timeout": _milliseconds(min(remaining, self.timeout / 3)),
+            "socket_timeout": _milliseconds(min(remaining, self.attempt_seconds)),
             "max_retries": 0,
             # Hang up at once. A server drops a request whose sender has gone, whereas a frozen
             # node would apply it on waking, over all that was written in the meantime.

@@ -158,7 +158,10 @@ class EmbeddedEngine(ForkAware):
             records = _matching(db, index, match, bins, most + 1)
         return records[:most], len(records) <= most
 
-    def scan(self, set_name: str, bins: Sequence[str]) -> Iterator[Record]:
+    def scan(
+        self, set_name: str, bins: Sequence[str], *, written_since: float = 0
+    ) -> Iterator[Record]:
+        # Rows have no time of writing, so none is left out.
         after = b""
         while True:
             with self._using() as db:

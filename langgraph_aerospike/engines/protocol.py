@@ -173,8 +173,14 @@ class Engine(Protocol):
     ) -> tuple[list[Record], bool]:
         """Return what `find` would and true or, if that is over `most`, any `most` and false."""
 
-    def scan(self, set_name: str, bins: Sequence[str]) -> Iterator[Record]:
-        """Stream the records of a set that have any of the bins, in no order."""
+    def scan(
+        self, set_name: str, bins: Sequence[str], *, written_since: float = 0
+    ) -> Iterator[Record]:
+        """Stream the records of a set that have any of the bins, in no order.
+
+        Those last written before `written_since`, in Unix seconds, may be left out. The clock is
+        that of the node which took the write, so allow for the error of `now` and between nodes.
+        """
 
     def create_index(self, index: Index) -> None:
         """Start to build an index. Queries wait for it."""

@@ -1,5 +1,6 @@
 """The record protocol on an Aerospike cluster."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -25,16 +26,15 @@ from langgraph_aerospike.engines.protocol import (
     refusal_for_room,
 )
 from langgraph_aerospike.engines.query_ids import reseed_if_forked
+from langgraph_aerospike.engines.slices import Slice
 from langgraph_aerospike.errors import RefusedError, UsageError
 
 T = TypeVar("T")
 _Key = tuple[str, str, None, bytearray]
 
 _NO_EXPIRY = 0xFFFFFFFF
-_PARTITIONS = 4096
 _BATCH_ROWS = 500
 _INLINE_ROWS = 16
-_SCAN_ROWS = 10_000
 _SET, _APPEND = aerospike.OPERATOR_WRITE, aerospike.OPERATOR_APPEND
 _NULL = aerospike.null()
 # These policies are spelled out, so that the defaults of a caller's client change nothing.
@@ -197,9 +197,13 @@ class AerospikeEngine:
         return sum(self._in_batches(keys, lambda some: self._run(partial(request, some))))
 
     def find(self, index: Index, match: bytes | int | range, bins: Sequence[str]) -> list[Record]:
-        if match == range(0):
-            return []
-        return self._query(index.set_name, bins, _predicate(index, match), {})
+        def request(client: aerospike.Client, limits: Policy) -> dict[bytes, Record]:
+            query = client.query(self._namespace, index.set_name)
+            query.select(*bins)
+            query.where(_predicate(index, match))
+            return _results(query, limits)
+
+        return [] if match == range(0) else list(self._run(request).values())
 
     def sample(
         self, index: Index, match: range, bins: Sequence[str], most: int
@@ -224,16 +228,30 @@ class AerospikeEngine:
                 record.bins = {name: record.bins[name] for name in bins if name in record.bins}
         return records[:most], len(records) <= most
 
-    def scan(self, set_name: str, bins: Sequence[str]) -> Iterator[Record]:
-        # A slice of partitions is read whole, so it is safe to retry and holds no cursor.
-        begin, count = 0, 16
-        while begin < _PARTITIONS:
-            count = min(count, _PARTITIONS - begin)
-            partitions = {"partition_filter": {"begin": begin, "count": count}}
-            records = self._query(set_name, bins, None, partitions)
-            yield from records
-            begin += count
-            count = max(1, count * _SCAN_ROWS // max(len(records), _SCAN_ROWS // 16))
+    def scan(
+        self, set_name: str, bins: Sequence[str], *, written_since: float = 0
+    ) -> Iterator[Record]:
+        policy = _written_since(written_since)
+        ahead = Slice(self._cluster.record_count(), self._connection.attempt_seconds)
+
+        def request(client: aerospike.Client, limits: Policy) -> dict[bytes, Record]:
+            query = client.query(self._namespace, set_name)
+            query.select(*bins)
+            partitions: Policy = {"partition_filter": {"begin": ahead.begin, "count": ahead.count}}
+            if ahead.count > 1:
+                # Rows that keep coming must not use up the time for a smaller slice.
+                limits = limits | {"total_timeout": limits["socket_timeout"]}
+            started = time.monotonic()
+            try:
+                records = _results(query, limits | policy | partitions)
+            except exception.AerospikeError:
+                ahead.shrink()
+                raise
+            ahead.advance(len(records), time.monotonic() - started)
+            return records
+
+        while ahead.count:
+            yield from self._run(request).values()
 
     def create_index(self, index: Index) -> None:
         self._cluster.create_index(index)
@@ -282,18 +300,6 @@ class AerospikeEngine:
 
         batches = self._in_batches(keys, lambda some: self._run(partial(request, some)))
         return (row for rows in batches for row in rows)
-
-    def _query(
-        self, set_name: str, bins: Sequence[str], predicate: Any, policy: Policy
-    ) -> list[Record]:
-        def request(client: aerospike.Client, limits: Policy) -> dict[bytes, Record]:
-            query = client.query(self._namespace, set_name)
-            query.select(*bins)
-            if predicate is not None:
-                query.where(predicate)
-            return _results(query, limits | policy)
-
-        return list(self._run(request).values())
 
 
 class _SingleWrite(Struct):
@@ -386,6 +392,15 @@ def _compiled(compare: Any, bin_name: str) -> Any:
 
 def _at_most(guard: Guard | None) -> Policy:
     return {} if guard is None else {"expressions": _filter(expressions.LE, guard)}
+
+
+def _written_since(moment: float) -> Policy:
+    """The server has each record's last write in its primary index, so this reads no record."""
+    if moment <= 0:
+        return {}
+    # It keeps whole milliseconds, and compares in nanoseconds.
+    nanoseconds = int(moment * 1000) * 1_000_000
+    return {"expressions": expressions.GE(expressions.LastUpdateTime(), nanoseconds).compile()}
 
 
 def _ttl(meta: Mapping[str, int]) -> int:
