@@ -10,7 +10,7 @@ from langgraph_aerospike.errors import (
     UsageError,
 )
 from langgraph_aerospike.moving.memories import MemoryImportReport
-from langgraph_aerospike.reports import CleanupReport, ImportReport, ThreadInfo
+from langgraph_aerospike.reports import CleanupReport, ImportReport, Redaction, ThreadInfo
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.store import AerospikeStore
 from langgraph_aerospike.timetravel.changes import Change
@@ -31,6 +31,7 @@ __all__ = [
     "LogEntry",
     "MemoryImportReport",
     "NotFoundError",
+    "Redaction",
     "RefusedError",
     "SaverError",
     "ThreadInfo",

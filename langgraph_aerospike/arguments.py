@@ -28,7 +28,11 @@ from langgraph_aerospike.checkpoints.model import (
     NewWrites,
     Options,
     ThreadSearch,
+    with_uuids_as_text,
 )
+from langgraph_aerospike.checkpoints.repository import Censor, GraphRun, pattern_of
+from langgraph_aerospike.compat import run_of
+from langgraph_aerospike.credentials import holds_credential
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.reports import ThreadInfo
 
@@ -36,6 +40,8 @@ KEY_SIZE = 32
 LONGEST_ID = 64 * 1024
 # Parts get up to twice the TTL, and the server's limit is ten years.
 _LONGEST_TTL = 5 * 365 * 86_400
+
+_OPERATOR = re.compile(r"\$(eq|ne|[gl]te?|n?in|exists|not|and|or|regex)")
 
 Id = str | int | UUID
 Moment = datetime | timedelta
@@ -184,8 +190,33 @@ def new_checkpoint(
         address(config),
         required_id("The checkpoint's id", checkpoint.get("id")),
     )
-    metadata = get_checkpoint_metadata(config, metadata)
-    return NewCheckpoint(parent, checkpoint_id, checkpoint, metadata, new_versions)
+    stored = _metadata(config, metadata)
+    return NewCheckpoint(
+        parent, checkpoint_id, checkpoint, stored, new_versions, run=_run(config, parent)
+    )
+
+
+def _metadata(config: RunnableConfig, given: CheckpointMetadata) -> dict[str, Any]:
+    """Add the run's settings, as every saver does, but with UUIDs and without credentials."""
+    settings = with_uuids_as_text(config["configurable"])
+    explicit = with_uuids_as_text(config.get("metadata") or {})
+    merged = get_checkpoint_metadata({"metadata": explicit, "configurable": settings}, given)
+    # Older LangGraphs and the Agent Server have already copied the settings into the metadata.
+    return {
+        key: value
+        for key, value in merged.items()
+        if not (key in settings and _is_same(value, settings[key]) and holds_credential(key, value))
+    }
+
+
+def _is_same(stored: object, given: object) -> bool:
+    return stored is given or (isinstance(given, str) and stored == given.replace("\0", ""))
+
+
+def _run(config: RunnableConfig, at: Address) -> GraphRun | None:
+    run: GraphRun | None = run_of(config)
+    # A node can pass its config on, with the id of another thread.
+    return run if run and run.thread_id == at.thread_id else None
 
 
 def new_writes(
@@ -200,13 +231,14 @@ def new_writes(
         optional_id("task_id", task_id),
         optional_id("task_path", task_path),
         _run_id(config),
+        run=_run(config, at),
     )
 
 
 def _run_id(config: RunnableConfig) -> object:
     """Return the run id that a checkpoint with this config gets in its metadata."""
     for source in (config.get("metadata") or {}, config["configurable"]):
-        if isinstance(found := source.get("run_id"), str | int):
+        if isinstance(found := source.get("run_id"), Id):
             return found
     return None
 
@@ -239,16 +271,45 @@ def search(
     until: Moment | None,
     metadata: Mapping[str, Any] | None,
     interrupted: bool | None = None,
-    forks: bool = True,
+    forks: bool | None = None,
     after: ThreadInfo | str | None = None,
 ) -> ThreadSearch:
     _refuse_per_step_keys(_filter(metadata), "Filter on it with list().")
     if not isinstance(interrupted, bool | None):
         raise UsageError(f"interrupted takes True, False or None, not {interrupted!r}.")
-    if not isinstance(forks, bool):
+    if not isinstance(forks, bool | None):
         raise UsageError(f"forks takes True, or False to leave them out, not {forks!r}.")
+    if forks is None:
+        # A fork waits at its original's question, and answering both would act twice.
+        forks = not interrupted
+    for key, value in _filter(metadata).items():
+        names = [key, *value] if isinstance(value, Mapping) else [key]
+        if operator := next((n for n in names if _OPERATOR.fullmatch(str(n))), None):
+            raise UsageError(
+                f"A filter of threads has no {operator}: it takes the values to equal, as in "
+                '{"archived": False}. For any other test, check each thread\'s metadata yourself.'
+            )
     times = _seconds(since, 0), _seconds(until, NEVER)
     return ThreadSearch(*times, _filter(metadata), interrupted, forks, _cursor(after))
+
+
+def censor(wanted: object, replacement: object) -> Censor:
+    """No message here repeats the text."""
+    if not isinstance(replacement, str):
+        raise UsageError(f"replacement takes text, not a {type(replacement).__name__}.")
+    if isinstance(wanted, re.Pattern) and isinstance(wanted.pattern, str):
+        pattern = wanted
+    elif not isinstance(wanted, str):
+        raise UsageError(f"redact takes text or a compiled pattern, not a {type(wanted).__name__}.")
+    elif not wanted.strip():
+        raise UsageError("The text to redact is empty. Give the words that must go.")
+    elif wanted in replacement:
+        raise UsageError("The replacement holds the text to redact. Choose another.")
+    else:
+        pattern = pattern_of(wanted)
+    if pattern.fullmatch(""):
+        raise UsageError("The pattern matches the empty text. Write + where it has *.")
+    return Censor(pattern, replacement)
 
 
 def thread_metadata(given: object) -> dict[str, Any]:
@@ -257,7 +318,7 @@ def thread_metadata(given: object) -> dict[str, Any]:
     if any(key.startswith("\0") for key in given):
         raise UsageError("A key of metadata cannot start with a NUL character. Rename it.")
     _refuse_per_step_keys(given, "Choose another name.")
-    return dict(given)
+    return with_uuids_as_text(given)
 
 
 def _refuse_per_step_keys(metadata: Mapping[str, Any], cure: str) -> None:
@@ -282,7 +343,7 @@ def _cursor(after: object) -> Cursor | None:
 def _filter(metadata: object) -> dict[str, Any]:
     if not isinstance(metadata, Mapping | None):
         raise UsageError('filter takes a dict of metadata, such as {"user_id": "c100"}.')
-    return dict(metadata or {})
+    return with_uuids_as_text(metadata or {})
 
 
 def _seconds(moment: object, default: float) -> float:

@@ -13,6 +13,7 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, NoReturn, TypedDict
+from weakref import WeakKeyDictionary
 
 from langgraph.checkpoint import base
 from langgraph.checkpoint.serde import types
@@ -65,6 +66,56 @@ _LENT_SAVER = "__pregel_checkpointer"
 _PREVIOUS = "__previous__"
 PLUMBING = ("__start__", "__pregel_", _PREVIOUS, "branch:", JOIN, "start:")
 """Starts the names of the channels that are not part of the state."""
+
+
+_RUN = "__pregel_aerospike_run"
+"""Where a config carries our note of its run. LangGraph neither stores nor streams such a key."""
+
+_PREPARED = frozenset({"configurable", "metadata", "recursion_limit"})
+_TASK_ID = "__pregel_task_id"
+_CALL = "__pregel_call"
+_RUNTIME = "__pregel_runtime"
+_runs_by_writer: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
+"""Each run has a stream writer of its own, which a copy of its config still holds."""
+
+
+def is_prepared(config: Mapping[str, Any]) -> bool:
+    """Whether a config is LangGraph's own copy, which it goes on to pass to each save of a run."""
+    return config.keys() >= _PREPARED
+
+
+def note_run(config: Mapping[str, Any], run: object) -> None:
+    """Let the saves that follow a load find its run, also if a wrapper copied the load's config."""
+    settings = config["configurable"]
+    settings[_RUN] = run
+    if writer := getattr(settings.get(_RUNTIME), "stream_writer", None):
+        _runs_by_writer.setdefault(writer, run)
+
+
+def run_of(config: Mapping[str, Any]) -> Any:
+    settings = config["configurable"]
+    if _RUN in settings:
+        return settings[_RUN]
+    writer = getattr(settings.get(_RUNTIME), "stream_writer", None)
+    return writer and _runs_by_writer.get(writer)
+
+
+def calling_run(config: Mapping[str, Any]) -> Any:
+    """Return the note of the run whose task has this config, or `None` outside a task."""
+    settings = config["configurable"]
+    if _TASK_ID not in settings:
+        return None
+    if _RUN in settings:
+        return settings[_RUN]
+    # The run loaded with a copy of its config, as it does if the thread's id is no `str`.
+    # A task's way to call a `@task` leads back to it.
+    schedule = getattr(settings.get(_CALL), "keywords", {}).get("schedule_task")
+    loop = getattr(schedule, "__self__", None)
+    return loop and run_of(loop.checkpoint_config)
+
+
+def holds_node_names(channel: str) -> bool:
+    return channel.startswith((JOIN, _ERROR_SOURCE))
 
 
 @cache

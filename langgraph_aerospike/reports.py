@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 Progress = Callable[[int, int], object]
 """Takes how many threads are done, and how many have been found so far."""
@@ -23,7 +23,7 @@ class ThreadInfo:
     """Whether an `interrupt()` at the latest checkpoint waits for its answer."""
     pinned: bool
     metadata: dict[str, Any]
-    """What `update_thread` set, and each other key's newest value over the root checkpoints."""
+    """What `update_thread` set, and each other key's first value over the root checkpoints."""
     interrupts: tuple[Any, ...] = ()
     """Each `Interrupt` that waits. `Command(resume={question.id: answer})` answers one."""
     forked_from: str | None = None
@@ -44,6 +44,24 @@ class CleanupReport:
     """Records freed. Of the dry runs, only that of `sweep` counts them."""
     pinned: list[str] = field(default_factory=list)
     """The threads that matched, and were spared because they are pinned."""
+
+
+class Redaction(int):
+    """How many places `redact` changed or, in a dry run, would change."""
+
+    places: list[str]
+    """Each of them in words, such as "messages in checkpoint 1f0b…"."""
+    forks: list[str]
+    """The thread's forks, and theirs. They have their own copies, and were not changed."""
+    dry_run: bool
+
+    def __new__(cls, places: list[str], forks: list[str], dry_run: bool) -> Self:
+        report = super().__new__(cls, len(places))
+        report.places, report.forks, report.dry_run = places, forks, dry_run
+        return report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.places, self.forks, self.dry_run)
 
 
 @dataclass

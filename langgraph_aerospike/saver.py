@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import builtins
 import copy
+import re
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import cached_property, partial
@@ -25,16 +26,16 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from langgraph_aerospike import arguments, telemetry
+from langgraph_aerospike import arguments, compat, telemetry
 from langgraph_aerospike.arguments import EncryptionKeys, Id, Moment, TtlOption
 from langgraph_aerospike.checkpoints.model import ParentLink, config_of
 from langgraph_aerospike.checkpoints.repository import Repository, next_version
 from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
 from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.locking import ThreadLock
+from langgraph_aerospike.locking import ThreadLock, settled
 from langgraph_aerospike.moving import sources, transfer
-from langgraph_aerospike.reports import CleanupReport, ImportReport, Progress, ThreadInfo
+from langgraph_aerospike.reports import CleanupReport, ImportReport, Progress, Redaction, ThreadInfo
 from langgraph_aerospike.workers import Workers
 
 DEFAULT_PREFIX = "langgraph"
@@ -57,8 +58,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         timeout: Seconds after which a call that gets no answer raises. By default, 10.
         max_value_size: Bytes above which a serialized value is refused.
         cache_size: Bytes of stored data that this process may keep in memory.
-        encryption_keys: Keys of 32 bytes. The first writes, and any reads. `None` among them
-            stands for no encryption, and lets threads from before it be read.
+        encryption_keys: Keys of 32 bytes. The first is for new threads, and any reads. `None`
+            among them stands for no encryption, and lets threads from before it be read.
     """
 
     def __init__(
@@ -142,7 +143,12 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """Load a checkpoint, by default the latest. `None` only ever means that there is none."""
-        return self._repository.load(arguments.address(config), or_stub=type(config) is ParentLink)
+        at = arguments.address(config)
+        if not compat.is_prepared(config):
+            return self._repository.load(at, or_stub=type(config) is ParentLink)
+        found, run = self._repository.load_for_run(at, compat.calling_run(config))
+        compat.note_run(config, run)
+        return found
 
     def list(
         self,
@@ -258,7 +264,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
     def update_thread(self, thread_id: Id, *, metadata: Mapping[str, Any]) -> None:
         """Set a thread's title, owner or other metadata, even before its first run.
 
-        `None` removes a key. From then on, only this method changes the keys that it was given.
+        `None` removes a key. A run can add a key, and only this method changes one.
         It writes no checkpoint, and the thread keeps its place in the list and its expiry.
         """
         self._repository.update_thread(
@@ -278,7 +284,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         interrupted: bool | None = None,
         limit: int | None = None,
         after: ThreadInfo | str | None = None,
-        forks: bool = True,
+        forks: bool | None = None,
     ) -> builtins.list[ThreadInfo]:
         """List threads, the last written first, without loading any state.
 
@@ -288,7 +294,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             filter: Metadata that the thread must have, such as `{"user_id": "c100"}`.
             interrupted: Whether the thread must be waiting at an `interrupt()`.
             after: The last thread of the page before, or its `cursor`.
-            forks: Whether to include the threads that `TimeTravel.fork` made.
+            forks: Whether to include the threads that `TimeTravel.fork` made. By default they
+                are, except with `interrupted=True`.
         """
         search = arguments.search(since, until, filter, interrupted, forks, after)
         limit = None if limit is None else arguments.whole_number("limit", limit, 0)
@@ -309,6 +316,22 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         report = CleanupReport(dry_run)
         self._repository.delete_matching(search, report, on_progress)
         return report
+
+    def redact(
+        self,
+        thread_id: Id,
+        text_or_pattern: str | re.Pattern[str],
+        replacement: str = "[redacted]",
+        *,
+        dry_run: bool = False,
+    ) -> Redaction:
+        """Take a text out of all of a thread's history, for good. The thread can go on.
+
+        Return how many places changed, as an `int` that also names them and the thread's forks.
+        """
+        censor = arguments.censor(text_or_pattern, replacement)
+        thread_id = arguments.required_id("thread_id", thread_id)
+        return self._repository.redact(thread_id, censor, dry_run=dry_run)
 
     def sweep(self, *, dry_run: bool = False, on_progress: Progress | None = None) -> CleanupReport:
         """Free the records that crashes and server restarts left behind. Safe at any time."""
@@ -384,6 +407,9 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         await self.aclose()
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        if compat.is_prepared(config) and not compat.calling_run(config):
+            # A caller may leave a stream at its question, and answer at once.
+            await settled(partial(self._repository.last_save, arguments.address(config).thread_id))
         return await self._workers.run(self.get_tuple, config)
 
     async def alist(
@@ -394,8 +420,12 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        query = arguments.query(config, filter, before, limit)
-        batches = self._repository.batches(query)
+        batches: Iterator[builtins.list[CheckpointTuple]]
+        if _overridden(self.list):
+            listed = partial(self.list, config, filter=filter, before=before, limit=limit)
+            batches = ([found] for found in await self._workers.run(listed))
+        else:
+            batches = self._repository.batches(arguments.query(config, filter, before, limit))
         while batch := await self._workers.run(lambda: next(batches, None)):
             for found in batch:
                 yield found
@@ -473,7 +503,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         interrupted: bool | None = None,
         limit: int | None = None,
         after: ThreadInfo | str | None = None,
-        forks: bool = True,
+        forks: bool | None = None,
     ) -> builtins.list[ThreadInfo]:
         return await self._workers.run(
             self.threads,
@@ -500,6 +530,18 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             filter=filter,
             dry_run=dry_run,
             on_progress=on_progress,
+        )
+
+    async def aredact(
+        self,
+        thread_id: Id,
+        text_or_pattern: str | re.Pattern[str],
+        replacement: str = "[redacted]",
+        *,
+        dry_run: bool = False,
+    ) -> Redaction:
+        return await self._workers.run(
+            self.redact, thread_id, text_or_pattern, replacement, dry_run=dry_run
         )
 
     async def asweep(
@@ -555,9 +597,9 @@ def _own_repository(saver: object) -> Repository | None:
     return repository_of(saver) if isinstance(saver, AerospikeSaver) else None
 
 
-_OWN_SAVES = (AerospikeSaver.put, AerospikeSaver.put_writes)
+_OWN_METHODS = (AerospikeSaver.put, AerospikeSaver.put_writes, AerospikeSaver.list)
 
 
 def _overridden(method: Any) -> bool:
-    """Async saves join their queue directly, which must not bypass a subclass's sync method."""
-    return getattr(method, "__func__", None) not in _OWN_SAVES
+    """Some async methods take a shorter way, which must not bypass a subclass's sync method."""
+    return getattr(method, "__func__", None) not in _OWN_METHODS

@@ -29,7 +29,7 @@ class Workers(ForkAware):
 
     def __init__(self, most: int) -> None:
         self._most = most
-        self._closed = False
+        self.is_closed = False
         self._outage = Outage()
         self._reset()
         self.watch_forks()
@@ -37,7 +37,7 @@ class Workers(ForkAware):
     def submit(self, call: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
         with self._lock:
-            if self._closed:
+            if self.is_closed:
                 raise closed_error()
             # In this order, an interrupt at any point costs at most one idle thread.
             self._unfinished += 1
@@ -65,7 +65,7 @@ class Workers(ForkAware):
     def close(self) -> None:
         """Refuse new calls, and wait for the ones that were submitted."""
         with self._lock:
-            self._closed = True
+            self.is_closed = True
             others = [lock for ident, lock in self._running.items() if ident != _thread.get_ident()]
             self._jobs.put(None)
         for running in others:

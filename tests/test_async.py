@@ -29,7 +29,7 @@ def test_every_operation_has_an_async_twin_with_its_arguments():
     # A lock serves `async with` itself.
     sync_only = ("get_next_version", "lock")
     plain = [n for n in own if not n.startswith(("_", "a")) and n not in sync_only]
-    assert len(plain) == 23
+    assert len(plain) == 24
     for name in plain:
         assert (
             inspect.signature(own[name]).parameters == inspect.signature(own["a" + name]).parameters

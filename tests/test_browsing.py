@@ -139,7 +139,9 @@ def test_without_the_graph_standard_types_read_as_they_print(cli, saver):
 
 def test_credentials_in_metadata_are_masked(cli, saver):
     secrets = {"api_key": "hunter1", "githubToken": "hunter2", "db": "postgres://me:hunter3@db/app"}
-    chain(Log, saver, a=note("a")).invoke({}, on(user_id="c1", max_tokens=9, **secrets))
+    chain(Log, saver, a=note("a")).invoke(
+        {}, on(user_id="c1", max_tokens=9) | {"metadata": secrets}
+    )
     for words in (["threads"], ["threads", "--json"], ["show", "t", "--json"]):
         out = cli(*words).out
         assert ("hunter" in out, "c1" in out, "me:<secret>@db" in out) == (False, True, True)

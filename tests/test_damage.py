@@ -105,7 +105,7 @@ def test_bulk_calls_do_the_rest_and_then_report_a_damaged_header(backend, caplog
 @pytest.mark.leaves_damage
 def test_a_newer_format_is_refused_and_left_alone(backend):
     put(backend.open(), on())
-    backend.overwrite(backend.layout.threads, backend.layout.thread_key("t"), format=3)
+    backend.overwrite(backend.layout.threads, backend.layout.thread_key("t"), format=4)
     saver, before = backend.open(), backend.all_records()
     for call in (
         saver.threads,
@@ -113,7 +113,7 @@ def test_a_newer_format_is_refused_and_left_alone(backend):
         lambda: put(saver, on()),
         lambda: saver.delete_thread("t"),
     ):
-        with pytest.raises(UnreadableError, match=r"format 3.*Upgrade"):
+        with pytest.raises(UnreadableError, match=r"format 4.*Upgrade"):
             call()
     assert backend.all_records() == before
 

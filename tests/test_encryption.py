@@ -1,7 +1,6 @@
 """`encryption_keys`: nothing readable is stored, and everything still works."""
 
 import base64
-import sys
 from datetime import timedelta
 from hashlib import sha256
 
@@ -233,12 +232,6 @@ def test_a_bad_key_is_refused_and_not_repeated(keys):
     with pytest.raises(UsageError, match="encryption_keys") as caught:
         AerospikeSaver.from_conn_string("embedded://", encryption_keys=keys)
     assert not any(form in str(caught.value) for form in ("kkkk", KEY.hex()[:8]))
-
-
-def test_the_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cryptography.exceptions", None)
-    with pytest.raises(UsageError, match=r"\[encryption\]"):
-        AerospikeSaver.from_conn_string("embedded://", encryption_keys=[KEY])
 
 
 def test_the_command_takes_keys_from_the_environment_or_a_file(

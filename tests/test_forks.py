@@ -196,8 +196,9 @@ def test_a_fork_into_a_new_thread_stays_out_of_the_sidebar_and_the_inbox(saver, 
     TimeTravel(graph).fork("t")
     graph.invoke(None, on())
     assert {t.thread_id: t.forked_from for t in saver.threads()} == {"t": None, "debug": "t"}
-    for search in ({"filter": {"user_id": "c100"}}, {"interrupted": True}):
-        assert len(saver.threads(**search)) == 2
+    for search, by_default in [({"filter": {"user_id": "c100"}}, 2), ({"interrupted": True}, 1)]:
+        assert len(saver.threads(**search)) == by_default
+        assert len(saver.threads(**search, forks=True)) == 2
         assert [t.thread_id for t in saver.threads(**search, forks=False)] == ["t"]
 
 

@@ -28,6 +28,7 @@ from tests.support.backend import before_next, intercept
 from tests.support.graphs import (
     Log,
     appending,
+    as_run,
     chain,
     chat,
     contents,
@@ -414,7 +415,7 @@ def test_an_imported_thread_that_is_deleted_stays_deleted(embedded):
     source, saver = InMemorySaver(), embedded.open()
     say(chat(source), on(), "one")
     saver.import_threads(source)
-    head = saver.get_tuple(on()).config
+    head = as_run(saver, saver.get_tuple(on()).config)
     saver.delete_thread("t")
     with pytest.raises(ConflictError):
         saver.put_writes(head, [("messages", "late")], "task")

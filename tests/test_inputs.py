@@ -135,9 +135,10 @@ def test_metadata_holds_any_object_under_any_key(saver):
         "large": prose(2_000_000),
     }
     put(saver, put(saver, on(), **metadata))
+    of_thread = metadata | {'a."b".$c': str(metadata['a."b".$c'])}
     for key, value in metadata.items():
         assert [found.metadata for found in saver.list(on(), filter={key: value})] == [metadata]
-        assert [thread.metadata for thread in saver.threads(filter={key: value})] == [metadata]
+        assert [thread.metadata for thread in saver.threads(filter={key: value})] == [of_thread]
 
 
 def test_the_filter_applies_before_the_limit(saver):

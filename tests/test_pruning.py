@@ -9,6 +9,7 @@ from tests.support.backend import before_next, count_calls
 from tests.support.graphs import (
     CHANNELS,
     Log,
+    as_run,
     chain,
     chat,
     chat_schema,
@@ -138,6 +139,7 @@ def test_chunks_that_are_freed_under_a_put_are_sent_again(backend, moment, rival
     saver, other, old = backend.open(), backend.open(), noise(200_000)
     first = put(saver, on(), {"v": old})
     put(saver, first, {"v": 0})
+    first = as_run(saver, first)
     actions = {
         "prune": lambda: other.prune(["t"]),
         "sweep": other.sweep,

@@ -13,7 +13,7 @@ from langgraph_aerospike import ConflictError, UnavailableError, UsageError
 from langgraph_aerospike.saver import repository_of
 from tests.support import command
 from tests.support.backend import before_next, count_calls, intercept
-from tests.support.graphs import Log, contents, nested_approval, noise, on, prose, put
+from tests.support.graphs import Log, as_run, contents, nested_approval, noise, on, prose, put
 from tests.support.keys import KEY
 
 
@@ -42,7 +42,7 @@ def test_a_thread_that_a_manager_approves_stays_the_customers(saver):
     graph.invoke(Command(resume="yes"), on(user_id="manager", plan="paid", run_id="second"))
     assert saver.threads(filter={"user_id": "manager"}) == []
     fixed = {"user_id": "c100", "title": "Headphones"}
-    assert saver.threads()[0].metadata == {**fixed, "plan": "paid", "run_id": "second"}
+    assert saver.threads()[0].metadata == {**fixed, "plan": "free", "run_id": "first"}
     assert saver.get_tuple(on()).metadata["user_id"] == "manager"
     saver.delete_for_runs(["second"])
     saver.prune(["t"])
@@ -97,7 +97,7 @@ def test_a_rename_and_a_run_that_race_both_count(backend):
 
 
 def test_a_late_run_does_not_take_the_title_of_a_new_thread_along(saver):
-    old = put(saver, on())
+    old = as_run(saver, put(saver, on()))
     saver.delete_thread("t")
     saver.update_thread("t", metadata={"title": "New"})
     with pytest.raises(ConflictError):

@@ -43,9 +43,9 @@ def test_threads_describes_each_thread_without_loading_state(backend):
     saver = backend.open()
     calls = count_calls(saver)
     done, waiting = saver.threads()
-    assert calls.keys() == {"sample", "found"}
+    assert calls.keys() == {"sample", "found", "scan"}
     assert (done.thread_id, done.interrupted, waiting.interrupted) == ("done", False, True)
-    assert done.metadata == {"user_id": "c1", "plan": "paid"}
+    assert done.metadata == {"user_id": "c1", "plan": "free"}
     assert done.checkpoints == len(contents(saver, "done"))
     assert start <= done.created_at < waiting.created_at < done.updated_at <= datetime.now(UTC)
     assert ids(saver.threads(interrupted=True)) == ["waiting"]

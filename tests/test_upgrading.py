@@ -1,4 +1,4 @@
-"""A thread in format 1 is read where it lies, and its next commit brings it to format 2."""
+"""A thread in format 1 is read where it lies, and its next commit brings it to this format."""
 
 from datetime import timedelta
 from itertools import count
@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 from langgraph.types import Command
 
+from langgraph_aerospike.storage.format import FORMAT
 from tests.support.backend import Crash, before_next, crash_at, intercept
 from tests.support.graphs import contents, nested_approval, noise, on, put
 from tests.support.invariants import check_invariants
@@ -31,14 +32,15 @@ def ids(threads):
     return [thread.thread_id for thread in threads]
 
 
-def test_reading_changes_nothing_and_rekey_only_the_thread_records(place):
+def test_reading_changes_nothing_and_rekey_leaves_no_older_record(place):
     saver, records, parts = place.open(), place.records(place.layout.threads), place.parts()
     before = [(info, contents(saver, info.thread_id)) for info in saver.threads()]
     assert place.records(place.layout.threads) == records
     assert (saver.rekey(), saver.rekey()) == (len(NEWEST_FIRST), 0)
     # The first release refuses a record whose format is above 1.
-    assert {format_of(place, thread_id) for thread_id in NEWEST_FIRST} == {2}
-    assert place.parts().items() >= parts.items()
+    assert {format_of(place, thread_id) for thread_id in NEWEST_FIRST} == {FORMAT}
+    assert place.parts().keys().isdisjoint(parts)
+    assert place.records(place.layout.parts).keys() >= parts.keys()
     saver = place.open()
     assert [(info, contents(saver, info.thread_id)) for info in saver.threads()] == before
     assert saver.sweep().records == 0
@@ -59,7 +61,7 @@ def test_a_run_goes_on_when_another_worker_upgrades_its_thread(place, keys, mome
     resumed = nested_approval(saver).invoke(Command(resume="yes"), on("paused"))
     assert resumed["log"] == ["prepare", "draft", "yes", "finish"]
     assert nested_approval(other).get_state(on("paused")).values == resumed
-    assert format_of(place, "long") == 2
+    assert format_of(place, "long") == FORMAT
 
 
 @WITH_AND_WITHOUT_KEYS
@@ -88,7 +90,7 @@ def test_a_crash_during_the_upgrade_leaves_the_thread_whole(place, keys):
         assert observe() == left
         upgrade(place.open(encryption_keys=keys))
         assert observe() == after
-    assert formats == {1, 2}
+    assert formats == {1, FORMAT}
 
 
 @WITH_AND_WITHOUT_KEYS
@@ -102,7 +104,7 @@ def test_searches_find_threads_of_both_formats_in_order(place, keys):
         assert ids(saver.threads(interrupted=True)) == ["paused"]
         assert len(list(saver.list(None))) == sum(thread.checkpoints for thread in listed)
         with saver.lock(thread_id):
-            assert format_of(place, thread_id) == 2
+            assert format_of(place, thread_id) == FORMAT
 
 
 @pytest.mark.parametrize("moment", range(5))

@@ -17,8 +17,9 @@ from langgraph.checkpoint.serde.types import INTERRUPT, RESUME, _TranscriptEntry
 
 from langgraph_aerospike.concurrency import randomness
 from tests.support.admin import Admin
-from tests.support.backend import Backend, plain_bins
+from tests.support.backend import Backend
 from tests.support.graphs import noise, on
+from tests.support.reading import plain_bins
 
 pytestmark = pytest.mark.full_log
 
@@ -86,7 +87,7 @@ def digest_of(place):
     sets = (place.layout.threads, place.layout.parts)
     hours = {r.key: round(r.ttl / 3600) for s in sets for r in place.engine.scan(s, ["format"])}
     records = [
-        (name, key, hours[key], sorted(plain_bins(bins).items()))
+        (name, key, hours[key], sorted(plain_bins(key, bins).items()))
         for name in sets
         for key, bins in sorted(place.records(name).items())
     ]
@@ -98,6 +99,7 @@ def test_every_call_writes_the_bytes_that_it_always_did(backend, monkeypatch):
     with Backend(backend.url, PREFIX) as place:
         savers = place.open(), place.open(ttl=timedelta(hours=5))
         monkeypatch.setattr(time, "time", lambda: START + 25 * len(found))
+        monkeypatch.setattr(os, "urandom", randomness.randbytes)
         randomness.seed(0)
         for name, _ in story(*savers):
             found[name] = digest_of(place)

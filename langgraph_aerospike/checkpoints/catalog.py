@@ -3,28 +3,39 @@
 The header counts the checkpoints, and names the `latest` root checkpoint and the newest one that
 `asked` a question that is still open. It repeats those `questions`, if they are small.
 
-Its `metadata` is each key's newest value over the root checkpoints, except for the keys that
-`update_thread` has *fixed*: runs neither change those nor bring them back. The thread's *tags*,
-which an index holds, are hashes of that metadata, and flags.
+Its `metadata` is each key's first value over the root checkpoints, so that no later run can take
+the thread from its owner. `update_thread` changes or removes keys, and those are then *fixed*: runs
+do not bring them back. The thread's *tags*, which an index holds, are hashes of that metadata, and
+flags.
 """
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from dataclasses import replace
 from hashlib import sha256
 from typing import Any
+from uuid import UUID
 
+import msgspec
+import ormsgpack
 from langgraph.checkpoint.serde.types import INTERRUPT
 
 from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.continuity import made_at
 from langgraph_aerospike.checkpoints.items import ROOT, TaskItem, checkpoint_key
-from langgraph_aerospike.checkpoints.model import DRAFT, PER_STEP_KEYS, ThreadDates
+from langgraph_aerospike.checkpoints.model import (
+    DRAFT,
+    PER_STEP_KEYS,
+    ThreadDates,
+    with_uuids_as_text,
+)
 from langgraph_aerospike.checkpoints.steps import has_open_interrupt, step_at
+from langgraph_aerospike.compat import serde_with_hook
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.storage import leases
 from langgraph_aerospike.storage.chunks import LARGEST_REPEATED_INLINE
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.directory import Directory
+from langgraph_aerospike.storage.directory import Directory, Listed, distinct
 from langgraph_aerospike.storage.format import HALF_DELETED, Header, Value
 from langgraph_aerospike.storage.keys import to_bytes, to_text
 from langgraph_aerospike.storage.parts import Parts
@@ -35,9 +46,9 @@ from langgraph_aerospike.storage.transaction import Transaction
 WAITING = -1
 NOT_ALL_TAGGED = -2
 _MOST_TAGS = 100
-_FIXED = "\0fixed"
+FIXED = "\0fixed"
 """In the stored metadata, the key that lists the fixed keys."""
-_NOT_FROM_RUNS = PER_STEP_KEYS | {_FIXED}
+_NOT_FROM_RUNS = PER_STEP_KEYS | {FIXED}
 _LARGEST_QUESTIONS = 4096
 
 
@@ -63,13 +74,14 @@ def metadata_of(thread: Snapshot, codec: Codec) -> dict[str, Any]:
 
 
 def metadata_in(header: Header, parts: Parts, codec: Codec) -> dict[str, Any]:
-    return {key: value for key, value in _stored(header, parts, codec).items() if key != _FIXED}
+    stored = _stored(header, parts, codec)
+    return with_uuids_as_text({key: value for key, value in stored.items() if key != FIXED})
 
 
 def fixed_metadata(thread: Snapshot, codec: Codec) -> dict[str, Any] | None:
     """Return what `update_thread` was given, or `None` if it was never called."""
     stored = _stored(thread.header, thread.parts, codec)
-    return {key: stored.get(key) for key in stored[_FIXED]} if _FIXED in stored else None
+    return {key: stored.get(key) for key in stored[FIXED]} if FIXED in stored else None
 
 
 def update_thread(
@@ -91,6 +103,8 @@ def update_thread(
             txn.header.ttl = ttl
             leases.claim(txn, ttl)
         fix_metadata(txn, codec, txn.base, changes)
+        if txn.header.metadata != txn.base.header.metadata:
+            txn.header.edited = time.time()
 
     database.update(thread_id, build)
 
@@ -100,7 +114,7 @@ def fix_metadata(
 ) -> None:
     """Give the thread the metadata of `base` with these keys fixed. `None` removes one."""
     old = _stored(base.header, base.parts, codec)
-    new = {**old, **changes, _FIXED: sorted({*old.get(_FIXED, ()), *changes})}
+    new = {**old, **changes, FIXED: sorted({*old.get(FIXED, ()), *changes})}
     removed = {key for key, value in changes.items() if value is None}
     _store(txn, codec, {key: value for key, value in new.items() if key not in removed})
 
@@ -121,24 +135,52 @@ def note_root_checkpoint(
     txn.header.latest = max(txn.header.latest, checkpoint_id)
     if metadata.keys() - _NOT_FROM_RUNS:
         old = _stored(txn.header, txn.view.parts, codec)
-        new = _not_fixed(metadata, old.get(_FIXED, ()))
-        # Only text and numbers are compared, because other objects can do so in odd ways.
-        if not all(isinstance(v, str | int | float) and old.get(k) == v for k, v in new.items()):
-            # Keys stay once given: an update that omits `user_id` must not hide the thread.
-            is_newest = txn.header.latest == checkpoint_id
-            _store(txn, codec, {**old, **new} if is_newest else {**new, **old})
+        if new := _not_among(metadata, {*old, *old.get(FIXED, ())}):
+            _store(txn, codec, {**old, **with_uuids_as_text(new)})
     tag_if_waiting(txn)
 
 
-def replace_run_metadata(txn: Transaction, codec: Codec, metadata: Mapping[str, Any]) -> None:
+def forget_run_metadata(
+    txn: Transaction, codec: Codec, gone: Iterable[Mapping[str, Any]], kept: Set[str]
+) -> None:
+    """Remove the keys that only removed checkpoints gave. `kept` are those of the others."""
     old = _stored(txn.header, txn.view.parts, codec)
-    fixed = old.get(_FIXED, ())
-    kept = {key: value for key, value in old.items() if key == _FIXED or key in fixed}
-    _store(txn, codec, {**_not_fixed(metadata, fixed), **kept})
+    given = _not_among(old, {*kept, *old.get(FIXED, ())})
+    tags = {tag_of(*pair) for metadata in gone for pair in with_uuids_as_text(metadata).items()}
+    # A value that none of them has came from a checkpoint that was pruned.
+    removed = {key for key in given if not txn.header.count or tag_of(key, old[key]) in tags}
+    _store(txn, codec, {key: value for key, value in old.items() if key not in removed})
 
 
-def _not_fixed(metadata: Mapping[str, Any], fixed: Collection[str]) -> dict[str, Any]:
-    return {k: v for k, v in metadata.items() if k not in _NOT_FROM_RUNS and k not in fixed}
+def replace_metadata(txn: Transaction, codec: Codec, stored: Value) -> None:
+    """Store this as the metadata, with its tags. The stock serde's objects are not built."""
+    if stored.type == "msgpack":
+        codec = replace(codec, serde=serde_with_hook(_uuid_or_unbuilt, pickle_fallback=False))
+    _store(txn, codec, with_uuids_as_text(codec.load(txn.view.parts, stored)))
+
+
+def tag_uuids(database: Database, codec: Codec, thread: Listed) -> bool:
+    """Store as text, and so let the index find, a `UUID` that format 2 stored as an object."""
+
+    def build(txn: Transaction) -> bool:
+        if txn.header.metadata:
+            replace_metadata(txn, codec, txn.header.metadata)
+        return txn.changes_anything
+
+    stored = thread.header.metadata
+    may_have_one = stored and stored.type == "msgpack" and (stored.chunks or b"UUID" in stored.data)
+    return bool(may_have_one) and database.update(thread.key, build)
+
+
+def _uuid_or_unbuilt(code: int, data: bytes) -> UUID | ormsgpack.Ext:
+    match msgspec.msgpack.decode(data):
+        case ["uuid", "UUID", str(digits)]:
+            return UUID(digits)
+    return ormsgpack.Ext(code, data)
+
+
+def _not_among(metadata: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    return {k: v for k, v in metadata.items() if k not in _NOT_FROM_RUNS and k not in keys}
 
 
 def _stored(header: Header, parts: Parts, codec: Codec) -> dict[str, Any]:
@@ -149,7 +191,7 @@ def _store(txn: Transaction, codec: Codec, metadata: dict[str, Any]) -> None:
     dumped = codec.dump(metadata, "metadata") if metadata else None
     txn.header.metadata = dumped and txn.add(dumped, LARGEST_REPEATED_INLINE)
     # If there are too many, the fixed keys are the likeliest to be searched for.
-    keys = dict.fromkeys([*metadata.get(_FIXED, ()), *metadata])
+    keys = dict.fromkeys([*metadata.get(FIXED, ()), *metadata])
     tags = [tag for key in keys if (tag := tag_of(key, metadata.get(key))) is not None]
     flags = [tag for tag in txn.tags if tag in (WAITING, HALF_DELETED)]
     txn.tags = flags + tags[:_MOST_TAGS] + ([NOT_ALL_TAGGED] if len(tags) > _MOST_TAGS else [])
@@ -193,6 +235,7 @@ def is_listed(header: Header) -> bool:
 
 
 def thread_ids(database: Database, problems: Problems, wanted: int | None) -> Iterator[str]:
-    """Stream the id of every thread, in the order in which they were created."""
-    threads = Directory(database, problems, wanted).oldest_first()
+    """Stream the id of every thread, in the order of their creation unless one moves meanwhile."""
+    index = Directory(database, problems, wanted)
+    threads = distinct(index.oldest_first(), index.written_meanwhile())
     return (to_text(thread.header.thread_id) for thread in threads if is_listed(thread.header))

@@ -13,7 +13,7 @@ from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.items import END, SUBGRAPHS
 from langgraph_aerospike.checkpoints.steps import steps_in
 from langgraph_aerospike.errors import ConflictError, NotFoundError, UnreadableError, UsageError
-from langgraph_aerospike.storage import chunks, garbage, leases
+from langgraph_aerospike.storage import garbage, leases
 from langgraph_aerospike.storage.database import Database
 from langgraph_aerospike.storage.directory import Directory
 from langgraph_aerospike.storage.format import HALF_DELETED, Header, Value, encode
@@ -122,8 +122,7 @@ def _stage(txn: Transaction, source: Snapshot, stored_there: set[bytes]) -> None
         chunked += [value for value in values if value.chunks]
         txn.runs |= runs
     # The commit fetches and uploads these a batch at a time.
-    if names := chunks.names_in(source.parts, chunked) - stored_there:
-        txn.borrowed = (source.parts, names)
+    txn.borrow(source.parts, chunked, stored_there)
 
 
 def _claiming(ttl: int | None) -> Callable[[Transaction], None]:

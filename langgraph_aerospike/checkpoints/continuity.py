@@ -1,9 +1,8 @@
-"""Refusing a save that would not continue the thread that its run loaded.
+"""Refusing a save that the server's loss of writes, or a slow clock, would make a wrong one.
 
-A save carries no token of its run's start. But it names the checkpoint that it builds on, and
-LangGraph's checkpoint ids hold the time at which they were made. A checkpoint that is named and
-not stored is normal, because writes can overtake their checkpoint. It is a fault only where the
-thread was deleted, or where the server lost writes.
+A save names the checkpoint that it builds on, and LangGraph's checkpoint ids hold the time at which
+they were made. A checkpoint that is named and not stored is normal, because writes can overtake
+their checkpoint. It is a fault only where the server lost writes.
 """
 
 import re
@@ -21,26 +20,13 @@ _UUID_TICKS_BEFORE_1970 = 0x01B21DD213814000
 _SKEW_WORTH_WAITING_FOR = 1.0
 
 
-class DeletedError(ConflictError):
-    """The thread was deleted while the run that saves was under way."""
-
-
 def check(
     txn: Transaction, new: NewCheckpoint | NewWrites, submitted_at: float, lost_at: float
 ) -> None:
     """`lost_at` is when this process found the thread older than it had been, or zero."""
-    _check_not_deleted(txn, new)
     _check_not_lost(txn, new, submitted_at, lost_at)
     if isinstance(new, NewCheckpoint):
         _check_clock(txn, new)
-
-
-def _check_not_deleted(txn: Transaction, new: NewCheckpoint | NewWrites) -> None:
-    if txn.base.deleted_at and _builds_on_what_went(txn, new, txn.base.deleted_at):
-        raise DeletedError(
-            f"Thread {new.at.thread_id!r} was deleted while this run was under way. Nothing was "
-            "saved. A new run on that id starts a new conversation."
-        )
 
 
 def _check_not_lost(

@@ -1,6 +1,5 @@
-"""Deleting whole threads: by id, by a search, or as what an import or a late run left."""
+"""Deleting whole threads: by id, by a search, or as what an import left."""
 
-import time
 from collections.abc import Iterator
 from itertools import islice
 
@@ -16,7 +15,6 @@ from langgraph_aerospike.storage.format import DamagedError, Header
 from langgraph_aerospike.storage.keys import to_bytes, to_text
 from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.snapshot import Snapshot
-from langgraph_aerospike.storage.transaction import Transaction
 
 _THREADS_AT_ONCE = 5000
 
@@ -42,24 +40,6 @@ def _add_to_report(database: Database, thread: ThreadRef, report: CleanupReport)
     else:
         report.threads += [name] if header.incarnation else []
         report.checkpoints += header.count
-
-
-def remove_remains(database: Database, thread_id: str) -> None:
-    """Remove what a run has saved since its thread was deleted, and refuse all that it has begun.
-
-    Its writes and its subgraphs' first checkpoints can pass for those of a new conversation.
-    """
-
-    def build(txn: Transaction) -> bool:
-        if txn.header.latest or txn.header.metadata:
-            # The id has a new conversation.
-            return False
-        txn.delete()
-        txn.deleted_at = max(txn.deleted_at, time.time())
-        return txn.base.alive
-
-    if database.update(thread_id, build):
-        garbage.finish_deleting(database, thread_id)
 
 
 def sweep(database: Database, report: CleanupReport, progress: Progress | None) -> None:
@@ -95,14 +75,11 @@ def delete_matching(
             report.checkpoints += header.count
 
     def batches() -> Iterator[list[Header]]:
-        index = Directory(database, problems)
-        for each in finding.with_second_look(search):
+        for threads in finding.looks(Directory(database, problems), search):
             seen = {*map(to_bytes, report.threads + report.pinned)}
-            threads = finding.matching(
-                database, codec, finding.candidates(index, each), each, problems
-            )
-            headers = (t.thread.header for t in threads if t.thread.header.thread_id not in seen)
-            while batch := list(islice(headers, _THREADS_AT_ONCE)):
+            unseen = (thread for thread in threads if thread.header.thread_id not in seen)
+            found = finding.matching(database, codec, unseen, search, problems)
+            while batch := [each.thread.header for each in islice(found, _THREADS_AT_ONCE)]:
                 yield batch
 
     problems = Problems()

@@ -18,7 +18,7 @@ from langgraph_aerospike.checkpoints.model import Cursor, ThreadSearch
 from langgraph_aerospike.errors import UnreadableError
 from langgraph_aerospike.reports import ThreadInfo
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.directory import Directory, Listed
+from langgraph_aerospike.storage.directory import Directory, Listed, distinct
 from langgraph_aerospike.storage.format import NEVER, DamagedError, Header, Value, locate
 from langgraph_aerospike.storage.keys import to_text
 from langgraph_aerospike.storage.parts import Parts
@@ -46,31 +46,47 @@ def page(
     """Return the threads that match, the last written first."""
     directory = Directory(database, problems, limit)
 
-    def described(search: ThreadSearch) -> Iterator[tuple[Cursor, ThreadInfo]]:
-        threads = (t for t in candidates(directory, search) if catalog.is_listed(t.header))
-        for found in matching(database, codec, threads, search, problems):
+    def described(threads: Iterable[Listed]) -> Iterator[tuple[Cursor, ThreadInfo]]:
+        listed = (thread for thread in threads if catalog.is_listed(thread.header))
+        for found in matching(database, codec, listed, search, problems):
             with problems.noted():
                 info = _describe(database, codec, found)
                 if search.interrupted in (None, info.interrupted):
                     yield _place(found.thread.header), info
 
+    if limit is None:
+        return [info for _, info in sorted(described(all_candidates(directory, search)))]
+    # A thread that is written meanwhile moves to the top, so the top is looked at again.
+    top = search._replace(since=max(search.since, time.time() - _COMMIT_SECONDS))
+    searches = [search] * len(directory.rounds) + [top] * (top.since < _end(search))
     newest = {
         info.thread_id: (at, info)
-        for each in with_second_look(search)
-        for at, info in islice(described(each), limit)
+        for each in searches
+        for at, info in islice(described(candidates(directory, each)), limit)
     }
     return [info for _, info in sorted(newest.values())][:limit]
 
 
-def with_second_look(search: ThreadSearch) -> list[ThreadSearch]:
-    """Return a search that begins now, and one for what is written while that runs."""
-    since = max(search.since, time.time() - _COMMIT_SECONDS)
-    return [search, search._replace(since=since)] if since < _end(search) else [search]
+def all_candidates(directory: Directory, search: ThreadSearch) -> Iterator[Listed]:
+    """Like `candidates`, in no order, and with every one that matches for the whole call."""
+    return distinct(chain.from_iterable(looks(directory, search)))
+
+
+def looks(directory: Directory, search: ThreadSearch) -> Iterator[Iterable[Listed]]:
+    """Yield two streams of candidates. Read in turn, the second has any that the first missed."""
+    yield candidates(directory, search)
+    if search.interrupted or _end(search) <= time.time():
+        # One that is used meanwhile no longer matches. A new key or title moves it only once.
+        yield candidates(directory, search)
+    else:
+        yield (thread for thread in directory.written_meanwhile() if admits(search, thread.header))
 
 
 def one(database: Database, codec: Codec, thread_id: str) -> ThreadInfo | None:
     def look(thread: Snapshot) -> Found | None:
-        listed = Listed(thread.key, thread.header, thread.expires, thread.parts.cipher, False)
+        listed = Listed(
+            thread.key, thread.header, thread.expires, thread.parts.cipher, thread.format
+        )
         is_listed = catalog.is_listed(thread.header)
         return Found(listed, catalog.metadata_of(thread, codec)) if is_listed else None
 
@@ -86,7 +102,7 @@ def admits(search: ThreadSearch, header: Header) -> bool:
         bool(header.incarnation)
         and search.since <= updated < search.until
         and search.interrupted in (None, catalog.is_waiting(header))
-        and (search.forks or not header.forked_from)
+        and bool(header.forked_from) in _kinds(search)
         and (search.after is None or search.after < _place(header))
     )
 
@@ -103,12 +119,12 @@ def candidates(directory: Directory, search: ThreadSearch) -> Iterator[Listed]:
     hashes = [tag for pair in by_kind if (tag := catalog.tag_of(*pair)) is not None]
     flags = [catalog.WAITING] if search.interrupted else []
     streams = [
-        directory.newest_first(tags, search.since, _end(search), with_forks=search.forks)
+        directory.newest_first(tags, search.since, _end(search), of_forks=_kinds(search))
         for tags in ([hashes + flags, [catalog.NOT_ALL_TAGGED]] if hashes else [flags])
     ]
     merged = heapq.merge(*streams, key=lambda thread: _place(thread.header))
-    distinct = (next(same) for _, same in groupby(merged, attrgetter("key")))
-    return (thread for thread in distinct if admits(search, thread.header))
+    once_each = (next(same) for _, same in groupby(merged, attrgetter("key")))
+    return (thread for thread in once_each if admits(search, thread.header))
 
 
 def matching(
@@ -128,6 +144,11 @@ def matching(
                 metadata = _from_header(database, thread, "metadata", decode)
             if has(metadata, search.metadata):
                 yield Found(thread, metadata)
+
+
+def _kinds(search: ThreadSearch) -> set[bool]:
+    """Return the answers to "is it a fork?" that the search takes."""
+    return {True} if search.only_forks else {False, search.forks}
 
 
 def _place(header: Header) -> Cursor:

@@ -3,12 +3,13 @@
 Whatever belongs to the application is inside a `Value`, as its serde wrote it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from hashlib import sha256
 from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from langgraph_aerospike.storage.format import Count, Value, damaged, decode, encode
 from langgraph_aerospike.storage.keys import to_bytes
@@ -113,6 +114,16 @@ def values_in(item: AnyItem) -> Iterator[Value]:
         yield from (write.value for write in item.writes)
     elif isinstance(item, EntryItem):
         yield item.value
+
+
+def with_values(item: AnyItem, new: Callable[[Value], Value]) -> AnyItem:
+    """Return the item with each of its values put through `new`."""
+    if isinstance(item, CheckpointItem):
+        details = item.details and (new(item.details[0]), new(item.details[1]))
+        return replace(item, details=details, values={c: new(v) for c, v in item.values.items()})
+    if isinstance(item, TaskItem):
+        return TaskItem(item.id, [replace(write, value=new(write.value)) for write in item.writes])
+    return replace(item, value=new(item.value)) if isinstance(item, EntryItem) else item
 
 
 def runs_in(item: AnyItem) -> set[bytes]:

@@ -4,11 +4,13 @@ import struct
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
+from uuid import UUID
 from zlib import crc32
 
 from langchain_core.runnables import RunnableConfig
 from msgspec import Struct
 
+from langgraph_aerospike.checkpoints.run import GraphRun
 from langgraph_aerospike.compat import DELTA_COUNTERS
 from langgraph_aerospike.storage import format
 
@@ -57,6 +59,7 @@ class NewCheckpoint(Struct):
     new_versions: Mapping[str, object]
     is_imported: bool = False
     """Whether it is past history, which continues no run."""
+    run: GraphRun | None = None
 
 
 class NewWrites(Struct):
@@ -68,6 +71,7 @@ class NewWrites(Struct):
     task_path: str
     run_id: object = None
     is_imported: bool = False
+    run: GraphRun | None = None
 
 
 class CheckpointQuery(NamedTuple):
@@ -111,6 +115,7 @@ class ThreadSearch(NamedTuple):
     interrupted: bool | None = None
     forks: bool = True
     after: Cursor | None = None
+    only_forks: bool = False
 
 
 class Outline(NamedTuple):
@@ -178,5 +183,11 @@ def config_of(thread_id: str, namespace: str, checkpoint_id: str) -> RunnableCon
     }
 
 
+def with_uuids_as_text(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """A `UUID` means its text, as in a thread id, so that either form finds the other."""
+    return {key: str(v) if isinstance(v, UUID) else v for key, v in metadata.items()}
+
+
 def matches(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
-    return all(value == metadata.get(key) for key, value in wanted.items())
+    stored = with_uuids_as_text(metadata)
+    return all(value == stored.get(key) for key, value in wanted.items())

@@ -19,12 +19,14 @@ from langgraph_aerospike.checkpoints import (
     listing,
     loading,
     outlines,
+    redaction,
     retention,
     rewriting,
     stubs,
     transcripts,
     unpacking,
 )
+from langgraph_aerospike.checkpoints.censor import Censor, pattern_of
 from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.model import (
     Address,
@@ -40,12 +42,13 @@ from langgraph_aerospike.checkpoints.model import (
     ThreadDates,
     ThreadSearch,
 )
+from langgraph_aerospike.checkpoints.run import GraphRun, count_save
 from langgraph_aerospike.checkpoints.saving import SerializedCheckpoint, SerializedWrites
 from langgraph_aerospike.checkpoints.versions import next_version
 from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
 from langgraph_aerospike.engines.protocol import Engine
 from langgraph_aerospike.errors import UnreadableError
-from langgraph_aerospike.reports import CleanupReport, Progress, ThreadInfo
+from langgraph_aerospike.reports import CleanupReport, Progress, Redaction, ThreadInfo
 from langgraph_aerospike.storage import rekeying
 from langgraph_aerospike.storage.commit_queue import CommitQueue, PendingSave, Stage
 from langgraph_aerospike.storage.database import Database
@@ -54,7 +57,7 @@ from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
 
-__all__ = ["Claim", "Repository", "next_version"]
+__all__ = ["Censor", "Claim", "GraphRun", "Repository", "next_version", "pattern_of"]
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class Repository:
         except BaseException:
             engine.close()
             raise
-        queue = CommitQueue(partial(_write, database, options.ttl))
+        queue = CommitQueue(partial(database.write, ttl=options.ttl))
         codec = Codec(serde, options.max_value_size, database.cache)
         return cls(database, queue, Locks(database, options.ttl), options, codec)
 
@@ -126,7 +129,13 @@ class Repository:
             kind = "" if channel in WRITES_IDX_MAP else f"{new.task_path} {channel}"
             save = PendingSave(serialize, at.checkpoint_id, kind=kind)
         self._queue.submit(at.thread_id, save)
+        if claim := self._claim_of(new):
+            claim.last_save = save
         return save
+
+    def last_save(self, thread_id: str) -> PendingSave | None:
+        """Return this process's newest save to the thread, while any is under way."""
+        return self._queue.last(thread_id)
 
     def save_together(self, news: Sequence[NewCheckpoint | NewWrites]) -> None:
         """Make some saves to one thread in one commit, in order, and wait for it."""
@@ -145,16 +154,18 @@ class Repository:
         return Claim(self._locks, thread_id)
 
     def load(self, at: Address, *, or_stub: bool = False) -> CheckpointTuple | None:
-        def look(thread: Snapshot) -> CheckpointTuple | None:
-            self._on_read(at.thread_id, thread)
-            if whole := loading.read_one(thread, self._codec, at):
-                return stubs.linked(whole)
-            return stubs.read(thread, self._codec, at) if or_stub else None
+        return self._load(at, or_stub=or_stub)[0]
 
-        found = self._database.read(at.thread_id, look)
-        if found:
-            continuity.wait_out_small_skew(found.checkpoint["id"])
-        return found
+    def load_for_run(
+        self, at: Address, caller: GraphRun | None
+    ) -> tuple[CheckpointTuple | None, GraphRun]:
+        """Also return the run that its saves must name: a new one, or that of its calling graph."""
+        claim = self._locks.holder(at.thread_id)
+        found, thread = self._load(at)
+        if caller and caller.is_on(thread.key):
+            return found, caller
+        is_at_head = not (at.checkpoint_id or at.namespace)
+        return found, GraphRun(at.thread_id, thread, claim, is_at_head=is_at_head)
 
     def batches(self, query: CheckpointQuery) -> Iterator[list[CheckpointTuple]]:
         """Stream the checkpoints that match, a few at a time."""
@@ -245,7 +256,7 @@ class Repository:
         for_plain, for_encrypted = self._databases_in(target)
 
         def clone(thread_id: str, source: Snapshot) -> int:
-            into = for_encrypted if source.parts.cipher.data_key else for_plain
+            into = for_encrypted if source.parts.cipher.is_encrypted else for_plain
             ttl = target._options.ttl or (source.header.ttl if keeps_ttl else None)
             return cloning.clone(source, into, target._codec, thread_id, ttl)
 
@@ -256,6 +267,9 @@ class Repository:
 
     def prune(self, thread_ids: Sequence[str], keep_last: int, report: CleanupReport) -> None:
         retention.prune(self._database, thread_ids, keep_last, report)
+
+    def redact(self, thread_id: str, censor: Censor, *, dry_run: bool) -> Redaction:
+        return redaction.redact(self._database, self._codec, thread_id, censor, dry_run=dry_run)
 
     def delete_runs(self, run_ids: Sequence[str]) -> None:
         retention.delete_runs(self._database, self._codec, run_ids)
@@ -273,17 +287,37 @@ class Repository:
         deletion.sweep(self._database, report, progress)
 
     def rekey(self, progress: Progress | None) -> int:
-        return rekeying.rekey(self._database, progress)
+        tag_uuids = partial(catalog.tag_uuids, self._database, self._codec)
+        return rekeying.rekey(self._database, progress, tag_uuids)
+
+    def _load(
+        self, at: Address, *, or_stub: bool = False
+    ) -> tuple[CheckpointTuple | None, Snapshot]:
+        def look(thread: Snapshot) -> tuple[CheckpointTuple | None, Snapshot]:
+            self._on_read(at.thread_id, thread)
+            if whole := loading.read_one(thread, self._codec, at):
+                return stubs.linked(whole), thread
+            return stubs.read(thread, self._codec, at) if or_stub else None, thread
+
+        found, thread = self._database.read(at.thread_id, look)
+        if found:
+            continuity.wait_out_small_skew(found.checkpoint["id"])
+        return found, thread
+
+    def _claim_of(self, new: NewCheckpoint | NewWrites) -> Claim | None:
+        return new.run.claim if new.run else self._locks.holder(new.at.thread_id)
 
     def _serializer(self, new: NewCheckpoint | NewWrites) -> Callable[[], Stage]:
-        at, database = new.at, self._database
-        claim, submitted_at = self._locks.holder(at.thread_id), time.time()
+        database, claim, submitted_at = self._database, self._claim_of(new), time.time()
 
         def stage(serialized: SerializedCheckpoint | SerializedWrites, txn: Transaction) -> None:
-            if claim:
-                claim.check(txn)
             if not new.is_imported:
                 continuity.check(txn, new, submitted_at, database.watermarks.lost_at(txn.base.key))
+            if new.run:
+                new.run.check(txn)
+            elif claim:
+                claim.check(txn)
+            count_save(txn.header, new.run)
             serialized.stage(txn)
 
         def serialize() -> Stage:
@@ -313,11 +347,3 @@ class Repository:
     def _on_read(self, thread_id: str, thread: Snapshot) -> None:
         if self._options.refresh_on_read and self._options.ttl:
             self._database.extend(thread_id, thread, self._options.ttl)
-
-
-def _write(database: Database, ttl: int | None, thread_id: str, stage: Stage) -> None:
-    try:
-        database.write(thread_id, stage, ttl)
-    except continuity.DeletedError:
-        deletion.remove_remains(database, thread_id)
-        raise

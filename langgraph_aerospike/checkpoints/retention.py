@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Mapping
 from itertools import groupby
-from typing import Any
 
 from langgraph_aerospike.checkpoints import catalog
 from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.items import ROOT, CheckpointItem, TaskItem, run_name, space_in
-from langgraph_aerospike.checkpoints.rewriting import rewrite
+from langgraph_aerospike.checkpoints.rewriting import has_unread_bytes, rewrite
 from langgraph_aerospike.checkpoints.steps import Step, all_steps, has_open_interrupt
 from langgraph_aerospike.reports import CleanupReport
 from langgraph_aerospike.storage import directory, garbage
@@ -31,7 +30,8 @@ def _prune(database: Database, thread_id: str, keep_last: int, report: CleanupRe
         steps = all_steps(txn.base)
         kept = _worth_keeping(steps, keep_last)
         removed = txn.base.header.count - sum(step.live is not None for step in kept)
-        if removed and not report.dry_run:
+        # What an earlier prune kept can still begin in the middle of a chunk.
+        if (removed or has_unread_bytes(txn.base, kept)) and not report.dry_run:
             rewrite(txn, txn.base, steps, kept)
             txn.header.truncated = True
         return removed
@@ -110,12 +110,15 @@ def _remove_runs(txn: Transaction, codec: Codec, runs: set[bytes]) -> None:
         return
     rewrite(txn, txn.base, steps, kept)
     txn.header.truncated = True
-    details = [s.live.details for s in kept if s.live and s.live.details and not s.live.namespace]
-    load = codec.loader(txn.base.parts, [metadata for _, metadata in details])
-    merged: dict[str, Any] = {}
-    for _, metadata in reversed(details):
-        merged.update(load(metadata))
-    catalog.replace_run_metadata(txn, codec, merged)
+    roots = {
+        s.key: s.live.details[1]
+        for s in steps.values()
+        if _space(s) == ROOT and s.live and s.live.details
+    }
+    load, kept_keys = codec.loader(txn.base.parts, roots.values()), {step.key for step in kept}
+    gone = [load(metadata) for key, metadata in roots.items() if key not in kept_keys]
+    still_given = {name for key in kept_keys & roots.keys() for name in load(roots[key])}
+    catalog.forget_run_metadata(txn, codec, gone, still_given)
 
 
 def _without_runs(tasks: list[TaskItem], runs: set[bytes]) -> list[TaskItem]:

@@ -101,8 +101,9 @@ def _fill(
     elif metadata := source.header.metadata:
         txn.header.metadata = metadata
         values.append(metadata)
-    if names := chunks.names_in(source.parts, values):
-        txn.borrowed = (source.parts, names)
+    txn.borrow(source.parts, values)
+    if source.parts.cipher.is_encrypted and not txn.base.parts.cipher.is_encrypted:
+        txn.move_to(source.parts.cipher.master)
 
 
 def rewrite(
@@ -128,11 +129,25 @@ def rewrite(
         new.update({task_key(key, task.id): task for task in tasks})
     checkpoints = [step.checkpoint for step in chosen.values() if step.checkpoint]
     new.update(transcripts.needed_by(source, checkpoints))
-    txn.replaces_all = True
-    for key, item in new.items():
-        items.put(txn, key, item)
     _summarize(txn, chosen.values())
-    return list(new.values())
+    return replace_items(txn, source, new)
+
+
+def replace_items(
+    txn: Transaction, source: Snapshot, new: Mapping[bytes, AnyItem]
+) -> list[AnyItem]:
+    """Make these the thread's items, with no chunk that holds more than they read."""
+    shorter = txn.trim(source.parts, {v for item in new.values() for v in items.values_in(item)})
+    written = [items.with_values(item, lambda v: shorter.get(v, v)) for item in new.values()]
+    txn.replaces_all = True
+    for key, item in zip(new, written, strict=True):
+        items.put(txn, key, item)
+    return written
+
+
+def has_unread_bytes(thread: Snapshot, steps: Iterable[Step]) -> bool:
+    values = {v for step in steps if step.checkpoint for v in items.values_in(step.checkpoint)}
+    return thread.header.truncated and bool(chunks.trimmed(thread.parts, values)[0])
 
 
 def _delta_chains(steps: Mapping[bytes, Step], kept: Iterable[Step]) -> dict[bytes, set[str]]:

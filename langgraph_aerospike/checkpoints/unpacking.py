@@ -27,7 +27,7 @@ def extras(thread: Snapshot, codec: Codec) -> Extras:
         sorted(catalog.fixed_metadata(thread, codec) or ()),
         thread.header.pinned,
         bool(thread.header.forked_from),
-        bool(thread.parts.cipher.data_key),
+        thread.parts.cipher.is_encrypted,
         sum(not step.live for step in steps_in(thread, SUBGRAPHS, END) if step.checkpoint),
     )
 

@@ -45,7 +45,10 @@ def threads(
     interrupted: Annotated[
         bool, typer.Option("--interrupted", help="Waiting for a person.")
     ] = False,
-    forks: Annotated[bool, typer.Option(help="Include the threads that fork made.")] = True,
+    forks: Annotated[
+        bool | None,
+        typer.Option(help="Include the threads that fork made. By default, unless --interrupted."),
+    ] = None,
     grep: Grep = None,
     limit: Limit = 50,
     after: Annotated[

@@ -114,9 +114,7 @@ class Editor:
         dates = write.dates or Dates(old.created if old else updated, updated, expires)
         value = Value("", data)
         if len(data) > _LARGEST_INLINE_VALUE:
-            # Only a value of the snapshot has chunks on the server to share.
-            is_stored = old and old == items.find(txn.base, write.key)
-            value = txn.add_chunks(value, old.value if old and is_stored else None, ())
+            value = txn.add_apart(value, old.value if old else None)
         entry = Entry(
             write.key,
             value,
@@ -145,8 +143,12 @@ class Editor:
         for key in keys:
             self._txn.remove(key)
         self._count(entry, -1)
-        # A huge key or vector is spilled into chunks too.
-        sizes = [_size(entry) + len(entry.key), *[4 * self._summary.dims] * entry.vectors]
+        # Other memories may share the chunks of a huge key or vector, or of a format 2 value.
+        sizes = [len(entry.key), *[4 * self._summary.dims] * entry.vectors]
+        if entry.value.chunks and entry.value.chunks.salt:
+            self._txn.free(entry.value)
+        else:
+            sizes[0] += _size(entry)
         self._summary.garbage += sum(size for size in sizes if size > _LARGEST_INLINE_VALUE)
 
     def _count(self, entry: Entry, sign: int) -> None:

@@ -9,13 +9,14 @@ server moves a record within an index, a query can miss it.
 
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
+from itertools import chain
 from typing import NamedTuple
 
 from langgraph_aerospike.memory import items, model
 from langgraph_aerospike.memory.items import Summary
 from langgraph_aerospike.memory.model import Labels, NamespaceSearch
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.directory import Directory
+from langgraph_aerospike.storage.directory import Directory, distinct
 from langgraph_aerospike.storage.keys import to_bytes, to_text
 from langgraph_aerospike.storage.problems import Problems
 
@@ -81,7 +82,8 @@ def _tag(*words: str) -> int:
 def _having(database: Database, tags: Sequence[int]) -> Iterator[NamespaceHeader]:
     """Yield at least the namespaces that have all the tags."""
     problems = Problems()
-    for found in Directory(database, problems).newest_first(tags):
+    index = Directory(database, problems)
+    for found in distinct(chain.from_iterable(index.newest_first(tags) for _ in index.rounds)):
         labels = items.labels_of(to_text(found.header.thread_id))
         yield NamespaceHeader(labels, items.summary_of(found.header))
     problems.raise_any("The call went through the namespaces")

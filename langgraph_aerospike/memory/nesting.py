@@ -20,9 +20,9 @@ from itertools import accumulate
 from langgraph_aerospike.memory import items, namespaces
 from langgraph_aerospike.memory.model import Labels
 from langgraph_aerospike.memory.namespaces import NamespaceHeader
-from langgraph_aerospike.storage import leases
+from langgraph_aerospike.storage import garbage, leases
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.format import DamagedError, Header
+from langgraph_aerospike.storage.format import HALF_DELETED, DamagedError, Header
 from langgraph_aerospike.storage.transaction import Transaction
 
 # Asking again now and then limits the harm if a failing cluster loses a mark.
@@ -32,6 +32,11 @@ _TRUSTED_SECONDS = 300
 def announce(database: Database, name: str, first_write: Transaction) -> int:
     """Prepare a namespace for a staged write. Return the incarnation that is ready, or zero."""
     labels, seen, ttl = items.labels_of(name), first_write.base, first_write.header.ttl
+
+    if HALF_DELETED in seen.tags and not seen.alive:
+        # Taking the tag off later would write the indexed bin, and a search could miss it then.
+        garbage.finish_deleting(database, name)
+        return 0
 
     def create(txn: Transaction) -> int:
         # The TTL suits only the record that it was chosen for.

@@ -38,9 +38,9 @@ def search(
             return [_result(hit) for hit in page]
         except MissingPartError as error:
             # A large value was replaced and freed since it was ranked or, the second time, lost.
-            if error.name in missed:
+            if error.key in missed:
                 raise
-            missed.add(error.name)
+            missed.add(error.key)
     return []
 
 

@@ -10,7 +10,7 @@ repeats, and can begin in the middle of a chunk. It needs an upload only when it
 import struct
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
 
 from pyfastcdc import FastCDC
@@ -49,14 +49,68 @@ def pack(
         pieces = _cut(data, _HEAD_SIZE, earlier)
     if loose and pieces and pieces[-1][0] not in earlier:
         tail = bytes(pieces.pop()[1])
-    names, chunks = [name for name, _ in pieces], dict(pieces)
+    chunks = dict(pieces)
+    depth, names = _listed([name for name, _ in pieces], chunks)
+    return Value(whole.type, head, Chunks(len(data), depth, names, tail, skip)), chunks
+
+
+def pack_apart(whole: Value, salt: bytes) -> tuple[Value, dict[bytes, Content]]:
+    """Like `pack`, with chunks that only the values with this salt can share."""
+    data = memoryview(whole.data)[_HEAD_SIZE:]
+    pieces = [salt + data[cut.offset : cut.offset + cut.length] for cut in _CUTTER.cut_buf(data)]
+    own = [name_of(piece) for piece in pieces]
+    chunks: dict[bytes, Content] = dict(zip(own, pieces, strict=True))
+    tree = Chunks(len(whole.data), *_listed(own, chunks), salt=salt)
+    return Value(whole.type, whole.data[:_HEAD_SIZE], tree), chunks
+
+
+def _listed(names: list[bytes], chunks: dict[bytes, Content]) -> tuple[int, bytes]:
+    """Return the depth and the top of a tree over the names, and add its lists to `chunks`."""
     depth = 1
     while len(names) > _INLINE_NAMES:
         lists = list(_lists_of(names))
         names = [name_of(listing) for listing in lists]
         chunks.update(zip(names, lists, strict=True))
         depth += 1
-    return Value(whole.type, head, Chunks(len(data), depth, b"".join(names), tail, skip)), chunks
+    return depth, b"".join(names)
+
+
+def _leaves(parts: Parts, tree: Chunks) -> list[bytes]:
+    """Return the names of a value's own chunks, in order."""
+    names = _split(tree.names)
+    for _ in range(1, tree.depth):
+        lists = parts.chunks(names)
+        names = _split(b"".join([lists[name] for name in names]))
+    return list(names)
+
+
+def trimmed(
+    parts: Parts, values: Collection[Value]
+) -> tuple[dict[Value, Value], dict[bytes, Content]]:
+    """Cut off the starts of chunks that all the values skip, since they hold what was dropped.
+
+    Return what takes the place of each value that changes, and the new chunks by name.
+    """
+    skipping = {
+        v: (v.chunks, _leaves(parts, v.chunks)) for v in values if v.chunks and v.chunks.skip
+    }
+    if not skipping:
+        return {}, {}
+    whole = names_in(parts, [value for value in values if value not in skipping])
+    whole.update(name for _, leaves in skipping.values() for name in leaves[1:])
+    unread: dict[bytes, int] = {}
+    for tree, (first, *_) in skipping.values():
+        if first not in whole:
+            unread[first] = min(tree.skip, unread.get(first, tree.skip))
+    rests = {name: chunk[unread[name] :] for name, chunk in parts.chunks(unread).items()}
+    changed: dict[Value, Value] = {}
+    chunks: dict[bytes, Content] = {name_of(rest): rest for rest in rests.values()}
+    for value, (tree, (first, *others)) in skipping.items():
+        if first in rests:
+            depth, names = _listed([name_of(rests[first]), *others], chunks)
+            shorter = Chunks(tree.size, depth, names, tree.tail, tree.skip - unread[first])
+            changed[value] = Value(value.type, value.data, shorter)
+    return changed, chunks
 
 
 def loose_size(value: Value) -> int:
@@ -68,9 +122,7 @@ def reusable(parts: Parts, value: Value) -> dict[bytes, bytes]:
     """Return, in order, the cached chunks of a value that its next version may keep."""
     if value.chunks is None:
         return {}
-    names = _split(value.chunks.names)
-    for _ in range(1, value.chunks.depth):
-        names = _split(b"".join(parts.chunks(names).values()))
+    names = _leaves(parts, value.chunks)
     # A chunk that ends the value, and any short ones, must be able to merge with what is added.
     found = parts.cached_chunks(names if value.chunks.tail else names[:-1])
     return {name: chunk for name, chunk in found.items() if len(chunk) >= _SMALLEST_CHUNK}
@@ -141,7 +193,9 @@ def load(parts: Parts, values: Iterable[Value]) -> dict[Value, bytes]:
         found = parts.chunks(wanted, 0 if are_lists else total_size)
         for value, (tree, depth, names) in list(pending.items()):
             pieces = [found[name] for name in names]
-            if depth == 1 and pieces:
+            if depth == 1 and tree.salt:
+                pieces = [piece[len(tree.salt) :] for piece in pieces]
+            elif depth == 1 and pieces:
                 pieces[0] = pieces[0][tree.skip :]
             size = sum(map(len, pieces))
             if depth == 1 and len(value.data) + size + len(tree.tail) == tree.size:

@@ -3,12 +3,16 @@
 Only this module writes a thread record. The swap is guarded by the revision that the
 transaction began from, so of two writers with the same snapshot exactly one wins.
 
-A commit always leaves the thread in the present format and under the first key.
+A commit always leaves the thread in the present format, and encrypts it if the first key is one.
+Either gives it a new data key, so all its parts are written anew. An encrypted thread stays under
+its key until it is told to move: workers that list their keys in different orders would otherwise
+pass it back and forth, and no search could be sure to find it.
 """
 
 import math
 import time
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
@@ -19,7 +23,7 @@ from langgraph_aerospike.storage import index_values, leases
 from langgraph_aerospike.storage.encryption import PLAIN, Cipher, Keyring
 from langgraph_aerospike.storage.format import FORMAT, HALF_DELETED, Header, encode
 from langgraph_aerospike.storage.log import LogEnd
-from langgraph_aerospike.storage.parts import Parts, batches
+from langgraph_aerospike.storage.parts import Content, Parts, batches
 from langgraph_aerospike.storage.schema import Schema
 from langgraph_aerospike.storage.snapshot import PartsOf, Snapshot, read_header, stored_header
 from langgraph_aerospike.storage.transaction import Transaction
@@ -36,6 +40,15 @@ class _Placement(Struct):
     bins: dict[str, Any]
     append: dict[str, bytes] = {}
     fold: Fold | None = None
+
+
+class _Uploads(NamedTuple):
+    """The parts that must be stored before the swap."""
+
+    new: Mapping[bytes, Content | None]
+    copied: set[bytes]
+    """These are read first: from another thread, or from under the thread's old data key."""
+    source: Parts
 
 
 class Commit(Struct):
@@ -58,19 +71,22 @@ class Commit(Struct):
         """Return the thread after the change, or `None` if the change must be staged again."""
         before: Snapshot | None = txn.base
         after, disruptions = txn.view, self._engine.disruptions
-        cipher = self._cipher_for(txn)
-        moved = self._stage_new_cipher(txn, cipher)
+        cipher, source = self._cipher_for(txn), after.parts
+        kept, retired = self._parts_to_move(txn, cipher)
         placement = _place(txn, cipher, self._schema.least_log)
         fold = placement.fold
         after.tags, after.lock, after.deleted_at = txn.tags, txn.lock, txn.deleted_at
         after.tree.parts = self._parts_of(self._key, txn.header.incarnation, cipher)
-        uploads = bool(fold or moved or txn.chunks or txn.runs or txn.borrowed)
+        uploads = None
 
-        if uploads:
+        if fold or kept or txn.chunks or txn.runs or txn.borrowed:
+            new = {**txn.chunks, **(fold.added if fold else {}), **dict.fromkeys(txn.runs)}
+            copied = (kept | txn.borrowed).difference(new, fold.replaced if fold else ())
+            uploads = _Uploads(new, copied, source)
             if not txn.base.alive:
                 before = self._name_incarnation(txn)
             if before:
-                self._upload(txn, fold, moved)
+                self._upload(txn, uploads)
         if before is None or self._engine.disruptions != disruptions:
             return None
 
@@ -82,13 +98,16 @@ class Commit(Struct):
             return None
 
         if uploads:
-            self._repeat_lost_uploads(txn, fold, moved)
-            txn.base.parts.remove(moved)
+            self._repeat_lost_uploads(txn, uploads)
             after.parts.remember_chunks(txn.chunks)
+        if retired:
+            txn.base.parts.remove(retired)
+        elif txn.freed:
+            txn.base.parts.remove(txn.freed, Guard("epoch", txn.base.header.epoch))
         if fold:
             for name, content in fold.added.items():
                 after.parts.remember_page(name, fold.pages[name], len(content))
-            after.parts.remove(fold.replaced)
+            after.parts.remove(() if retired else fold.replaced)
         return after
 
     def request_priority(self, milliseconds: int) -> int:
@@ -103,24 +122,39 @@ class Commit(Struct):
             self._sent = set()
 
     def _cipher_for(self, txn: Transaction) -> Cipher:
-        present = txn.base.parts.cipher
         if not txn.header.incarnation:
             return PLAIN
-        if present.data_key:
-            return self._keyring.for_writing(self._key, present)
+        present = txn.base.parts.cipher
+        master = txn.master if txn.master and txn.master.box else present.master
+        if not master.box:
+            master = self._keyring.keys[0]
+        # A data key that has lain open is no secret.
+        is_fit = txn.base.format == FORMAT and present.is_encrypted == bool(master.box)
+        if txn.base.alive and is_fit and not txn.changes_data_key:
+            is_same = master is present.master
+            return present if is_same else master.cipher_for(self._key, present.data_key)
         # Kept between attempts, because a new data key would mean uploading everything again.
-        self._new_cipher = self._new_cipher or self._keyring.for_writing(self._key, present)
+        if not (self._new_cipher and self._new_cipher.master is master):
+            self._new_cipher = master.cipher_for(self._key)
         return self._new_cipher
 
-    def _stage_new_cipher(self, txn: Transaction, cipher: Cipher) -> set[bytes]:
-        """If the key changes, stage the run markers anew. Return the plain parts to encrypt."""
+    def _parts_to_move(self, txn: Transaction, cipher: Cipher) -> tuple[set[bytes], set[bytes]]:
+        """Return the parts to seal with a new data key, and those that are under the old one.
+
+        Run markers are staged anew here, also if only the application's key changes.
+        """
         present = txn.base.parts.cipher
         if cipher is present or not (txn.base.alive and txn.header.incarnation):
-            return set()
-        in_use = PartsInUse(self._schema.references)
-        in_use.add(txn.base)
-        txn.runs |= in_use.runs
-        return set() if present.data_key else in_use.names
+            return set(), set()
+        if txn.replaces_all:
+            txn.view.tree.root, txn.view.tree.log = (), txn.items
+        old, new = PartsInUse(self._schema.references), PartsInUse(self._schema.references)
+        new.add(txn.view)
+        txn.runs |= new.runs
+        if cipher.data_key == present.data_key:
+            return set(), set()
+        old.add(txn.base)
+        return new.names, old.names
 
     def _name_incarnation(self, txn: Transaction) -> Snapshot | None:
         """Store a new thread without its items, or a sweep would take its uploads for garbage."""
@@ -133,7 +167,7 @@ class Commit(Struct):
         bare.header.lease, bare.header.next_lease = new.lease, new.next_lease
         return bare if self._swap(txn, txn.base, bare, _Placement({})) else None
 
-    def _upload(self, txn: Transaction, fold: Fold | None, moved: set[bytes]) -> None:
+    def _upload(self, txn: Transaction, uploads: _Uploads) -> None:
         parts, header = txn.view.parts, txn.header
         # A new epoch may have freed earlier uploads, and a restart may have lost them.
         conditions = (
@@ -145,28 +179,29 @@ class Commit(Struct):
         if conditions != self._sent_under:
             self._sent, self._sent_to, self._sent_under = set(), parts, conditions
             self._sending_since = time.monotonic()
-        for some in batches(list(moved - txn.runs - self._sent)):
-            parts.write(header, txn.base.parts.fetch(some))
+        for some in batches(list(uploads.copied - self._sent)):
+            parts.write(header, uploads.source.fetch(some))
             self._sent.update(some)
-        if txn.borrowed:
-            source, names = txn.borrowed
-            for some in batches(list(names - self._sent)):
-                parts.write(header, source.chunks(some))
-                self._sent.update(some)
-        contents = {**txn.chunks, **(fold.added if fold else {}), **dict.fromkeys(txn.runs)}
-        parts.write(header, {n: c for n, c in contents.items() if n not in self._sent})
-        self._sent.update(contents)
+        parts.write(header, {n: c for n, c in uploads.new.items() if n not in self._sent})
+        self._sent.update(uploads.new)
 
     def _swap(
         self, txn: Transaction, before: Snapshot, after: Snapshot, placement: _Placement
     ) -> bool:
         after.revision, after.commits = random_id(), next_count(before.commits)
         after.expires = before.expires if txn.ttl == KEEP else leases.expiry_time(txn.ttl)
+        after.header.commits = after.commits
+        if after.expires < before.expires and before.was_ever_used:
+            after.header.longest_expiry = max(after.header.longest_expiry, before.expires)
         bins = {**placement.bins, **_summary_bins(before, after)}
         if int(time.time()) > txn.valid_until:
             return False
         guard = None if before.revision is None else Guard("tip", before.revision)
         disruptions = self._engine.disruptions
+        if guard and not (after.was_ever_used or after.lock):
+            # It held only a lock, so it is no loss if a restart brings it back.
+            after.revision = None
+            return self._engine.remove(self._set_name, self._key, guard)
         try:
             if self._engine.swap(self._set_name, self._key, guard, bins, placement.append, txn.ttl):
                 return True
@@ -183,13 +218,13 @@ class Commit(Struct):
         record = self._engine.read(self._set_name, self._key)
         return record is not None and record.bins.get("tip") == after.revision
 
-    def _repeat_lost_uploads(self, txn: Transaction, fold: Fold | None, moved: set[bytes]) -> None:
+    def _repeat_lost_uploads(self, txn: Transaction, uploads: _Uploads) -> None:
         """A server that was killed and restarted between upload and swap failed neither request."""
         if time.monotonic() - self._sending_since <= _QUICKER_THAN_A_RESTART:
             return
         if lost := txn.view.parts.absent(self._sent):
             self._sent -= lost
-            self._upload(txn, fold, moved)
+            self._upload(txn, uploads)
             # The parts may also be missing because the thread was deleted just now.
             record = self._engine.read(self._set_name, self._key)
             header = read_header(self._key, record.bins, self._keyring)[0] if record else Header()
@@ -199,16 +234,18 @@ class Commit(Struct):
 def _place(txn: Transaction, cipher: Cipher, least_log: int) -> _Placement:
     """Put the new items in the log or, if they do not fit, fold the log into pages."""
     base, after, tree, header = txn.base, txn.view, txn.view.tree, txn.header
+    needs_fold = txn.folds
     if txn.replaces_all:
-        tree.root, tree.log = (), txn.items
-    elif base.log_end and base.parts.cipher.data_key == cipher.data_key:
-        if not txn.folds and (appended := base.log_end.append(txn.items, cipher, least_log)):
+        tree.root, tree.log, needs_fold = (), txn.items, False
+    elif not needs_fold and base.log_end and base.parts.cipher.data_key == cipher.data_key:
+        if appended := base.log_end.append(txn.items, cipher, least_log):
             segment, after.log_end = appended
             header.log_entries += len(txn.items)
             header.checksum = after.log_end.checksum
             return _Placement({}, {"log": segment} if segment else {})
-        return _written_anew(txn, cipher, least_log, Fold(tree.parts, tree.root, tree.log))
-    return _written_anew(txn, cipher, least_log, None)
+        needs_fold = True
+    fold = Fold(tree.parts, tree.root, tree.log) if needs_fold else None
+    return _written_anew(txn, cipher, least_log, fold)
 
 
 def _written_anew(
@@ -231,16 +268,19 @@ def _summary_bins(before: Snapshot, after: Snapshot) -> dict[str, Any]:
     header.tags = [tag for tag in after.tags if tag != HALF_DELETED] if after.alive else []
     bins: dict[str, Any] = {"tip": after.revision, "commits": after.commits}
     bins["state"] = stored_header(header, cipher) if after.alive else None
-    if not (before.alive and after.alive and before.log_end and cipher is before.parts.cipher):
-        bins.update(format=FORMAT, key=cipher.sealed_key or None, hold=None)
-    if "format" in bins or header.created != before.header.created:
+    if not (before.alive and after.alive and cipher is before.parts.cipher):
+        bins.update(format=FORMAT, key=cipher.stored_key or None, hold=None)
+    # A query can miss a record while an indexed bin is written, even with the same values.
+    moves = not (before.alive and after.alive and before.format > 1)
+    moves |= cipher.master is not before.parts.cipher.master
+    if moves or header.created != before.header.created:
         bins["minute"] = index_values.origin_of(header, cipher.master) if after.alive else None
-    if "format" in bins or after.tags != before.tags or index_values.differ(before.header, header):
+    if moves or after.tags != before.tags or index_values.differ(before.header, header):
         indexed = index_values.values_of(header, cipher.master) if after.alive else []
         bins["tags"] = indexed + [tag for tag in after.tags if tag == HALF_DELETED] or None
     if after.lock != before.lock:
         bins["lock"] = list(after.lock) or None
-    if after.deleted_at != before.deleted_at:
+    if after.deleted_at != before.deleted_at or (after.deleted_at and before.format < FORMAT):
         bins["deleted"] = math.ceil(after.deleted_at * 1e6)
     if before.priority_ms:
         bins["hold"] = None

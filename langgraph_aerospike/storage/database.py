@@ -20,7 +20,7 @@ from langgraph_aerospike.storage.commit import Commit
 from langgraph_aerospike.storage.contention import Contention
 from langgraph_aerospike.storage.encryption import Cipher, Keyring
 from langgraph_aerospike.storage.format import NewerFormatError, locate
-from langgraph_aerospike.storage.full_server import OwedTombstones
+from langgraph_aerospike.storage.full_server import OwedWrites
 from langgraph_aerospike.storage.keys import Layout
 from langgraph_aerospike.storage.parts import MissingPartError, Parts
 from langgraph_aerospike.storage.schema import Schema
@@ -55,12 +55,15 @@ class Database:
         self.schema = schema
         self.keyring = Keyring(keys)
         self.watermarks = Watermarks(engine, self.layout.threads)
-        self._owed_tombstones = OwedTombstones(self._write_tombstone)
+        self.owed_writes = OwedWrites()
+        self.expires_records = False
+        """Whether the server takes a TTL. `prepare` finds out."""
 
     def prepare(self, *, needs_expiry: bool) -> None:
         """Create the missing indexes. No read or commit uses one, so this does not wait."""
         facts = self.engine.describe()
         require_fit(facts, needs_expiry=needs_expiry)
+        self.expires_records = facts.expires_records
         for index in self.layout.indexes:
             if index.name not in facts.indexes:
                 self.engine.create_index(index)
@@ -70,7 +73,7 @@ class Database:
             self.engine.find(index, b"-" if index.kind == "bytes" else 0, ["format"])
 
     def close(self) -> None:
-        self._owed_tombstones.close()
+        self.owed_writes.close()
         self.engine.close()
 
     def key_of(self, thread: ThreadRef) -> bytes:
@@ -139,9 +142,9 @@ class Database:
                     if not txn.changes_anything:
                         return result
                     if after := commit.attempt(txn):
-                        if after.revision is None:
+                        if after.revision is None and after.was_ever_used:
                             self.watermarks.forget(key)
-                            self._owed_tombstones.add(key)
+                            self.owed_writes.add(key, partial(self._write_tombstone, key))
                         self._remember(after)
                         return result
                     telemetry.count_conflict(self.layout.threads)
@@ -191,7 +194,8 @@ class Database:
         def set_flag(txn: Transaction) -> None:
             if not txn.base.alive:
                 raise NotFoundError(f"There is no thread {thread_id!r}. threads() lists them.")
-            txn.header.pinned = pinned
+            if txn.header.pinned != pinned:
+                txn.header.pinned, txn.header.edited = pinned, time.time()
 
         def set_expiry(txn: Transaction) -> None:
             set_flag(txn)
@@ -210,7 +214,7 @@ class Database:
 
     def _write_tombstone(self, key: bytes) -> None:
         def build(txn: Transaction) -> None:
-            if txn.base.revision is None:
+            if not txn.base.was_ever_used:
                 txn.ttl, txn.deleted_at = FOREVER, time.time()
 
         self.update(key, build)
@@ -265,6 +269,6 @@ class Database:
 
 def _allow_once(error: MissingPartError, missed: set[bytes]) -> None:
     """If a fresh snapshot still refers to the missing part, it was not freed but lost."""
-    if error.name in missed:
+    if error.key in missed:
         raise error
-    missed.add(error.name)
+    missed.add(error.key)

@@ -3,11 +3,19 @@
 An index returns a range in no order. So a search asks for a limited sample of its range. If that
 is all of it, it is sorted here. If not, the sample shows where to split the range, and the pieces
 are read in the same way, newest first, for as long as the caller wants more.
+
+A thread that moves in an index during a search can be missed. It moves in two ways:
+
+- To another key, which happens once in a change of key. Of two `rounds` of a search, one is
+  therefore undisturbed.
+- With each use, as often as it likes, so no number of rounds is enough. But it is then among those
+  `written_meanwhile`, which the server finds in its primary index, where nothing moves.
 """
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import product
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain, product
 from typing import NamedTuple
 
 from langgraph_aerospike.engines.protocol import Index, Record
@@ -15,7 +23,7 @@ from langgraph_aerospike.errors import UnreadableError
 from langgraph_aerospike.storage import index_values, leases
 from langgraph_aerospike.storage.database import Database
 from langgraph_aerospike.storage.encryption import Cipher
-from langgraph_aerospike.storage.format import FORMAT, NEVER, Header, locate
+from langgraph_aerospike.storage.format import NEVER, Header, locate
 from langgraph_aerospike.storage.index_values import ALL_THREADS, TICKS, key_slot, tag_slot, tick
 from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.snapshot import read_header
@@ -27,6 +35,8 @@ _SAMPLES_A_PIECE = 8
 _ALL_MINUTES = range(2**40)
 # Callers compare times that are rounded to the microsecond.
 _ROUNDING = 0.001
+# This process knows one node's clock to within a second, and the others may differ from it.
+_CLOCK_MARGIN = 3
 
 
 class Listed(NamedTuple):
@@ -36,7 +46,7 @@ class Listed(NamedTuple):
     header: Header
     expires: int
     cipher: Cipher
-    is_format_1: bool
+    format: int
 
 
 class Directory:
@@ -47,7 +57,9 @@ class Directory:
         self._engine, self._layout = database.engine, database.layout
         self._problems = problems
         self._sample_size = min(max(_SMALLEST_SAMPLE, 3 * (wanted or NEVER)), _LARGEST_SAMPLE)
+        self._began = time.monotonic()
         self._has_format_1 = self._check_keys()
+        self.rounds = range(1 if len(database.keyring.keys) == 1 else 2)
 
     def newest_first(
         self,
@@ -55,19 +67,18 @@ class Directory:
         since: float = 0,
         until: float = NEVER,
         *,
-        with_forks: bool = False,
+        of_forks: Collection[bool] = (False,),
     ) -> Iterator[Listed]:
         """Stream the threads that have all the tags and were last written in that time.
 
-        A few others can be among them, so the caller checks each. A thread that is written during
-        the search moves in the index and can be missed, so the caller also looks again for those.
+        A few others can be among them, so the caller checks each.
         """
         ticks, streams = range(tick(since - _ROUNDING), tick(until) + 1), []
         # Format 1 first, so that a thread which is upgraded meanwhile is not missed.
         if self._has_format_1:
             streams.append(self._format_1(tags, since, until))
-        for key, of_forks in product(self._database.keyring.keys, {False, with_forks}):
-            slots = sorted(tag_slot(tag, key, of_forks=of_forks) for tag in tags or [ALL_THREADS])
+        for key, is_fork in product(self._database.keyring.keys, of_forks):
+            slots = sorted(tag_slot(tag, key, of_forks=is_fork) for tag in tags or [ALL_THREADS])
             pieces = self._pieces(self._layout.threads_by_tag, slots, ticks, _written_tick)
             streams.append(_sorted_in_turn(pieces, _newness))
         return _once_each(heapq.merge(*streams, key=_newness))
@@ -82,6 +93,13 @@ class Directory:
             pieces = self._pieces(index, slots, range(TICKS), index_values.creation_tick)
             streams.append(_sorted_in_turn(pieces, _age))
         return _once_each(heapq.merge(*streams, key=_age))
+
+    def written_meanwhile(self) -> Iterator[Listed]:
+        """Stream at least the threads whose records were written since this call began."""
+        since = self._engine.now() - (time.monotonic() - self._began) - _CLOCK_MARGIN
+        records = self._engine.scan(self._layout.threads, _BINS, written_since=since)
+        found = _listed(self._database, records, self._problems, are_indexed=False)
+        yield from (thread for thread in found if thread.header.incarnation)
 
     def _check_keys(self) -> bool:
         """Raise if any thread is under a key that is not given, since no search would find it.
@@ -156,12 +174,21 @@ def everything(database: Database, problems: Problems) -> Iterator[Listed]:
     return _listed(database, records, problems, are_indexed=False)
 
 
+def distinct(*streams: Iterable[Listed]) -> Iterator[Listed]:
+    """Stream the threads of each in turn, without repeats."""
+    seen: set[bytes] = set()
+    for thread in chain(*streams):
+        if thread.key not in seen:
+            seen.add(thread.key)
+            yield thread
+
+
 def marked_by(database: Database, runs: Iterable[bytes], problems: Problems) -> list[bytes]:
     """Return the keys of the threads that have a marker of any of the runs."""
     # This raises if a marker could be under a key that is not given.
-    Directory(database, problems)
+    rounds = Directory(database, problems).rounds
     index = database.layout.parts_by_run
-    values = [key.disguise(run) for run in runs for key in database.keyring.keys]
+    values = [key.disguise(run) for run in runs for _ in rounds for key in database.keyring.keys]
     markers = [
         found for value in values for found in database.engine.find(index, value, ["thread"])
     ]
@@ -181,7 +208,7 @@ def _listed(
                 locate(error, f"Cannot read {database.describe(record.key)}")
                 raise
             expires = leases.expiry_time(record.ttl)
-            yield Listed(record.key, header, expires, cipher, record.bins["format"] < FORMAT)
+            yield Listed(record.key, header, expires, cipher, record.bins["format"])
 
 
 def _sorted_in_turn(

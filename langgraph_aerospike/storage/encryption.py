@@ -1,12 +1,16 @@
-"""Encrypting a thread's records, after chunking and compression.
+"""Sealing a thread's records, so that what was removed cannot be read, and encrypting them.
 
-Each thread has a random *data key* of its own. It seals the header, the root, the log and the
-parts with AES-GCM, and each sealed piece names its place, so it opens nowhere else. The thread
-record holds the data key, sealed with one of the application's keys. Changing that key therefore
-rewrites no part.
+A restart brings removed records back, but never undoes an overwrite. So whatever opens a part is
+kept in the thread record, which is only ever overwritten:
 
-A hash of plain data would let a reader confirm a guess. So the keys of parts are derived with the
-data key, and what the indexes hold is derived with the application's key.
+- Each thread has a random *data key*, also with no `encryption_keys`. It goes with the tombstone.
+- A part is sealed with a key that is made of the data key and the part's name. Names are stored
+  only in the thread record and in other parts. So once nothing refers to a part, nobody can open
+  it, although its thread lives on.
+
+With one of the application's keys, the data key is stored sealed, and the header, the root and the
+log are sealed too. Changing that key rewrites no part. A hash of plain data would let a reader
+confirm a guess, so what the indexes hold is then derived with the application's key.
 """
 
 import hmac
@@ -14,9 +18,12 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
 from langgraph_aerospike.engines.protocol import Bins
-from langgraph_aerospike.errors import UnreadableError, UsageError
-from langgraph_aerospike.storage.format import damaged
+from langgraph_aerospike.errors import UnreadableError
+from langgraph_aerospike.storage.format import FORMAT, damaged
 
 KEY_SIZE = 32
 KEY_IDS = 2**20
@@ -34,15 +41,7 @@ class _Box:
     """AES-256-GCM under one key, with a random nonce before each ciphertext."""
 
     def __init__(self, key: bytes) -> None:
-        try:
-            from cryptography.exceptions import InvalidTag
-            from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-        except ImportError as error:
-            raise UsageError(
-                "encryption_keys needs the cryptography package. "
-                "Install this package with its [encryption] extra."
-            ) from error
-        self._aes, self._refusal = AESGCM(key), InvalidTag
+        self._aes = AESGCM(key)
 
     def seal(self, data: bytes, place: bytes) -> bytes:
         nonce = os.urandom(_NONCE_SIZE)
@@ -51,7 +50,7 @@ class _Box:
     def open(self, sealed: bytes, place: bytes) -> bytes:
         try:
             return self._aes.decrypt(sealed[:_NONCE_SIZE], sealed[_NONCE_SIZE:], place)
-        except (self._refusal, ValueError):
+        except (InvalidTag, ValueError):
             raise damaged("a record was altered, or moved here from another place") from None
 
 
@@ -68,68 +67,102 @@ class MasterKey:
         """Return what an index holds in place of a hash."""
         return _derive(self._index_key, hashed)[: len(hashed)] if self._index_key else hashed
 
+    def cipher_for(self, thread_key: bytes, data_key: bytes = b"") -> "Cipher":
+        """Return a thread's cipher under this key, by default with a new data key."""
+        data_key = data_key or os.urandom(KEY_SIZE)
+        sealed = self.box and self.fingerprint + self.box.seal(data_key, thread_key)
+        return Cipher(self, data_key, sealed or data_key)
+
 
 class Cipher:
-    """How one thread's bytes are stored. Without a data key, they are left as they are."""
+    """How one thread's bytes are stored."""
 
-    def __init__(self, master: MasterKey, data_key: bytes = b"", sealed_key: bytes = b"") -> None:
+    def __init__(self, master: MasterKey, data_key: bytes, stored_key: bytes) -> None:
         self.master = master
         self.data_key = data_key
-        self.sealed_key = sealed_key
+        self.stored_key = stored_key
         """What the thread record holds."""
-        self._box = _Box(data_key[:KEY_SIZE]) if data_key else None
+        self._box = _Box(self._record_key()) if master.box else None
+
+    @property
+    def is_encrypted(self) -> bool:
+        return self._box is not None
 
     def seal(self, data: bytes, place: bytes) -> bytes:
+        """Seal a bin of the thread record. Next to a data key that lies open, that is no use."""
         return self._box.seal(data, place) if self._box else data
 
     def open(self, sealed: bytes, place: bytes) -> bytes:
         return self._box.open(sealed, place) if self._box else sealed
 
+    def seal_part(self, data: bytes, name: bytes, place: bytes) -> bytes:
+        return _Box(_derive(self.data_key, b"seals " + name)).seal(data, place)
+
+    def open_part(self, sealed: bytes, name: bytes, place: bytes) -> bytes:
+        return _Box(_derive(self.data_key, b"seals " + name)).open(sealed, place)
+
     def disguise(self, name: bytes) -> bytes:
-        """Return what a part's key is made of, in place of the hash of its content."""
+        """Return what the key of a part's record is made of, in place of its name."""
+        return _derive(self.data_key, b"finds " + name)
+
+    def _record_key(self) -> bytes:
+        return _derive(self.data_key, b"is for the thread record")
+
+
+class OlderCipher(Cipher):
+    """Reads formats 1 and 2. Their parts are plain, or sealed as their thread record is."""
+
+    def open_part(self, sealed: bytes, name: bytes, place: bytes) -> bytes:
+        return self.open(sealed, place)
+
+    def disguise(self, name: bytes) -> bytes:
         return _derive(self.data_key[KEY_SIZE:], name) if self.data_key else name
 
+    def _record_key(self) -> bytes:
+        return self.data_key[:KEY_SIZE]
 
-PLAIN = Cipher(MasterKey(None))
+
+NO_KEY = MasterKey(None)
+PLAIN = OlderCipher(NO_KEY, b"", b"")
+"""Also stands in where there is no thread."""
 
 
 class Keyring:
-    """The application's keys. The first writes, and any reads. `None` stands for plain records."""
+    """The application's keys. The first is for new threads. `None` stands for no encryption."""
 
     def __init__(self, secrets: Sequence[bytes | None]) -> None:
-        self.keys = [MasterKey(secret) if secret else PLAIN.master for secret in secrets]
-        self.reads_plain = None in secrets
+        self.keys = [MasterKey(secret) if secret else NO_KEY for secret in secrets]
         self._by_fingerprint = {key.fingerprint: key for key in self.keys}
 
     def cipher_of(self, thread_key: bytes, bins: Bins) -> Cipher:
         """Return the cipher of a thread record that is not a tombstone."""
-        sealed: Any = bins.get("key")
-        if sealed is None:
-            if self.reads_plain:
-                return PLAIN
+        stored: Any = bins.get("key")
+        is_older = bins["format"] < FORMAT
+        if stored is None and is_older:
+            self._require_plain()
+            return PLAIN
+        if not isinstance(stored, bytes) or len(stored) < KEY_SIZE:
+            raise damaged("its data key is lost or cut short")
+        if len(stored) == KEY_SIZE and not is_older:
+            self._require_plain()
+            return Cipher(NO_KEY, stored, stored)
+        master = self._by_fingerprint.get(stored[:_ID_SIZE])
+        if master is None or master.box is None:
+            given = "none of the given keys is" if any(k.box for k in self.keys) else "no key is"
+            raise WrongKeyError(
+                f"it is encrypted with the key whose fingerprint is {stored[:_ID_SIZE].hex()}, and "
+                f"{given} that one. Add it to encryption_keys or, for the command, to "
+                "AEROSPIKE_ENCRYPTION_KEYS."
+            )
+        data_key = master.box.open(stored[_ID_SIZE:], thread_key)
+        return (OlderCipher if is_older else Cipher)(master, data_key, stored)
+
+    def _require_plain(self) -> None:
+        if NO_KEY not in self.keys:
             raise WrongKeyError(
                 "it is not encrypted. If it dates from before encryption was turned on, add None "
                 "to encryption_keys, and run rekey. Otherwise someone else has written it."
             )
-        if not isinstance(sealed, bytes) or len(sealed) <= _ID_SIZE:
-            raise damaged("its data key is cut short")
-        master = self._by_fingerprint.get(sealed[:_ID_SIZE])
-        if master is None or master.box is None:
-            given = "none of the given keys is" if any(k.box for k in self.keys) else "no key is"
-            raise WrongKeyError(
-                f"it is encrypted with the key whose fingerprint is {sealed[:_ID_SIZE].hex()}, and "
-                f"{given} that one. Add it to encryption_keys or, for the command, to "
-                "AEROSPIKE_ENCRYPTION_KEYS."
-            )
-        return Cipher(master, master.box.open(sealed[_ID_SIZE:], thread_key), sealed)
-
-    def for_writing(self, thread_key: bytes, present: Cipher) -> Cipher:
-        """Return the cipher under the first key. An encrypted thread never becomes plain."""
-        first = self.keys[0]
-        if first.box is None or present.master is first:
-            return present
-        data_key = present.data_key or os.urandom(2 * KEY_SIZE)
-        return Cipher(first, data_key, first.fingerprint + first.box.seal(data_key, thread_key))
 
 
 def _derive(key: bytes, purpose: bytes) -> bytes:

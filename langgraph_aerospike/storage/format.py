@@ -1,7 +1,7 @@
-"""Format 2: the shape of what `storage` itself stores, as MessagePack arrays.
+"""Format 3: the shape of what `storage` itself stores, as MessagePack arrays.
 
 Field order and tags are the format. Ids are bytes, because text may hold lone surrogates.
-Format 1 lacks the fields that come last and have a default, so the same decoders read it.
+Older formats lack the fields that come last and have a default, so the same decoders read them.
 """
 
 from typing import Annotated, TypeVar
@@ -14,7 +14,7 @@ from langgraph_aerospike.errors import UnreadableError
 
 T = TypeVar("T")
 
-FORMAT = 2
+FORMAT = 3
 LARGEST_VALUE = 2**31
 NEVER = 2**62
 """As a time: the expiry of what does not expire."""
@@ -36,6 +36,8 @@ class Chunks(Struct, array_like=True, omit_defaults=True, frozen=True, gc=False)
     """What comes after the chunks: the end of a value that is still growing."""
     skip: Count = 0
     """How many bytes at the start of the first chunk the value has dropped."""
+    salt: bytes = b""
+    """If given, each chunk begins with it, so that no other value shares one."""
 
 
 class Value(Struct, array_like=True, frozen=True, gc=False):
@@ -88,8 +90,8 @@ Root = tuple[Child, ...]
 class Header(Struct, array_like=True, gc=False):
     """A thread record's summary of its thread. That of a deleted or absent thread is empty.
 
-    The fields from `count` to `metadata`, and the last two, are stored for the room above, which
-    gives them meaning.
+    The fields from `count` to `metadata`, `questions`, `copied`, and those from `saves` on, are
+    stored for the room above, which gives them meaning.
     """
 
     thread_id: bytes = b""
@@ -123,6 +125,17 @@ class Header(Struct, array_like=True, gc=False):
     """These are never in chunks."""
     copied: int = 0
     """In an exact copy of a thread from another database, that thread's fingerprint."""
+    commits: int = 0
+    """Repeats the record's count here, where an encrypted thread's cannot be altered."""
+    longest_expiry: int = 0
+    """If the record's life was ever shortened, when an older copy of it would expire."""
+    saves: Count = 0
+    """How many checkpoints and tasks' writes were saved."""
+    writer: int = 0
+    """The run that saved the last of them."""
+    redactions: Count = 0
+    edited: float = 0
+    """When the thread was last renamed, pinned or otherwise changed without being used."""
 
 
 encode = msgspec.msgpack.Encoder().encode

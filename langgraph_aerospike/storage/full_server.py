@@ -1,7 +1,7 @@
-"""Tombstones that a full server refused.
+"""Overwrites that a full server refused.
 
-A full server takes removals and no writes. So deleting removes the thread record outright, which
-a restart could undo, and the tombstone is written in the background as soon as there is room.
+A full server takes removals and no writes. So deleting removes records outright, which a restart
+could undo, and what should have overwritten them is written as soon as there is room.
 """
 
 import logging
@@ -19,45 +19,47 @@ _RETRY_SECONDS = 0.5
 # A server looks every ten seconds whether it has room again.
 _PATIENCE_AT_CLOSE = 12
 
+Write = Callable[[], object]
 
-class OwedTombstones(ForkAware):
-    """Keeps trying `write` on each key that it is given."""
 
-    def __init__(self, write: Callable[[bytes], object]) -> None:
-        self._write = write
-        self._keys: set[bytes] = set()
+class OwedWrites(ForkAware):
+    """Keeps trying each write that it is given, in the background."""
+
+    def __init__(self) -> None:
+        self._owed: dict[Write, bytes] = {}
+        """Each with the key of its thread."""
         self._worker = Workers(1)
         self._give_up_at = math.inf
         self.watch_forks()
 
-    def add(self, key: bytes) -> None:
-        self._keys.add(key)
-        self._worker.submit(self._write_when_there_is_room, key)
+    def add(self, thread_key: bytes, write: Write) -> None:
+        self._owed[write] = thread_key
+        self._worker.submit(self._write_when_there_is_room, write)
 
     def close(self) -> None:
         self._give_up_at = time.monotonic() + _PATIENCE_AT_CLOSE
         self._worker.close()
-        if self._keys:
+        if self._owed:
             logger.warning(
                 "%d thread(s) were deleted from a full server, which still has no room for their "
                 "tombstones. A restart of the server can bring them back: delete them again then",
-                len(self._keys),
+                len({*self._owed.values()}),
             )
-            self._keys.clear()
+            self._owed.clear()
 
     def after_fork(self, *, in_child: bool) -> None:
         if in_child:
-            self._keys = set()
+            self._owed = {}
 
-    def _write_when_there_is_room(self, key: bytes) -> None:
+    def _write_when_there_is_room(self, write: Write) -> None:
         is_late = False
         while not is_late:
             try:
-                self._write(key)
+                write()
             except SaverError as error:
                 logger.debug("A tombstone has to wait: %s", type(error).__name__)
                 if not (is_late := time.monotonic() > self._give_up_at):
                     time.sleep(_RETRY_SECONDS)
             else:
-                self._keys.discard(key)
+                self._owed.pop(write, None)
                 return

@@ -1,22 +1,25 @@
 """Deleting threads, and freeing the parts that no thread uses.
 
 Community Edition brings removed records back at a restart, but never undoes an overwrite. So
-deleting overwrites the thread record with a *tombstone*, which holds no user data. Parts that
-come back then belong to no incarnation, and are only garbage.
+deleting overwrites the thread record with a *tombstone*, which holds no user data and no data key.
+Parts that come back then belong to no incarnation, and nobody can open them. Those of older formats
+may be plain, so they are not removed but overwritten with a *blank*, which stays.
 
 An unused part of a living thread may be an upload whose commit is on its way. So freeing raises
 the epoch first. That fails every commit in flight, and their retries upload again under the new
 epoch, which the removal leaves alone.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from itertools import chain
 
-from langgraph_aerospike.engines.protocol import Guard, is_full
+from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Guard, is_full
 from langgraph_aerospike.errors import RefusedError, UnreadableError
 from langgraph_aerospike.reports import Progress
 from langgraph_aerospike.storage.database import Database, ThreadRef
 from langgraph_aerospike.storage.format import HALF_DELETED
+from langgraph_aerospike.storage.parts import BLANK
 from langgraph_aerospike.storage.problems import Problems
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
@@ -125,12 +128,12 @@ def collect(
     """Free a thread's parts that are unused or of another incarnation. Return how many."""
     engine, layout = database.engine, database.layout
     # Listed before the thread is read, so that an incarnation that it does not name is over.
-    records = engine.find(layout.parts_by_thread, database.key_of(thread), ["life", "epoch"])
+    records = engine.find(layout.parts_by_thread, database.key_of(thread), ["life", "format"])
     if not records:
         return 0
     in_use = PartsInUse(database.schema.references)
     snapshot = database.read(thread, in_use.add)
-    if snapshot.revision is None and not even_without_record:
+    if not (snapshot.was_ever_used or even_without_record):
         # Deletion leaves a tombstone. So the thread has expired, as its parts will, or else the
         # nodes with its record are away, and it will need the parts when they return.
         return 0
@@ -147,11 +150,32 @@ def collect(
         txn.header.epoch += 1
         return txn.header.epoch
 
-    freed = engine.remove_many(layout.parts, dead)
+    def free(keys: Collection[bytes], at_most: Guard | None = None) -> int:
+        old = {key: older[key] for key in keys if key in older}
+        _blank(database, snapshot.key, old)
+        return len(old) + engine.remove_many(layout.parts, list({*keys} - {*old}), at_most)
+
+    older = {record.key: record.ttl for record in records if record.bins.get("format") in (1, 2)}
+    freed = free(dead)
     if unused:
         epoch = database.update(thread, raise_epoch)
-        # Read again, also because the thread may have been encrypted, which moves its parts.
+        # Read again, also because the thread may have a new data key, which moves its parts.
         snapshot = database.read(thread, in_use.add)
         unused -= set(map(snapshot.parts.key, in_use.names))
-        freed += engine.remove_many(layout.parts, list(unused), Guard("epoch", epoch - 1))
+        freed += free(unused, Guard("epoch", epoch - 1))
     return freed
+
+
+def _blank(database: Database, thread_key: bytes, ttls: Mapping[bytes, int]) -> None:
+    """Overwrite parts of older formats. No commit needs one again: it would write it anew."""
+    if not ttls:
+        return
+    engine, parts, blanks = database.engine, database.layout.parts, dict.fromkeys(ttls, BLANK)
+    try:
+        engine.write_many(parts, blanks, KEEP, create=False)
+    except RefusedError as error:
+        if not is_full(error):
+            raise
+        engine.remove_many(parts, list(ttls))
+        longest = FOREVER if FOREVER in ttls.values() else max(1, *ttls.values())
+        database.owed_writes.add(thread_key, partial(engine.write_many, parts, blanks, longest))

@@ -1,22 +1,24 @@
 """Parts: the immutable records of one incarnation of a thread.
 
 A chunk or a page is named by its SHA-256, compressed, and sealed by the thread's cipher. It is
-checked against its name when read.
+checked against its name when read. The name also opens it, so no message may quote one.
 A run marker has no content: it lets an index find the threads that a run wrote to.
 """
 
+import os
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from hashlib import sha256
+from typing import Any
 
 import zstandard
 from msgspec import Struct
 from msgspec.structs import replace
 
 from langgraph_aerospike import telemetry
-from langgraph_aerospike.engines.protocol import FOREVER, Bins, Engine, Guard
+from langgraph_aerospike.engines.protocol import FOREVER, KEEP, Bins, Engine, Guard
 from langgraph_aerospike.storage.cache import Cache
-from langgraph_aerospike.storage.encryption import Cipher
+from langgraph_aerospike.storage.encryption import Cipher, OlderCipher
 from langgraph_aerospike.storage.format import (
     FORMAT,
     NEVER,
@@ -32,6 +34,9 @@ from langgraph_aerospike.storage.keys import part_key
 
 Content = bytes | memoryview
 
+BLANK = {"format": FORMAT} | dict.fromkeys(["data", "run", "thread", "life", "epoch"])
+"""Overwrites a part of an older format, which may be plain. Removed, that could come back."""
+
 _LARGEST_PART = 1024 * 1024
 _BATCH_PARTS = 256
 _LEVEL_THAT_COPIES = -100
@@ -43,9 +48,14 @@ _idle_decompressors: list[zstandard.ZstdDecompressor] = []
 class MissingPartError(DamagedError):
     """A part is not there. It may have been freed since the thread record was read."""
 
-    def __init__(self, name: bytes) -> None:
-        super().__init__(*damaged(f"its part {name.hex()[:12]} is missing").args)
-        self.name = name
+    def __init__(self, key: bytes) -> None:
+        super().__init__(*damaged(f"its part {key.hex()} is missing").args)
+        self.key = key
+
+
+def new_salt() -> bytes:
+    """Return what makes a part's name impossible to guess, even from all its other content."""
+    return os.urandom(16)
 
 
 def name_of(content: Content) -> bytes:
@@ -62,18 +72,23 @@ class Parts(Struct, frozen=True):
     _incarnation: int
     cipher: Cipher
     _staged: Mapping[bytes, Content] = {}
+    _lender: "Parts | None" = None
+    _borrowed: Collection[bytes] = ()
 
     def including(self, staged: Mapping[bytes, Content]) -> "Parts":
         """Return a view that also has chunks that are not uploaded yet."""
         return replace(self, _staged=staged)
+
+    def borrowing(self, lender: "Parts", names: Collection[bytes]) -> "Parts":
+        """Return a view that also has some of another thread's chunks."""
+        return replace(self, _lender=lender, _borrowed=names)
 
     def key(self, name: bytes) -> bytes:
         return part_key(self._thread_key, self._incarnation, self.cipher.disguise(name))
 
     def chunks(self, names: Iterable[bytes], total_size: int = 0) -> dict[bytes, bytes]:
         """Return chunks. `total_size` is that of the values which they are read for."""
-        found = self._cache.get_many(names)
-        found.update((name, bytes(self._staged[name])) for name in found.keys() & self._staged)
+        found = self._at_hand(names)
         if missing := [name for name, chunk in found.items() if chunk is None]:
             fetched = self.fetch(missing)
             if self._cache.has_room_for(total_size):
@@ -83,7 +98,7 @@ class Parts(Struct, frozen=True):
         return found
 
     def cached_chunks(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
-        return {name: chunk for name, chunk in self._cache.get_many(names).items() if chunk}
+        return {name: chunk for name, chunk in self._at_hand(names).items() if chunk}
 
     def cached_page(self, name: bytes) -> Page | None:
         page: Page | None = self._cache.get(name)
@@ -120,7 +135,8 @@ class Parts(Struct, frozen=True):
                 if content is None:
                     records[key] = {**owner, "run": self.cipher.master.disguise(name)}
                 else:
-                    records[key] = {**owner, "data": self.cipher.seal(_compress(content), key)}
+                    sealed = self.cipher.seal_part(_compress(content), name, key)
+                    records[key] = {**owner, "data": sealed}
             self._stamp(header, records, create=True)
 
     def absent(self, names: Collection[bytes]) -> set[bytes]:
@@ -130,11 +146,20 @@ class Parts(Struct, frozen=True):
     def renew(self, header: Header, names: Collection[bytes]) -> None:
         self._stamp(header, {self.key(name): {} for name in names}, create=False)
 
-    def remove(self, names: Collection[bytes]) -> None:
+    def remove(self, names: Collection[bytes], at_most: Guard | None = None) -> None:
         for name in names:
             self._cache.drop(name)
-        if names:
-            self._engine.remove_many(self._set_name, [self.key(name) for name in names])
+        if not (keys := [self.key(name) for name in names]):
+            return
+        if isinstance(self.cipher, OlderCipher):
+            self._engine.write_many(self._set_name, dict.fromkeys(keys, BLANK), KEEP, create=False)
+        else:
+            self._engine.remove_many(self._set_name, keys, at_most)
+
+    def _at_hand(self, names: Iterable[bytes]) -> dict[bytes, Any]:
+        found = self._cache.get_many(names)
+        found.update((name, bytes(self._staged[name])) for name in found.keys() & self._staged)
+        return found
 
     def _stamp(self, header: Header, records: Mapping[bytes, Bins], *, create: bool) -> None:
         # The guard stops a writer that is behind from undoing a later epoch's stamp or expiry.
@@ -149,16 +174,19 @@ class Parts(Struct, frozen=True):
     def fetch(self, wanted: Sequence[bytes]) -> dict[bytes, bytes]:
         """Read the contents of parts from the server, whatever the cache holds."""
         found = {}
+        if self._lender:
+            found = self._lender.chunks([name for name in wanted if name in self._borrowed])
+            wanted = [name for name in wanted if name not in found]
         for names in batches(wanted):
             keys = [self.key(name) for name in names]
             records = self._engine.read_many(self._set_name, keys)
             for name, key, bins in zip(names, keys, records, strict=True):
-                if bins is None:
-                    raise MissingPartError(name)
+                if bins is None or bins == {"format": FORMAT}:
+                    raise MissingPartError(key)
                 check_format(bins)
                 data = bins.get("data")
                 sealed = data if isinstance(data, bytes) else b""
-                found[name] = unpack(name, self.cipher.open(sealed, key))
+                found[name] = unpack(name, self.cipher.open_part(sealed, name, key))
         return found
 
 
@@ -174,8 +202,8 @@ def unpack(name: bytes, data: bytes) -> bytes:
             if name_of(content) == name:
                 return content
     except zstandard.ZstdError as error:
-        raise damaged(f"its part {name.hex()[:12]} does not decompress") from error
-    raise damaged(f"its part {name.hex()[:12]} does not match its hash")
+        raise damaged("one of its parts does not decompress") from error
+    raise damaged("one of its parts does not match its hash")
 
 
 def _compress(content: Content) -> bytes:

@@ -30,6 +30,8 @@ from langgraph_aerospike.storage.tree import Tree
 PartsOf = Callable[[bytes, int, Cipher], Parts]
 """Takes a thread's key, an incarnation and its cipher."""
 
+_LONG_AGO = 1.0
+
 
 class Snapshot(Struct):
     """One version of a thread's map. Later commits do not show in it."""
@@ -48,9 +50,10 @@ class Snapshot(Struct):
     commits: int = 0
     """Rises with each commit, also across incarnations. See `watermarks`."""
     lock: Sequence[int] = ()
-    """The holder's token and when it runs out, or empty. See `locks`."""
+    """The holder's token, when it runs out, and the tokens of those who wait. See `locks`."""
     deleted_at: float = 0
     """If the id was ever deleted: the time of the last write that went with it."""
+    format: int = FORMAT
     is_damaged: bool = False
     """Whether the record could not be decoded. The thread then looks empty."""
     quiet_until: float = 0
@@ -76,7 +79,13 @@ class Snapshot(Struct):
             and thread.revision
         ):
             raise damaged("its record has a bin of the wrong type")
-        if bins["format"] == FORMAT:
+        thread.format = bins["format"]
+        if thread.format == FORMAT and header.incarnation and header.commits != thread.commits:
+            raise damaged("its record was put together from two of its versions")
+        if thread.format < FORMAT and not header.incarnation:
+            # Older formats did not always note the time, and this may be such a tombstone.
+            thread.deleted_at = thread.deleted_at or _LONG_AGO
+        if thread.format > 1:
             content, thread.log_end = read_log(root, log, cipher, header.checksum)
             thread.tags = [*header.tags, *([HALF_DELETED] if HALF_DELETED in indexed else [])]
         elif crc32(log, crc32(root)) == header.checksum:
@@ -105,12 +114,17 @@ class Snapshot(Struct):
         thread.expires, thread.commits, thread.is_damaged = expires, number("commits"), True
         thread.deleted_at = number("deleted") / 1e6
         lock = bins.get("lock")
-        thread.lock = tuple(lock) if isinstance(lock, list) and len(lock) == 2 else ()
+        thread.lock = tuple(lock) if isinstance(lock, list) and len(lock) >= 2 else ()
         return thread
 
     @property
     def alive(self) -> bool:
         return self.header.incarnation != 0
+
+    @property
+    def was_ever_used(self) -> bool:
+        """False if there is no record, or one that only holds the lock of an id with no thread."""
+        return bool(self.alive or self.deleted_at or self.is_damaged)
 
     @property
     def parts(self) -> Parts:

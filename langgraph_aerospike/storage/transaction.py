@@ -5,19 +5,20 @@ So a change may refer to any part that its snapshot refers to, without sending i
 """
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Set
 from typing import Self
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from langgraph_aerospike.concurrency import random_id
-from langgraph_aerospike.engines.protocol import KEEP
+from langgraph_aerospike.engines.protocol import FOREVER, KEEP
 from langgraph_aerospike.storage import chunks
 from langgraph_aerospike.storage.chunks import LARGEST_INLINE
+from langgraph_aerospike.storage.encryption import MasterKey
 from langgraph_aerospike.storage.format import HALF_DELETED, NEVER, Header, Spilled, Value, encode
 from langgraph_aerospike.storage.keys import to_bytes
-from langgraph_aerospike.storage.parts import Content, Parts
+from langgraph_aerospike.storage.parts import Content, Parts, new_salt
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.tree import Tree
 
@@ -45,8 +46,13 @@ class Transaction(Struct):
     chunks: dict[bytes, Content] = field(default_factory=dict)
     runs: set[bytes] = field(default_factory=set)
     """The run markers to write."""
-    borrowed: tuple[Parts, set[bytes]] | None = None
+    borrowed: set[bytes] = field(default_factory=set)
     """Chunks to copy from another thread."""
+    freed: set[bytes] = field(default_factory=set)
+    """Chunks to remove after the commit."""
+    master: MasterKey | None = None
+    """The application's key that the thread is to move to."""
+    changes_data_key: bool = False
 
     @classmethod
     def begin(cls, base: Snapshot) -> Self:
@@ -64,7 +70,7 @@ class Transaction(Struct):
     @property
     def changes_anything(self) -> bool:
         return (
-            bool(self.items or self.replaces_all or self.ttl != KEEP)
+            bool(self.items or self.replaces_all or self.master or self.ttl != KEEP)
             or self.header != self.base.header
             or self.tags != self.base.tags
             or (self.lock, self.deleted_at) != (self.base.lock, self.base.deleted_at)
@@ -72,14 +78,18 @@ class Transaction(Struct):
 
     def create(self, thread_id: str) -> None:
         """Begin a new incarnation of a thread that is absent or deleted."""
-        now, was_deleted = time.time(), self.base.revision is not None
+        now, was_deleted = time.time(), self.base.was_ever_used
         header = Header(to_bytes(thread_id), random_id(), 0, now, now, truncated=was_deleted)
         self.header = self.view.header = header
 
     def delete(self) -> None:
         """Leave a tombstone, if there is a thread. `garbage.finish_deleting` frees its parts."""
         if self.base.alive or self.base.is_damaged:
-            self.deleted_at = max(self.deleted_at, self.header.updated or time.time())
+            # It rises with each deletion, which tells a run that its thread has gone.
+            self.deleted_at = max(self.deleted_at + 0.001, self.header.updated or time.time())
+            if (longest := self.header.longest_expiry) > self.base.expires:
+                # Once the tombstone had expired, a restart could bring back that older copy.
+                self.ttl = FOREVER if longest == NEVER else longest - int(time.time()) + 1
             self.header = self.view.header = Header()
             self.items, self.replaces_all, self.tags = {}, True, [HALF_DELETED]
 
@@ -100,14 +110,57 @@ class Transaction(Struct):
         self, whole: Value, earlier: Value | None, similar: Iterable[Value], *, loose: bool = False
     ) -> Value:
         """Stage a value's chunks, except those that it shares with stored or staged values."""
-        parts = self.base.parts.including(self.chunks)
+        parts = self._with_staged()
         value, cut = chunks.pack(
             whole, chunks.reusable(parts, earlier) if earlier else {}, loose=loose
         )
         stored = chunks.names_in(parts, [earlier, *similar] if earlier else similar)
         self.chunks.update((name, chunk) for name, chunk in cut.items() if name not in stored)
-        self.view.tree.parts = parts
         return value
+
+    def add_apart(self, whole: Value, replaced: Value | None) -> Value:
+        """Stage a value whose chunks no other shares, so that `free` can remove them at once.
+
+        It keeps the unchanged chunks of the value that it replaces, which is freed first.
+        """
+        salt = (replaced and replaced.chunks and replaced.chunks.salt) or new_salt()
+        value, cut = chunks.pack_apart(whole, salt)
+        self._with_staged()
+        self.chunks.update((name, chunk) for name, chunk in cut.items() if name not in self.freed)
+        self.freed -= cut.keys()
+        return value
+
+    def free(self, value: Value) -> None:
+        """Remove the chunks of a value from `add_apart`, once the change is committed."""
+        for name in chunks.names_in(self.view.parts, [value]):
+            if self.chunks.pop(name, None) is None:
+                self.freed.add(name)
+        if self.freed:
+            # Another writer's commit may be on its way with the same chunks. See `garbage`.
+            self.header.epoch = self.base.header.epoch + 1
+
+    def trim(self, source: Parts, values: Collection[Value]) -> dict[Value, Value]:
+        """Return replacements for the values whose chunks hold bytes that none of them reads."""
+        changed, cut = chunks.trimmed(source.including(self.chunks), values)
+        self._with_staged()
+        self.chunks.update(cut)
+        return changed
+
+    def borrow(
+        self, source: Parts, values: Iterable[Value], stored: Set[bytes] = frozenset()
+    ) -> None:
+        """Have the commit copy the chunks of another thread's values, except the `stored` ones."""
+        names = chunks.names_in(source.including(self.chunks), values)
+        self.borrowed = names - self.chunks.keys() - stored
+        self.view.tree.parts = self.view.parts.borrowing(source, self.borrowed)
+
+    def move_to(self, master: MasterKey) -> None:
+        """Put the thread under another key. With no key, an encrypted thread keeps its own."""
+        self.master = master
+
+    def change_data_key(self) -> None:
+        """Seal all that stays anew, so that not even a guess at what went can be confirmed."""
+        self.changes_data_key = True
 
     def tighten(self, value: Value) -> Value:
         """Return a loose value with its ends in chunks too."""
@@ -119,3 +172,8 @@ class Transaction(Struct):
         if run and run != self.header.run:
             self.runs.add(run)
             self.header.run = run
+
+    def _with_staged(self) -> Parts:
+        """Let the view read the chunks that are staged, now or later."""
+        parts = self.view.tree.parts = self.view.parts.including(self.chunks)
+        return parts

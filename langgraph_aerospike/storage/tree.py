@@ -12,9 +12,8 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from langgraph_aerospike.concurrency import randomness
 from langgraph_aerospike.storage.format import Child, Page, Root, encode
-from langgraph_aerospike.storage.parts import Parts, name_of
+from langgraph_aerospike.storage.parts import Parts, name_of, new_salt
 
 T = TypeVar("T")
 
@@ -145,14 +144,14 @@ class Fold:
         for keys in _groups(
             ordered, [len(key) + len(items[key]) for key in ordered], _LEAF_SIZE, 1
         ):
-            page = Page(randomness.randbytes(16), keys, tuple([items[key] for key in keys]))
+            page = Page(new_salt(), keys, tuple([items[key] for key in keys]))
             leaves.append(self._add(page, keys[0], keys[-1], 0))
         return leaves
 
     def _new_branches(self, children: Sequence[Child], height: int) -> list[Child]:
         branches = []
         for group in _groups(children, _sizes(children), _BRANCH_SIZE, 2):
-            page = Page(randomness.randbytes(16), children=group)
+            page = Page(new_salt(), children=group)
             branches.append(self._add(page, group[0].first, group[-1].last, height))
         return branches
 

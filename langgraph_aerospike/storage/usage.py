@@ -1,6 +1,7 @@
 """Which parts a thread uses. Renewing and freeing both start from that."""
 
 from collections.abc import Callable, Iterable
+from itertools import chain
 
 from langgraph_aerospike.storage import chunks
 from langgraph_aerospike.storage.format import Value
@@ -38,7 +39,9 @@ class PartsInUse:
             level = tuple(child for page in parts.pages(branches) for child in page.children)
             self.names.update(branches)
         while some := leaves[-_LEAVES_AT_ONCE:]:
-            self._add_items(thread, [item for page in parts.pages(some) for item in page.items])
+            pairs = (zip(page.keys, page.items, strict=True) for page in parts.pages(some))
+            # What the log hides is never read again, and its chunks may be gone.
+            self._add_items(thread, [i for key, i in chain(*pairs) if key not in thread.tree.log])
             self.names.update(some)
             del leaves[-_LEAVES_AT_ONCE:]
         self.names |= self.runs

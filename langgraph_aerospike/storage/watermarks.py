@@ -36,6 +36,7 @@ class _Watermark(NamedTuple):
 
     commits: int
     expires: int
+    format: int = 0
     lost_at: float = 0
 
     def is_reached_by(self, commits: int | None) -> bool:
@@ -44,6 +45,14 @@ class _Watermark(NamedTuple):
             return commits >= self.commits
         may_have_expired = time.time() >= self.expires - _EXPIRY_MARGIN
         return may_have_expired or (commits is not None and not self.commits)
+
+    def is_reached_in(self, record: Record | None) -> bool:
+        if record is None:
+            return self.is_reached_by(None)
+        commits, version = record.bins.get("commits"), record.bins.get("format")
+        # No commit goes back to an older format, whose count nothing vouches for.
+        is_sound = isinstance(commits, int) and version not in range(self.format)
+        return self.is_reached_by(record.bins["commits"] if is_sound else 0)
 
 
 class Watermarks:
@@ -60,9 +69,11 @@ class Watermarks:
         commits = None if thread.revision is None else thread.commits
         if mark and not mark.is_reached_by(commits):
             return False
-        if commits is not None:
+        # A record that holds only a lock is removed when that is freed.
+        if commits is not None and thread.was_ever_used:
             lost_at = mark.lost_at if mark else 0
-            self._marks.put(thread.key, _Watermark(commits, thread.expires, lost_at), 0)
+            mark = _Watermark(commits, thread.expires, thread.format, lost_at)
+            self._marks.put(thread.key, mark, 0)
         return True
 
     def forget(self, key: bytes) -> None:
@@ -77,14 +88,14 @@ class Watermarks:
         # Taken before the request: what others commit meanwhile need not be in the answer.
         mark: _Watermark | None = self._marks.get(key)
         record = self._engine.read(self._set_name, key)
-        if mark is None or mark.is_reached_by(_count_in(record)):
+        if mark is None or mark.is_reached_in(record):
             return record
         what = f"the thread record with digest {key.hex()}"
         backoff = Backoff(time.monotonic() + self._engine.timeout, first=0.02, longest=0.25)
         while True:
             is_final = self._engine.is_settled()
             record = self._engine.read(self._set_name, key)
-            if mark.is_reached_by(_count_in(record)):
+            if mark.is_reached_in(record):
                 return record
             if is_final:
                 break
@@ -94,7 +105,7 @@ class Watermarks:
                     "seen, and its cluster is not whole or not at rest. Bring its nodes back, "
                     "and repeat the call. If they are gone for good, open a new saver."
                 )
-        self._marks.put(key, _Watermark(0, 0, time.time()), 0)
+        self._marks.put(key, _Watermark(0, 0, lost_at=time.time()), 0)
         logger.warning("Aerospike has lost acknowledged writes to %s", what)
         # A lone server loses its last second whenever it is killed, and resuming is the cure.
         if self._engine.most_nodes > 1:
@@ -103,9 +114,3 @@ class Watermarks:
                 "The next call goes on from what is left."
             )
         return record
-
-
-def _count_in(record: Record | None) -> int | None:
-    if record is None:
-        return None
-    return commits if isinstance(commits := record.bins.get("commits"), int) else 0

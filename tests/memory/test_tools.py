@@ -172,7 +172,8 @@ def test_sweep_and_doctor_cover_a_prefix_that_has_only_a_store(embedded, capsys)
 
     store = embedded.open(prefix="only")
     for seed in range(2):
-        store.put(NS, "k", {"body": noise(20_000, seed).hex()})
+        # The chunks of a key this long may be shared, so an overwrite leaves them to a sweep.
+        store.put(NS, noise(20_000).hex(), {"n": seed})
     unused = run("sweep", "--dry-run", "--json").json["records"]
     assert unused == run("sweep", "--yes", "--json").json["records"] > 0
     assert store.sweep() == 0

@@ -1,12 +1,9 @@
 """A place for savers to store in, with a view of the raw records there."""
 
 import threading
-import zlib
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import count
-
-import zstandard
 
 from langgraph_aerospike import AerospikeSaver
 from langgraph_aerospike.checkpoints import items
@@ -18,6 +15,7 @@ from langgraph_aerospike.storage.database import Database
 from langgraph_aerospike.storage.keys import Layout
 from langgraph_aerospike.storage.usage import PartsInUse
 from tests.support.keys import KEY, OTHER_KEY
+from tests.support.reading import plain_bins
 
 ENGINE_CALLS = (
     "read",
@@ -89,12 +87,14 @@ class Backend:
         ]
 
     def records(self, set_name):
-        keys = self.keys(set_name)
+        keys = sorted(self.keys(set_name))
         found = zip(keys, self.engine.read_many(set_name, keys), strict=True)
         return {key: bins for key, bins in found if bins}
 
     def parts(self):
-        return self.records(self.layout.parts)
+        """Return the parts, without the blanks that have overwritten those of older formats."""
+        records = self.records(self.layout.parts)
+        return {key: bins for key, bins in records.items() if bins.keys() != {"format"}}
 
     def all_records(self):
         return [*self.records(self.layout.threads).values(), *self.parts().values()]
@@ -107,22 +107,9 @@ class Backend:
 
     def plain_bytes(self):
         """Return all that is stored, with parts and logs decompressed unless they are encrypted."""
-        values = (value for bins in self.all_records() for value in plain_bins(bins).values())
+        records = self.records(self.layout.threads) | self.parts()
+        values = (value for pair in records.items() for value in plain_bins(*pair).values())
         return b"\n".join(value for value in values if isinstance(value, bytes))
-
-
-def plain_bins(bins):
-    plain = dict(bins)
-    with suppress(zstandard.ZstdError, zlib.error):
-        if "data" in bins:
-            plain["data"] = zstandard.decompress(bins["data"])
-        if bins.get("format") == 2 and "key" not in bins and (log := bins.get("log")):
-            stream = b""
-            while log:
-                end = 2 + int.from_bytes(log[:2])
-                stream, log = stream + log[2:end], log[end:]
-            plain["log"] = zlib.decompressobj(-15).decompress(stream)
-    return plain
 
 
 def size_of(bins):

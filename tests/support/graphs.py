@@ -8,6 +8,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.runnables import ensure_config
 from langgraph import channels
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import END, START, StateGraph, add_messages
@@ -40,6 +41,12 @@ def put(saver, config, values=None, checkpoint_id=None, **metadata):
     versions = dict.fromkeys(values or {}, saver.get_next_version(None, None))
     checkpoint["channel_versions"] = versions
     return saver.put(config, checkpoint, metadata, versions)
+
+
+def as_run(saver, config):
+    """Load a checkpoint as LangGraph does for a run, and return the config for that run's saves."""
+    saver.get_tuple(prepared := ensure_config(config))
+    return prepared
 
 
 def put_chain(saver, config, length, **metadata):
