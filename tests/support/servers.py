@@ -155,8 +155,15 @@ def container():
         .with_command(f"--config-file {CONFIG_IN_CONTAINER}")
     )
     server.ports["3000/tcp"] = ("127.0.0.1", port)
+
+    def check_alive():
+        server.reload()
+        if server.status in ("exited", "dead"):
+            log = b"".join(server.get_logs()).decode(errors="replace")
+            raise RuntimeError("asd exited in its container:\n" + log[-2000:])
+
     with server:
-        wait_until_ready(port)
+        wait_until_ready(port, check_alive=check_alive)
         yield url_of(port)
 
 
