@@ -111,6 +111,8 @@ def test_reasoning_is_kept_apart_from_what_the_customer_saw(embedded):
         ('/?since="2026-13-01"', 400, "is no date"),
         ("/?where=c100", 400, "Write key=value"),
         ("/?where=a='b", 400, "Write key=value"),
+        pytest.param("/?where=a=" + "[" * 10_000, 400, "too many brackets", id="brackets"),
+        pytest.param("/?where=a=" + "9" * 10_000, 400, "brackets or digits", id="digits"),
         ("/?after=nonsense", 400, "cursor"),
         ("/thread", 400, "lacks its 'id'"),
         ("/thread?id=%ff", 400, "garbled"),
