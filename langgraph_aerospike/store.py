@@ -5,7 +5,9 @@ Each call is written once, as a sync method. Its async twin runs that on a pool.
 
 import asyncio
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, Self
 
@@ -31,7 +33,46 @@ _CACHE_SIZE = 64 * 1024 * 1024
 _ASYNC_WORKERS = 32
 
 
-@telemetry.traced_class(but=("close",))
+class _Awaiter:
+    """An `abatch` that waits while a worker runs a subclass's `batch`."""
+
+    def __init__(self) -> None:
+        self.gone: Future[None] = Future()
+        self._loop = asyncio.get_running_loop()
+
+    def embed(self, embedder: Embedder, checked: Sequence[MemoryRequest]) -> None:
+        """Call the model on the caller's event loop, since it may be async only."""
+        embedding = asyncio.run_coroutine_threadsafe(embedder.aembed(checked), self._loop)
+        # Once the caller is cancelled, its loop may stop and never finish the call.
+        wait([embedding, self.gone], return_when=FIRST_COMPLETED)
+        embedding.cancel()
+        embedding.result()
+
+
+_awaiter: ContextVar[_Awaiter | None] = ContextVar("awaiter", default=None)
+
+
+class _NoSweeper(Future[None]):
+    """A finished future. Awaiting it gives a finished task, as an async store's sweeper is."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.set_result(None)
+
+    def __await__(self) -> Generator[Any, None, asyncio.Task[None]]:
+        task = asyncio.create_task(asyncio.sleep(0))
+        yield from task.__await__()
+        return task
+
+
+class _Stopped(int):
+    """Equal to `True`, and can be awaited. `bool` itself allows no subclass."""
+
+    def __await__(self) -> Generator[Any, None, bool]:
+        return asyncio.sleep(0, True).__await__()
+
+
+@telemetry.traced_class(but=("close", "start_ttl_sweeper", "stop_ttl_sweeper"))
 class AerospikeStore(BaseStore):
     """A LangGraph store of long-term memories on Aerospike, for sync and async graphs alike.
 
@@ -141,7 +182,9 @@ class AerospikeStore(BaseStore):
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Run the operations in order. All are checked, and embedded, before the first runs."""
         checked = self._checked(ops)
-        if self._embedder:
+        if self._embedder and (awaiter := _awaiter.get()):
+            awaiter.embed(self._embedder, checked)
+        elif self._embedder:
             self._embedder.embed(checked)
         return self._repository.run(checked)
 
@@ -157,6 +200,17 @@ class AerospikeStore(BaseStore):
     def sweep_ttl(self) -> int:
         """Free the expired memories that no later write has freed. Return how many."""
         return self._repository.remove_expired()
+
+    def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> _NoSweeper:
+        """Do nothing, for code written for the Postgres or SQLite stores. It may be awaited.
+
+        An expired memory is never returned, and later writes or the server free it.
+        """
+        return _NoSweeper()
+
+    def stop_ttl_sweeper(self, timeout: float | None = None) -> _Stopped:
+        """Say that no sweeper is running, with a true value. It may be awaited."""
+        return _Stopped(True)
 
     def sweep(self, *, dry_run: bool = False, on_progress: Progress | None = None) -> int:
         """Free the records that crashes and server restarts left behind. Return how many."""
@@ -204,10 +258,23 @@ class AerospikeStore(BaseStore):
         await self.aclose()
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        # A subclass with an `abatch` of its own has done its work by now, and must not do it twice.
+        own = type(self)
+        if own.batch is not AerospikeStore.batch and own.abatch is AerospikeStore.abatch:
+            return await self._batch_on_worker(list(ops))
+        # Otherwise no worker has to wait for the embedding model.
         checked = self._checked(ops)
         if self._embedder:
             await self._embedder.aembed(checked)
         return await self._workers.run(self._repository.run, checked)
+
+    async def _batch_on_worker(self, ops: list[Op]) -> list[Result]:
+        token = _awaiter.set(awaiter := _Awaiter())
+        try:
+            return await self._workers.run(self.batch, ops)
+        finally:
+            awaiter.gone.set_result(None)
+            _awaiter.reset(token)
 
     async def adelete_namespace(self, prefix: Sequence[str]) -> int:
         return await self._workers.run(self.delete_namespace, prefix)

@@ -104,6 +104,12 @@ def checked(op: object, embedder: Embedder | None, max_value_size: int) -> Memor
     if isinstance(op, GetOp):
         return MemoryGet(labels(op.namespace), _key(op.key), op.refresh_ttl)
     if isinstance(op, PutOp):
+        # As in LangGraph's `put`. A memory that an import brought there can still be deleted.
+        if op.value is not None and labels(op.namespace)[:1] in ((), ("langgraph",)):
+            raise InvalidNamespaceError(
+                f"Cannot put a memory in {op.namespace!r}. A namespace cannot be empty, and its "
+                'root label cannot be "langgraph". Begin it with another, as in ("users", "c100").'
+            )
         return write(op, embedder, max_value_size)
     if isinstance(op, SearchOp):
         if not isinstance(op.query, str | None):

@@ -18,8 +18,9 @@ from langgraph.store.base import (
     PutOp,
     SearchOp,
 )
+from langgraph.store.memory import InMemoryStore
 
-from langgraph_aerospike import UsageError
+from langgraph_aerospike import AerospikeStore, UsageError
 from langgraph_aerospike.memory import items, model
 from langgraph_aerospike.store import memories_of
 from tests.support.backend import intercept
@@ -90,13 +91,17 @@ def test_a_bad_namespace_fails_the_whole_batch_before_any_write(store, namespace
     assert everything(store) == {}
 
 
-def test_only_put_refuses_the_empty_and_the_reserved_namespace(store):
-    for namespace in ((), ("langgraph", "x")):
+def test_memories_imported_into_a_reserved_namespace_can_be_read_and_deleted(store):
+    source, namespaces = InMemoryStore(), [(), ("langgraph", "x")]
+    source.batch(PutOp(namespace, "k", {"n": 1}) for namespace in namespaces)
+    assert store.import_memories(source).new == 2
+    assert store.list_namespaces() == namespaces
+    for namespace in namespaces:
         with pytest.raises(InvalidNamespaceError):
             store.put(namespace, "k", {})
-        store.batch([PutOp(namespace, "k", {"n": 1})])
         assert store.get(namespace, "k").value == {"n": 1}
-    assert store.list_namespaces() == [(), ("langgraph", "x")]
+        store.delete(namespace, "k")
+    assert store.list_namespaces() == []
 
 
 def test_the_newest_update_comes_first_and_ties_go_by_namespace_and_key(store, monkeypatch):
@@ -403,3 +408,71 @@ def test_a_write_is_seen_at_once_by_a_store_that_had_cached_the_namespace(backen
     store.put(NS, "unknown to the other", {})
     other.delete(NS, "unknown to the other")
     assert keys(store.search(NS)) == ["k"]
+
+
+@pytest.mark.parametrize("namespace", [(), [], ("langgraph",), ("langgraph", "a")], ids=str)
+async def test_a_batch_refuses_the_namespaces_that_put_refuses(store, namespace):
+    ops = [PutOp(NS, "first", {"n": 1}), PutOp(namespace, "k", {"n": 1})]
+    with pytest.raises(InvalidNamespaceError, match="Begin it with another"):
+        store.batch(ops)
+    with pytest.raises(InvalidNamespaceError, match="Begin it with another"):
+        await store.abatch(ops)
+    assert store.list_namespaces() == []
+    assert store.batch([PutOp(namespace, "k", None), GetOp(namespace, "k")]) == [None, None]
+
+
+async def test_code_that_starts_and_stops_a_sweeper_runs(store):
+    assert store.start_ttl_sweeper(sweep_interval_minutes=1).result(timeout=0) is None
+    assert store.stop_ttl_sweeper(timeout=1)
+    task = await store.start_ttl_sweeper(1)
+    assert (type(task), task.done(), await task) == (asyncio.Task, True, None)
+    assert await store.stop_ttl_sweeper() is True
+
+
+def under_tenant(ops):
+    return [op._replace(namespace=("tenant", *op.namespace)) for op in ops]
+
+
+class Tenant(AerospikeStore):
+    def batch(self, ops):
+        return super().batch(under_tenant(ops))
+
+
+class TenantTwice(Tenant):
+    async def abatch(self, ops):
+        return await super().abatch(under_tenant(ops))
+
+
+@pytest.mark.parametrize("kind", [Tenant, TenantTwice])
+async def test_a_subclass_changes_an_async_batch_once(backend, store, kind):
+    loops = []
+
+    async def embed(texts):
+        loops.append(asyncio.get_running_loop())
+        return [[1.0, 0.0] for _ in texts]
+
+    options = {
+        "prefix": backend.store_prefix,
+        "index": {"dims": 2, "embed": embed},
+    }
+    async with kind.from_conn_string(backend.url, **options) as subclassed:
+        await subclassed.aput(("a",), "k", {"text": "x"})
+        assert (await subclassed.aget(("a",), "k")).namespace == ("tenant", "a")
+    assert store.list_namespaces() == [("tenant", "a")]
+    assert loops == [asyncio.get_running_loop()]
+
+
+async def test_a_subclass_closes_on_the_loop_after_a_call_was_cancelled():
+    reached = asyncio.Event()
+
+    async def embed(texts):
+        reached.set()
+        await asyncio.Event().wait()
+
+    with Tenant.from_conn_string("embedded://", index={"dims": 2, "embed": embed}) as store:
+        call = asyncio.create_task(store.aput(("a",), "k", {"text": "x"}))
+        await reached.wait()
+        call.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await call
+        assert store.get(("a",), "k") is None
