@@ -1,12 +1,13 @@
 """Whether a server is fit for the saver, with the cure for each thing that is not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from langgraph_aerospike.arguments import checked_prefix
 from langgraph_aerospike.engines.fitness import (
+    counts_on_racks,
     is_recent_enough,
     safe_cluster_size,
     serves_without_records,
@@ -18,6 +19,7 @@ from langgraph_aerospike.memory.repository import PREFIX_SUFFIX
 from langgraph_aerospike.storage.keys import Layout
 
 _RECORD_SIZE = 1024 * 1024
+_WORST_FIRST = ("failed", "warning", "ok")
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,34 @@ def diagnose(url: str, prefix: str) -> list[Finding]:
     prefix = checked_prefix(prefix)
     try:
         with closing(open_url(url)) as engine:
-            facts = engine.describe()
+            nodes = engine.describe_nodes()
     except (UnavailableError, RefusedError) as error:
         return [Finding("connection", "failed", "no connection", str(error))]
-    return list(_findings(facts, prefix))
+    checks: dict[str, dict[str, Finding]] = {}
+    for node, facts in nodes.items():
+        for finding in _findings(facts, prefix, len(nodes)):
+            checks.setdefault(finding.check, {})[node] = finding
+    return [_worst(by_node) for by_node in checks.values()]
 
 
-def _findings(facts: Facts, prefix: str) -> Iterator[Finding]:
+def _worst(by_node: Mapping[str, Finding]) -> Finding:
+    """Where the nodes disagree about a fault, name those that have it."""
+    worst = min(by_node.values(), key=lambda finding: _WORST_FIRST.index(finding.status))
+    nodes = sorted(node for node, finding in by_node.items() if finding.status == worst.status)
+    if len(nodes) == len(by_node):
+        return worst
+    return replace(worst, detail=f"{worst.detail}, on {' and '.join(nodes)}")
+
+
+def _cluster_size_detail(facts: Facts) -> str:
+    if serves_without_records(facts):
+        return "can serve without some records"
+    if counts_on_racks(facts):
+        return "outlasts a whole rack, but a node lost in each can hide records"
+    return "serves only with every record"
+
+
+def _findings(facts: Facts, prefix: str, reached: int) -> Iterator[Finding]:
     def judge(check: str, fine: object, detail: str, cure: str, *, vital: bool = False) -> Finding:
         if fine:
             return Finding(check, "ok", detail)
@@ -62,6 +85,23 @@ def _findings(facts: Facts, prefix: str) -> Iterator[Finding]:
         "If it has room, check that the nodes' clocks agree.",
         vital=True,
     )
+    if reached < facts.nodes:
+        yield Finding(
+            "nodes",
+            "failed",
+            f"{reached} of {facts.nodes} reached",
+            "Check each node's access-address, and the firewall. Behind NAT, give the nodes an "
+            "alternate-access-address and use services_alternate=true.",
+        )
+    layouts = (Layout(prefix), Layout(prefix + PREFIX_SUFFIX))
+    ours = {name for layout in layouts for name in (layout.threads, layout.parts)}
+    if full := sorted(ours.intersection(facts.full_sets)):
+        yield Finding(
+            "set limits",
+            "failed",
+            f"no room in {' and '.join(full)}",
+            "Raise the set's stop-writes-count or stop-writes-size, or delete threads.",
+        )
     yield judge(
         "version",
         is_recent_enough(facts),
@@ -118,9 +158,7 @@ def _findings(facts: Facts, prefix: str) -> Iterator[Finding]:
         yield judge(
             "cluster size",
             not serves_without_records(facts),
-            "can serve without some records"
-            if serves_without_records(facts)
-            else "serves only with every record",
+            _cluster_size_detail(facts),
             f"Set min-cluster-size {safe_cluster_size(facts)} in the service section, or after "
             "several nodes fail the rest report threads as absent.",
         )

@@ -15,6 +15,7 @@ import pytest
 from aerospike import exception
 
 from langgraph_aerospike import AerospikeSaver, RefusedError, UsageError
+from langgraph_aerospike.diagnosis import diagnose
 from langgraph_aerospike.engines.opening import open_client
 from langgraph_aerospike.engines.protocol import FOREVER, Guard
 from langgraph_aerospike.engines.url import parse_url
@@ -50,7 +51,7 @@ class Disguised:
     """A real client whose info replies are edited. `edits` maps patterns to their replacements."""
 
     def __init__(self, client, edits):
-        self.commands = []
+        self.commands, self.racks = [], ""
         self._client, self._edits = client, edits
 
     def __getattr__(self, name):
@@ -60,6 +61,8 @@ class Disguised:
         self.commands.append(command)
         if command == "release":
             return "release\tedition=Aerospike Community Edition;version=8.1.2.0;os=debian12\n"
+        if command == "racks:":
+            return f"racks:\t{self.racks}\n"
         reply = self._client.info_single_node(command, *arguments)
         for pattern, replacement in self._edits.items():
             reply = re.sub(pattern, replacement, reply)
@@ -211,3 +214,46 @@ def test_a_passing_refusal_is_retried_and_a_lasting_one_explained(server, namesp
     refusals += [code] * 1000
     with pytest.raises(RefusedError, match=advice):
         engine.read(server.layout.threads, bytes(20))
+
+
+@pytest.mark.parametrize(
+    ("racks", "copies", "advice"),
+    [
+        ([6], 2, 5),
+        ([3, 3], 2, 3),
+        ([2, 4], 2, 2),
+        ([2, 2, 2], 2, 4),
+        ([3, 3], 3, 3),
+        ([3, 3], 1, 6),
+    ],
+    ids=str,
+)
+def test_the_advised_cluster_size_outlasts_a_rack(
+    server, namespace, caplog, monkeypatch, racks, copies, advice
+):
+    edits = {
+        "Community": "Enterprise",
+        r"ns_cluster_size=\d+": "ns_cluster_size=6",
+        r"effective_replication_factor=\d+": f"effective_replication_factor={copies}",
+        r"^build\t.*": "build\t8.1.0.3",
+    }
+    client = Disguised(client_of(server), edits)
+    rows = ":".join(f"rack_{n}={','.join('A' * size)}" for n, size in enumerate(racks))
+    client.racks = f"ns=other:rack_1=A:rack_2=B;ns={namespace}:{rows}"
+    monkeypatch.setattr(
+        "langgraph_aerospike.diagnosis.open_url", lambda _: open_client(client, namespace, None)
+    )
+    AerospikeSaver(client, namespace, prefix=server.prefix).close()
+    assert f"min-cluster-size {advice} " in caplog.text
+    edits[r"min-cluster-size=\d+"] = f"min-cluster-size={advice}"
+    found = {finding.check: finding for finding in diagnose("", server.prefix)}
+    assert found["cluster size"].status == "ok"
+    assert ("whole rack" in found["cluster size"].detail) == (advice <= 6 - copies)
+    assert (found["nodes"].status, found["nodes"].detail[-12:]) == ("failed", "of 6 reached")
+
+
+@pytest.mark.parametrize("index", ["index-type", "sindex-type"])
+def test_eviction_for_an_index_on_disk_is_noticed(server, namespace, index):
+    assert not server.engine.describe().evicts
+    client = Disguised(client_of(server), {";nsup-period": rf";{index}.evict-mounts-pct=80\g<0>"})
+    assert open_client(client, namespace, None).describe().evicts

@@ -1,9 +1,12 @@
 """Opening a saver, and the errors on the way."""
 
+import sqlite3
 import traceback
+from contextlib import closing
 from datetime import timedelta
 
 import aerospike
+import certifi
 import pytest
 
 from langgraph_aerospike import (
@@ -15,6 +18,7 @@ from langgraph_aerospike import (
 )
 from langgraph_aerospike.engines.url import parse_url
 from tests.support.admin import Admin
+from tests.support.command import run
 from tests.support.graphs import on, put, values_of
 from tests.support.servers import free_ports
 
@@ -116,6 +120,58 @@ def test_a_login_that_the_server_refuses_says_so(server):
     assert "user and password" in refusal(RefusedError, server.url, client_config=login)
 
 
+def test_a_wrong_cluster_name_is_told_the_right_one(server):
+    (name, *_) = Admin(server.url).info("cluster-name")
+    message = refusal(UsageError, server.url, client_config={"cluster_name": "elsewhere"})
+    assert f"is the cluster {name!r}, not 'elsewhere'" in message
+    server.open(client_config={"cluster_name": name}).ping()
+    nobody = f"aerospike://127.0.0.1:{free_ports(1)[0]}/test?cluster_name=elsewhere"
+    assert "start a server" in refusal(UnavailableError, nobody)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("tls_name=db", "tls_name needs tls_cafile"),
+        ("tls_name=db&tls_cafile=absent.pem", "cannot use its TLS files"),
+        ("auth_mode=external", "auth_mode needs TLS"),
+    ],
+)
+def test_tls_settings_that_cannot_work_are_named(options, cause):
+    url = f"aerospike://ann:{SECRET}@127.0.0.1:{free_ports(1)[0]}/test?{options}"
+    assert cause in refusal(UsageError, url)
+
+
+def test_a_failed_handshake_is_told_from_an_absent_server(server):
+    tls = {"tls": {"enable": True, "cafile": certifi.where()}}
+    assert "TLS failed" in refusal(UnavailableError, server.url, client_config=tls)
+    nobody = f"aerospike://127.0.0.1:{free_ports(1)[0]}/test"
+    assert "start a server" in refusal(UnavailableError, nobody, client_config=tls)
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [(93, "LDAP refused"), (90, "cannot ask LDAP"), (53, "auth_mode"), (56, "server's log")],
+)
+def test_a_login_that_only_enterprise_edition_can_refuse_is_explained(monkeypatch, code, cause):
+    def client(config):
+        raise aerospike.exception.ServerError(code, "Failed to connect")
+
+    monkeypatch.setattr(aerospike, "client", client)
+    assert cause in refusal(
+        RefusedError, f"aerospike://ann:{SECRET}@127.0.0.1:{free_ports(1)[0]}/test"
+    )
+
+
+def test_community_edition_is_not_asked_for_what_it_lacks(server):
+    if not server.engine.describe().is_community_edition:
+        pytest.skip("this server has these features")
+    url = server.url + ("&" if "?" in server.url else "?") + "durable_delete=true"
+    assert "Community Edition, which has no durable_delete" in refusal(UsageError, url)
+    compress = {"policies": {"operate": {"compress": True}}}
+    assert "has no compress" in refusal(UsageError, server.url, client_config=compress)
+
+
 def test_a_callers_client_stays_open(server):
     admin = Admin(server.url)
     with AerospikeSaver(admin.client, admin.namespace, prefix=server.prefix) as saver:
@@ -168,3 +224,24 @@ def test_embedded_paths(tmp_path, monkeypatch):
     assert "folder must exist" in refusal(RefusedError, "embedded:///no/such/a.db")
     (tmp_path / "notes.txt").write_text("not a database " * 100)
     assert "Name another file" in refusal(UnreadableError, "embedded:///notes.txt")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "CREATE TABLE users (name)",
+        "CREATE TABLE records (id, title)",
+        "PRAGMA journal_mode = WAL; CREATE TABLE checkpoints (thread_id)",
+        "PRAGMA application_id = 7",
+    ],
+)
+def test_another_programs_file_is_refused_and_unchanged(embedded, tmp_path, capsys, script):
+    (folder := tmp_path / "app").mkdir()
+    with closing(sqlite3.connect(folder / "app.db")) as db:
+        db.executescript(script)
+    before, url = (folder / "app.db").read_bytes(), f"embedded:///{folder}/app.db"
+    assert "another program's" in refusal(UsageError, url)
+    for command in ("threads", "doctor"):
+        outcome = run(capsys, embedded, command, "--url", url)
+        assert (outcome.code, "another program's" in " ".join(outcome.err.split())) == (2, True)
+    assert {file.name: file.read_bytes() for file in folder.iterdir()} == {"app.db": before}

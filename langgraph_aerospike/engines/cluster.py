@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import aerospike
@@ -24,6 +25,13 @@ _INDEX_KINDS = {
     "int": ("default", "numeric"),
     "ints": ("list", "numeric"),
 }
+_SET_LIMITS = (("stop-writes-count", "objects"), ("stop-writes-size", "data_used_bytes"))
+_EVICTION_THRESHOLDS = (
+    "evict-used-pct",
+    "evict-mounts-pct",
+    "evict-indexes-memory-pct",
+    "evict-sys-memory-pct",
+)
 # Each overrides what a request asks for, so that a failing node can lose or hide a write.
 _SHORTCUTS = {
     "write-commit-level-override": "master",
@@ -54,6 +62,12 @@ class Cluster:
 
     def describe(self) -> Facts:
         return self._on_one_node(self._facts)
+
+    def describe_nodes(self) -> dict[str, Facts]:
+        def facts(ask: _Ask) -> Facts:
+            return self._facts(ask)._replace(full_sets=self._full_sets(ask))
+
+        return self._on_every_node(facts)
 
     def create_index(self, index: Index) -> None:
         # The client's own call blocks for two seconds.
@@ -96,19 +110,26 @@ class Cluster:
 
     def is_set_full(self, set_name: str) -> bool:
         """Return whether the set has reached a stop-writes limit on any node."""
+        return any(set_name in names for names in self._on_every_node(self._full_sets).values())
 
-        def request(client: aerospike.Client, limits: Policy) -> list[dict[str, str]]:
-            answers = client.info_all(f"sets/{self._namespace}/{set_name}", _info_policy(limits))
-            return [_fields((text or "").strip(";\n"), ":") for _, text in answers.values()]
+    def _full_sets(self, ask: _Ask) -> list[str]:
+        rows = (_fields(row, ":") for row in ask(f"sets/{self._namespace}").split(";") if row)
+        return [
+            row["set"]
+            for row in rows
+            if any(0 < int(row.get(limit, 0)) <= int(row[used]) for limit, used in _SET_LIMITS)
+        ]
 
-        return any(
-            0 < int(usage.get(limit, 0)) <= int(usage[used])
-            for usage in self._connection.run(request)
-            for limit, used in (
-                ("stop-writes-count", "objects"),
-                ("stop-writes-size", "data_used_bytes"),
-            )
-        )
+    def _racks(self, ask: _Ask) -> list[int]:
+        """Return how many nodes each rack has. Only Enterprise Edition can be asked."""
+        rows = (_fields(row, ":") for row in ask("racks:").split(";"))
+        return [
+            len(nodes.split(","))
+            for row in rows
+            if row.get("ns") == self._namespace
+            for name, nodes in row.items()
+            if name.startswith("rack_")
+        ]
 
     def _refresh(self) -> None:
         if time.monotonic() - self._settings_read_at > _FRESH_SECONDS:
@@ -127,7 +148,7 @@ class Cluster:
             int(settings.get(f"storage-engine.{name}", 0))
             for name in ("post-write-cache", "filesize")
         )
-        return Facts(
+        facts = Facts(
             product=(
                 _fields(ask("release"), ";")["edition"] if version >= (8, 1, 1) else ask("edition")
             ),
@@ -145,7 +166,7 @@ class Cluster:
             newest_write_wins=is_strong
             or settings.get("conflict-resolution-policy") == "last-update-time",
             evicts=any(
-                "evict" in name and name.endswith(("used-pct", "memory-pct")) and value != "0"
+                name.endswith(_EVICTION_THRESHOLDS) and value != "0"
                 for name, value in settings.items()
             ),
             accepts_writes="true"
@@ -157,6 +178,7 @@ class Cluster:
             ),
             cached_share=cache / file if file else 0,
         )
+        return facts if facts.is_community_edition else facts._replace(racks=self._racks(ask))
 
     def _settings(self, ask: _Ask) -> dict[str, str]:
         """Read the namespace's settings and statistics, and note its size and clock."""
@@ -176,26 +198,35 @@ class Cluster:
         """All questions go to the same node, because versions differ during an upgrade."""
 
         def request(client: aerospike.Client, limits: Policy) -> T:
-            names = [node["node_name"] for node in client.get_node_names()]
-            if not names:
-                raise codes.failure(codes.NO_RESPONSE)
-            name = randomness.choice(names)
+            name = randomness.choice(list(_addresses(client)))
+            return dialogue(partial(_ask, client, limits, name))
 
-            def ask(command: str) -> str:
-                try:
-                    answer = client.info_single_node(command, name, _info_policy(limits))
-                except ParamError as error:
-                    # The node has left since it was chosen.
-                    raise codes.failure(codes.NO_RESPONSE) from error
-                return answer.partition("\t")[2].strip()
+        return self._connection.run(request)
 
-            return dialogue(ask)
+    def _on_every_node(self, dialogue: Callable[[_Ask], T]) -> dict[str, T]:
+        def request(client: aerospike.Client, limits: Policy) -> dict[str, T]:
+            return {
+                f"{name} at {address}": dialogue(partial(_ask, client, limits, name))
+                for name, address in _addresses(client).items()
+            }
 
         return self._connection.run(request)
 
 
-def _info_policy(limits: Policy) -> Policy:
-    return {"timeout": limits["socket_timeout"]}
+def _addresses(client: aerospike.Client) -> dict[str, str]:
+    """Return each node's address, by its name."""
+    if not (nodes := client.get_node_names()):
+        raise codes.failure(codes.NO_RESPONSE)
+    return {node["node_name"]: f"{node['address']}:{node['port']}" for node in nodes}
+
+
+def _ask(client: aerospike.Client, limits: Policy, node: str, command: str) -> str:
+    try:
+        answer = client.info_single_node(command, node, {"timeout": limits["socket_timeout"]})
+    except ParamError as error:
+        # The node has left since it was chosen.
+        raise codes.failure(codes.NO_RESPONSE) from error
+    return answer.partition("\t")[2].strip()
 
 
 def _fields(text: str, separator: str) -> dict[str, str]:

@@ -18,16 +18,20 @@ NOT_FOUND, FILTERED_OUT = _codes(exception.RecordNotFound, exception.FilteredOut
 SOME_ROWS_FAILED, NO_RESPONSE = _codes(exception.BatchFailed, exception.NoResponse)
 BAD_CLIENT_SETTING, QUERY_QUEUE_FULL = _codes(exception.ParamError, exception.QueryQueueFull)
 FORBIDDEN, BATCH_TOO_LARGE = _codes(exception.ForbiddenError, exception.BatchMaxRequestError)
+CLIENT_FAILED, TLS_FAILED = _codes(exception.ClientError, exception.TLSError)
 FULL = frozenset(_codes(exception.ServerFull, exception.IndexOOM))
 # The client has no exception classes for these.
 _SESSION_EXPIRED = 66
 _ENTERPRISE_ONLY = 25
+_LDAP_LOGIN_REFUSED = 93
+_LDAP_BROKEN = (90, 91, 92, 94)
 
 BUSY = {
     cast(int, kind.code): reason
     for kind, reason in [
         (exception.NoMoreConnectionsError, "no free connection"),
         (exception.RecordBusy, "hot key"),
+        (exception.RecordGenerationError, "written meanwhile"),
         (exception.DeviceOverload, "device overload"),
         (exception.BatchQueueFullError, "batch queue full"),
         (exception.IndexNotFound, "index not there yet"),
@@ -100,6 +104,16 @@ REFUSALS = {
             "the user lacks a privilege. It needs read-write, and missing indexes need "
             "one run of setup() by a user with sindex-admin",
         ),
+        ([_LDAP_LOGIN_REFUSED], "LDAP refused the login. Check the user and password"),
+        (
+            _LDAP_BROKEN,
+            "it cannot ask LDAP. Check the ldap section of the server's configuration, or use "
+            "auth_mode=internal",
+        ),
+        (
+            _codes(exception.SecuritySchemeNotSupported),
+            "it does not offer this way of logging in. Check auth_mode",
+        ),
         ([_SESSION_EXPIRED], "the login has expired. Check the user and password"),
         (_codes(exception.BatchDisabledError), "batches are off. Raise batch-index-threads"),
         (_codes(exception.QuotaExceeded), "the user's quota is spent. Raise it"),
@@ -113,6 +127,9 @@ REFUSALS = {
 """The server would say the same again. Those that are also `BUSY` are retried first."""
 
 
+_REASONS = BUSY | {NO_RESPONSE: "no answer"}
+
+
 def failure(code: int) -> AerospikeError:
     """Make the error that the client would raise, for a code that it only returned."""
-    return AerospikeError(code, BUSY.get(code, "request failed"))
+    return AerospikeError(code, _REASONS.get(code, "request failed"))

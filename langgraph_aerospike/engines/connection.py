@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import socket
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -31,6 +32,7 @@ class Connection(ForkAware):
         # A silent node uses up a third of the deadline, which leaves time to try its successor.
         self.attempt_seconds = timeout / 3
         self.disruptions = 0
+        self.owns_client = client is None
         self.hosts = ", ".join(f"{host[0]}:{host[1]}" for host in config["hosts"])
         self.seed = config["hosts"][0]
         self._config = {
@@ -66,13 +68,14 @@ class Connection(ForkAware):
                 result = request(self._client or self._reopen(), limits)
             except AerospikeError as error:
                 code = error.args[0]
-                if code in codes.BROKEN:
+                is_broken = code in codes.BROKEN or is_in_doubt(error)
+                if is_broken:
                     self.disruptions += 1
                     request = if_in_doubt or request
                 elif code not in codes.BUSY:
                     raise self._refusal(error) from error
                 telemetry.count_retry(code)
-                level = logging.WARNING if code in codes.BROKEN and not backoff else logging.DEBUG
+                level = logging.WARNING if is_broken and not backoff else logging.DEBUG
                 logger.log(level, "Retrying a request to %s: %s", self.hosts, _reason(error))
                 backoff = backoff or Backoff(started + self.timeout, first=0.005, longest=0.25)
                 if not backoff.pause():
@@ -131,15 +134,55 @@ class Connection(ForkAware):
         }
 
     def _opening_error(self, error: AerospikeError) -> SaverError:
-        if error.args[0] == codes.BAD_CLIENT_SETTING:
+        code = error.args[0]
+        if code == codes.BAD_CLIENT_SETTING:
             return UsageError(f"The client rejected its settings: {_reason(error)}. Correct them.")
-        if error.args[0] in codes.REFUSALS:
+        # Positive codes are the server's own, so it is running.
+        if code in codes.REFUSALS or (code > 0 and code not in {*codes.BROKEN, *codes.BUSY}):
             return self._refusal(error)
-        return UnavailableError(
-            f"Cannot reach Aerospike at {self.hosts}: {_reason(error)}. Check the address and "
-            "any TLS settings, start a server (docker compose up -d --wait), or use "
-            "embedded:///checkpoints.db, which needs none."
-        )
+        if code == codes.CLIENT_FAILED and (found := self._other_cluster()):
+            return UsageError(
+                f"Aerospike at {self.hosts} is the cluster {found!r}, not "
+                f"{self._config['cluster_name']!r}. Correct the address or cluster_name."
+            )
+        if code == codes.TLS_FAILED:
+            return UsageError(
+                f"The client cannot use its TLS files: {_reason(error)}. Check that tls_cafile, "
+                "tls_certfile and tls_keyfile name readable PEM files."
+            )
+        if self._config.get("tls", {}).get("enable") and self._seed_listens():
+            cure = (
+                "The port is open, but TLS failed. Check that it is the server's tls-port, that "
+                "tls_name is the name on its certificate, that tls_cafile holds the signer's, "
+                "and whether the server needs a tls_certfile."
+            )
+        else:
+            cure = (
+                "Check the address and whether the server needs TLS, start a server (docker "
+                "compose up -d --wait), or use embedded:///checkpoints.db, which needs none."
+            )
+        return UnavailableError(f"Cannot reach Aerospike at {self.hosts}: {_reason(error)}. {cure}")
+
+    def _seed_listens(self) -> bool:
+        """The client has one code for a closed port and for a failed handshake."""
+        try:
+            socket.create_connection(self.seed[:2], min(1.0, self.timeout)).close()
+        except OSError:
+            return False
+        return True
+
+    def _other_cluster(self) -> str | None:
+        """The client does not say that the cluster's name is wrong, so ask without one."""
+        config = dict(self._config)
+        if not (wanted := config.pop("cluster_name", None)):
+            return None
+        try:
+            answer = aerospike.client(config).info_random_node("cluster-name")
+        except AerospikeError:
+            # Then the name is not the cause, and the first error is reported.
+            return None
+        found = answer.partition("\t")[2].strip()
+        return None if found == wanted else found
 
     def _refusal(self, error: AerospikeError) -> RefusedError:
         text = codes.REFUSALS.get(error.args[0], "see the server's log")
@@ -150,6 +193,15 @@ class Connection(ForkAware):
 def code_of(refusal: RefusedError) -> int | None:
     """Return the result code for which `Connection.run` raised."""
     return refusal.__cause__.args[0] if refusal.__cause__ else None
+
+
+def is_in_doubt(error: AerospikeError) -> bool:
+    """Return whether a write may have been applied, whatever the error's code says.
+
+    A dynamic configuration can make the client resend by itself, and report only the last answer.
+    """
+    # Not the attribute `in_doubt`: the client sets that on the class, which all threads share.
+    return error.args[4:5] == (True,)
 
 
 def _reason(error: AerospikeError) -> str:

@@ -168,6 +168,7 @@ class EmbeddedEngine(ForkAware):
                 page = _select(db, set_name, "key > ? ORDER BY key LIMIT 500", (after,), bins)
             if not page:
                 return
+            telemetry.count_bytes("receive", set_name, (record.bins for record in page))
             yield from (record for record in page if record.bins)
             after = page[-1].key
 
@@ -189,6 +190,9 @@ class EmbeddedEngine(ForkAware):
             persistent=self._path is not None,
             indexes=indexes,
         )
+
+    def describe_nodes(self) -> dict[str, Facts]:
+        return {"embedded": self.describe()}
 
     def close(self) -> None:
         with self._lock:
@@ -232,13 +236,39 @@ class EmbeddedEngine(ForkAware):
 
     def _connect(self) -> sqlite3.Connection:
         if self._path and _is_read_only(self._path):
-            return read_only(self._path)
-        db = sqlite3.connect(
-            self._path or ":memory:",
-            timeout=self.timeout,
-            isolation_level=None,
-            check_same_thread=False,
-        )
+            db, set_up = read_only(self._path), False
+        else:
+            set_up = True
+            db = sqlite3.connect(
+                self._path or ":memory:",
+                timeout=self.timeout,
+                isolation_level=None,
+                check_same_thread=False,
+            )
+        try:
+            self._refuse_foreign(db)
+            if set_up:
+                self._configure(db)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def _refuse_foreign(self, db: sqlite3.Connection) -> None:
+        """Look before anything is written, for even the switch to WAL lasts."""
+        # One statement, because another process may be creating our tables just now.
+        has_tables, is_marked, columns = db.execute(
+            "SELECT (SELECT count(*) FROM sqlite_master), (SELECT * FROM pragma_application_id), "
+            "(SELECT group_concat(name) FROM pragma_table_info('records'))"
+        ).fetchone()
+        if (has_tables or is_marked) and columns != "key,set_name,expires,bins":
+            raise UsageError(
+                f"{self._path} is another program's SQLite database, and was left unchanged. "
+                "Name another file. If this one is from LangGraph's SQLite saver or store, "
+                "bring it in with `langgraph-aerospike import sqlite:///FILE`."
+            )
+
+    def _configure(self, db: sqlite3.Connection) -> None:
         backoff = Backoff(time.monotonic() + self.timeout, first=0.002, longest=0.05)
         while True:
             try:
@@ -249,10 +279,9 @@ class EmbeddedEngine(ForkAware):
             except sqlite3.Error as error:
                 # Switching a new file to WAL ignores the busy timeout.
                 if not (_is_busy(error) and backoff.pause()):
-                    db.close()
                     raise
             else:
-                return db
+                return
 
     def _explain(self, error: sqlite3.Error) -> SaverError:
         problem = f"The embedded database {self._path or 'in memory'}: {error}."
@@ -309,7 +338,9 @@ def _matching(
         return []
     bounds = (match.start, match.stop - 1) if isinstance(match, range) else (match, match)
     where = "key IN (SELECT key FROM entries WHERE name = ? AND value BETWEEN ? AND ?) LIMIT ?"
-    return _select(db, index.set_name, where, (index.name, *bounds, limit), bins)
+    records = _select(db, index.set_name, where, (index.name, *bounds, limit), bins)
+    telemetry.count_bytes("receive", index.set_name, (record.bins for record in records))
+    return records
 
 
 def _select(

@@ -15,8 +15,23 @@ def is_recent_enough(facts: Facts) -> bool:
 
 
 def safe_cluster_size(facts: Facts) -> int:
-    """Return the fewest nodes that are sure to hold a copy of every record."""
-    return facts.nodes - (facts.copies or 1) + 1
+    """Return how many nodes remain after the largest loss that leaves a copy of every record.
+
+    A record's copies are in different racks, so with racks that is the loss of whole ones.
+    """
+    spare_copies = (facts.copies or 1) - 1
+    largest_first = sorted(facts.racks, reverse=True)
+    in_spare_racks = sum(largest_first[:-1][:spare_copies])
+    return facts.nodes - max(spare_copies, in_spare_racks)
+
+
+def counts_on_racks(facts: Facts) -> bool:
+    """Return whether the cluster still serves after losing as many nodes as a record has copies.
+
+    That is safe only if they share a rack, and min-cluster-size cannot tell whether they do.
+    """
+    nodes_left = facts.nodes - (facts.copies or 1)
+    return facts.least_nodes is not None and facts.least_nodes <= nodes_left
 
 
 def serves_without_records(facts: Facts) -> bool:

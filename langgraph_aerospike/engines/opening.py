@@ -7,6 +7,7 @@ import aerospike
 from aerospike.exception import ClientError
 from aerospike_helpers import expressions
 
+from langgraph_aerospike.engines import client_settings
 from langgraph_aerospike.engines.connection import Connection
 from langgraph_aerospike.engines.embedded import EmbeddedEngine
 from langgraph_aerospike.engines.protocol import Engine
@@ -34,6 +35,11 @@ def open_url(
     if client_config and "serialization" in client_config:
         raise UsageError(_CONVERTS_BYTES)
     config = _merged(address.client_config, client_config or {})
+    for name in ("policies", "tls"):
+        if not isinstance(config.get(name, {}), Mapping):
+            raise UsageError(f"In client_config, {name} takes a dict.")
+    config = _merged(config, {"policies": client_settings.NEEDED})
+    client_settings.check_tls(config)
     connection = Connection(config, _check_timeout(address.timeout if timeout is None else timeout))
     return AerospikeEngine(connection, address.namespace)
 

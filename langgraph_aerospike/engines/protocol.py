@@ -72,6 +72,14 @@ class Facts(NamedTuple):
     """Settings that skip a copy which a request asked to have read or written."""
     cached_share: float = 0
     """The share of a data file that the server may cache, and not reuse until it is evicted."""
+    racks: Sequence[int] = ()
+    """How many nodes each rack has. A record's copies are spread over the racks."""
+    full_sets: Sequence[str] = ()
+    """The sets that have reached a stop-writes limit. Only `describe_nodes` looks for them."""
+
+    @property
+    def is_community_edition(self) -> bool:
+        return "Community" in self.product
 
     @property
     def is_server(self) -> bool:
@@ -185,6 +193,10 @@ class Engine(Protocol):
     def create_index(self, index: Index) -> None:
         """Start to build an index. Queries wait for it."""
 
-    def describe(self) -> Facts: ...
+    def describe(self) -> Facts:
+        """Ask any one node."""
+
+    def describe_nodes(self) -> dict[str, Facts]:
+        """Ask every node that can be reached, since each has its own settings and its own room."""
 
     def close(self) -> None: ...

@@ -12,9 +12,9 @@ from aerospike_helpers.batch import records as batch
 from msgspec import Struct
 
 from langgraph_aerospike import telemetry
-from langgraph_aerospike.engines import codes
+from langgraph_aerospike.engines import client_settings, codes
 from langgraph_aerospike.engines.cluster import Cluster
-from langgraph_aerospike.engines.connection import Connection, Policy, code_of
+from langgraph_aerospike.engines.connection import Connection, Policy, code_of, is_in_doubt
 from langgraph_aerospike.engines.protocol import (
     FOREVER,
     KEEP,
@@ -76,8 +76,9 @@ class AerospikeEngine:
         self._batch_rows = _BATCH_ROWS
         try:
             defaults = connection.client().get_policies()
-            _refuse_sent_keys(defaults)
+            client_settings.refuse_sent_keys(defaults)
             self._cluster = Cluster(connection, namespace)
+            self._check_client(defaults)
         except BaseException:
             connection.close()
             raise
@@ -141,7 +142,7 @@ class AerospikeEngine:
 
     def overwrite(self, set_name: str, key: bytes, bins: Bins) -> bool:
         write = _SingleWrite(self._key(set_name, key), _writes(bins), {**_UPDATE, "ttl": KEEP})
-        return self._write(set_name, write.send, write.wait_for_server)
+        return self._write(set_name, write.send_unguarded, write.wait_for_server)
 
     def write_many(
         self,
@@ -180,7 +181,9 @@ class AerospikeEngine:
         def request(client: aerospike.Client, limits: Policy) -> bool:
             try:
                 client.remove(self._key(set_name, key), policy=policy | limits)
-            except (exception.FilteredOut, exception.RecordNotFound):
+            except (exception.FilteredOut, exception.RecordNotFound) as error:
+                if is_in_doubt(error):
+                    raise
                 return False
             return True
 
@@ -201,7 +204,7 @@ class AerospikeEngine:
             query = client.query(self._namespace, index.set_name)
             query.select(*bins)
             query.where(_predicate(index, match))
-            return _results(query, limits)
+            return _results(query, index.set_name, limits)
 
         return [] if match == range(0) else list(self._run(request).values())
 
@@ -219,7 +222,7 @@ class AerospikeEngine:
             found: dict[bytes, Record] = {}
             # Each node gets an equal share of a page, so a short page need not be the last.
             while len(found) <= most and not query.is_done():
-                found |= _results(query, limits)
+                found |= _results(query, index.set_name, limits)
             return found
 
         records = list(self._run(request).values()) if match else []
@@ -243,7 +246,7 @@ class AerospikeEngine:
                 limits = limits | {"total_timeout": limits["socket_timeout"]}
             started = time.monotonic()
             try:
-                records = _results(query, limits | policy | partitions)
+                records = _results(query, set_name, limits | policy | partitions)
             except exception.AerospikeError:
                 ahead.shrink()
                 raise
@@ -259,8 +262,24 @@ class AerospikeEngine:
     def describe(self) -> Facts:
         return self._cluster.describe()
 
+    def describe_nodes(self) -> dict[str, Facts]:
+        return self._cluster.describe_nodes()
+
     def close(self) -> None:
         self._connection.close()
+
+    def _check_client(self, defaults: client_settings.Policies) -> None:
+        client_settings.check_overrides(
+            defaults,
+            is_ours=self._connection.owns_client,
+            is_strongly_consistent=self._cluster.is_strongly_consistent,
+        )
+        features = client_settings.enterprise_features(defaults)
+        if features and self.describe().is_community_edition:
+            raise UsageError(
+                f"Aerospike at {self._connection.hosts} is Community Edition, which has no "
+                f"{' or '.join(features)}. Remove that from the URL or the client's settings."
+            )
 
     def _key(self, set_name: str, key: bytes) -> _Key:
         # Keys are digests already, so queries return them as they were given.
@@ -309,28 +328,34 @@ class _SingleWrite(Struct):
     steps: list[Any]
     policy: Policy
 
-    def send(self, client: aerospike.Client, limits: Policy) -> bool:
+    def send(self, client: aerospike.Client, limits: Policy, meta: Any = None) -> bool:
         """Return whether the record met the policy's conditions."""
         try:
-            client.operate(self.key, self.steps, policy=self.policy | limits)
-        except (exception.FilteredOut, exception.RecordNotFound, exception.RecordExistsError):
+            client.operate(self.key, self.steps, meta, self.policy | limits)
+        except (
+            exception.FilteredOut,
+            exception.RecordNotFound,
+            exception.RecordExistsError,
+        ) as error:
+            # The client sent it twice, and the second may have failed because the first landed.
+            if is_in_doubt(error):
+                raise
             return False
         return True
+
+    def send_unguarded(self, client: aerospike.Client, limits: Policy) -> bool:
+        """If the client may send it twice, only the record's generation can stop the second."""
+        if not client.get_policies()["operate"]["max_retries"]:
+            return self.send(client, limits)
+        _, meta = client.exists(self.key, limits | _READ)
+        return meta is not None and self.send(
+            client, limits | {"gen": aerospike.POLICY_GEN_EQ}, {"gen": meta["gen"]}
+        )
 
     def wait_for_server(self, client: aerospike.Client, limits: Policy) -> bool:
         """Do not send again: others may have written since, or a restart lost what it needs."""
         client.exists(self.key, limits | _READ)
         return False
-
-
-def _refuse_sent_keys(defaults: Mapping[str, Policy]) -> None:
-    # Our keys are bare digests. The client crashes when it looks for more, whatever a call says.
-    for name in ("batch_write", "batch_remove"):
-        if defaults[name]["key"] == aerospike.POLICY_KEY_SEND:
-            raise UsageError(
-                f"The client's {name} policy has POLICY_KEY_SEND, which the saver cannot work "
-                "with. Remove that, or give the saver a client of its own with from_conn_string()."
-            )
 
 
 def _predicate(index: Index, match: bytes | int | range) -> Any:
@@ -342,7 +367,7 @@ def _predicate(index: Index, match: bytes | int | range) -> Any:
     return predicates.equals(index.bin, match)  # type: ignore[arg-type]
 
 
-def _results(query: aerospike.Query, policy: Policy) -> dict[bytes, Record]:
+def _results(query: aerospike.Query, set_name: str, policy: Policy) -> dict[bytes, Record]:
     """Run a query. A list with several values in a range can match more than once."""
     reseed_if_forked()
     try:
@@ -350,6 +375,12 @@ def _results(query: aerospike.Query, policy: Policy) -> dict[bytes, Record]:
     except exception.ForbiddenError as error:
         # For a query, this means that the server's query threads are all in use.
         raise codes.failure(codes.QUERY_QUEUE_FULL) from error
+    except exception.ParamError as error:
+        # The client says this once it has lost every node.
+        if "not supported by connected server" in error.args[1]:
+            raise codes.failure(codes.NO_RESPONSE) from error
+        raise
+    telemetry.count_bytes("receive", set_name, (bins for _, _, bins in rows))
     records = (Record(bytes(key[3]), bins, _ttl(meta)) for key, meta, bins in rows)
     return {record.key: record for record in records}
 

@@ -10,6 +10,7 @@ import pytest
 from langgraph_aerospike.diagnosis import diagnose
 from langgraph_aerospike.engines.opening import open_url
 from langgraph_aerospike.engines.protocol import FOREVER, Index
+from tests.support.admin import Admin
 from tests.support.servers import url_of
 
 pytestmark = pytest.mark.slow_fault
@@ -78,3 +79,21 @@ def test_a_default_cluster_is_told_what_to_set(url, connect, caplog):
     for setting in ("conflict-resolution-policy last-update-time", "min-cluster-size 2"):
         assert setting in cures
         assert setting in caplog.text
+
+
+def test_the_doctor_names_the_one_node_that_has_a_fault(start):
+    full, lasting = start(2)
+    client = Admin(full.url).client
+
+    def change(node, setting):
+        client.info_single_node(f"set-config:context=namespace;id=test;{setting}", node)
+
+    change("A1", "stop-writes-sys-memory-pct=1")
+    while ";stop_writes=true" not in client.info_single_node("namespace/test", "A1"):
+        time.sleep(0.1)
+    change("A2", "nsup-period=0")
+    for _ in range(10):
+        found = {finding.check: finding for finding in diagnose(full.url, "langgraph")}
+        assert found["connection"].status == "failed"
+        assert found["connection"].detail.endswith(f"writes, on A1 at 127.0.0.1:{full.port}")
+        assert found["ttl"].detail == f"records cannot expire, on A2 at 127.0.0.1:{lasting.port}"

@@ -86,6 +86,19 @@ def test_every_call_raises_and_then_recovers(proxy, remote, caplog, fault):
     assert "secret" not in caplog.text
 
 
+@pytest.mark.slow_fault
+def test_every_call_is_unavailable_once_the_client_has_dropped_the_server(start, connect):
+    (node,) = start()
+    saver = connect(node.url, timeout=TIMEOUT)
+    put(saver, on())
+    node.kill()
+    while engine_of(saver)._connection.client().get_node_names():
+        time.sleep(0.1)
+    for call in [*calls_on(saver), saver.rekey]:
+        with pytest.raises(UnavailableError):
+            call()
+
+
 async def test_calls_queued_behind_a_stall_do_not_each_wait_out_a_deadline(proxy, remote):
     saver = remote(timeout=TIMEOUT)
     config = put(saver, on())

@@ -18,10 +18,10 @@ def requests(monkeypatch):
     """The number of partitions in each request of a scan."""
     counts, results = [], server._results
 
-    def counted(query, policy):
+    def counted(query, set_name, policy):
         if "partition_filter" in policy:
             counts.append(policy["partition_filter"]["count"])
-        return results(query, policy)
+        return results(query, set_name, policy)
 
     monkeypatch.setattr(server, "_results", counted)
     return counts
@@ -47,10 +47,10 @@ def test_a_slice_that_times_out_is_read_again_in_smaller_ones(start, monkeypatch
     (node,) = start()
     results = server._results
 
-    def slow_server(query, policy):
+    def slow_server(query, set_name, policy):
         if policy["partition_filter"]["count"] > 8:
             raise server.codes.failure(server.exception.TimeoutError.code)
-        return results(query, policy)
+        return results(query, set_name, policy)
 
     with closing(open_url(node.url, 1)) as engine:
         keys = fill(engine, "ours", 300)

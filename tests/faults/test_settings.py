@@ -78,6 +78,15 @@ def test_a_write_cache_that_can_hold_on_to_most_of_the_file_is_named(backend):
         assert "100% of a data file Set post-write-cache" in cures(backend)
 
 
+def test_a_set_at_its_limit_is_named(backend):
+    for thread_id in "ab":
+        put(backend.open(), on(thread_id))
+    context = f"namespace;id=test;set={backend.layout.threads}"
+    assert "stop-writes-count" not in cures(backend)
+    with setting(backend, "stop-writes-count", 1, 0, context):
+        assert f"no room in {backend.layout.threads}" in cures(backend)
+
+
 def test_a_forbidden_ttl_is_not_taken_for_a_full_set(backend):
     with setting(backend, "nsup-period", 0, 1), pytest.raises(RefusedError, match="nsup") as caught:
         backend.engine.swap(backend.layout.threads, os.urandom(20), None, {"tip": 1}, {}, 60)
