@@ -119,7 +119,8 @@ class _Call:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is not None and not isinstance(error, GeneratorExit):
+        # A call that was cancelled, interrupted or left early has not failed.
+        if isinstance(error, Exception):
             failure = _described(error)
             self._attributes |= failure
             self._span.set_attributes(failure)

@@ -1,5 +1,6 @@
 """Traces and metrics, as the real SDK exports them."""
 
+import asyncio
 import inspect
 import subprocess
 import sys
@@ -116,7 +117,8 @@ async def test_each_call_has_one_span_whether_it_is_sync_async_or_a_stream(saver
 def test_no_call_that_reaches_the_server_is_left_out(owner):
     public = {n: m for n, m in vars(owner).items() if inspect.isfunction(m) and n[0] != "_"}
     untraced = {name for name, method in public.items() if not hasattr(method, "__wrapped__")}
-    assert untraced <= {"close", "aclose", "get_next_version", "lock"}
+    do_nothing = {"start_ttl_sweeper", "stop_ttl_sweeper"}
+    assert untraced <= {"close", "aclose", "get_next_version", "lock", *do_nothing}
 
 
 async def test_a_subclasss_sync_put_still_serves_aput_in_one_span(embedded, sdk):
@@ -256,3 +258,35 @@ def test_an_sdk_that_is_set_up_after_opening_gets_the_later_calls(tmp_path):
 @pytest.mark.parametrize("api", [NO_API, OLD_API], ids=["none", "before 1.30"])
 def test_the_saver_works_without_the_extras_api(tmp_path, api):
     assert printed_by(api + LIST_THREADS, tmp_path) == "[]\n"
+
+
+async def test_a_cancelled_call_is_no_error(sdk):
+    reached = asyncio.Event()
+
+    async def embed(texts):
+        reached.set()
+        await asyncio.Event().wait()
+
+    with AerospikeStore.from_conn_string("embedded://", index={"dims": 2, "embed": embed}) as store:
+        call = asyncio.create_task(store.aput(("a",), "k", {"text": "x"}))
+        await reached.wait()
+        call.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await call
+    (span,), (point,) = sdk.spans(), sdk.points(DURATION)
+    assert span.status.status_code is trace.StatusCode.UNSET
+    assert "error.type" not in {**span.attributes, **point.attributes}
+
+
+def test_the_bytes_of_queries_and_scans_are_counted(backend, saver, sdk):
+    saver.setup()
+    put(saver, on(), {"v": noise(50_000)})
+    engine, layout = engine_of(saver), backend.layout
+    stored = sum(len(bins["data"]) for bins in backend.parts().values())
+    for query in (
+        lambda: engine.find(layout.parts_by_thread, layout.thread_key("t"), ["data"]),
+        lambda: list(engine.scan(layout.parts, ["data"])),
+    ):
+        before = sdk.total("io", "receive")
+        query()
+        assert sdk.total("io", "receive") - before == stored
