@@ -9,13 +9,14 @@ from typing import Annotated, TypedDict
 import pytest
 from langgraph.channels import EphemeralValue
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import Command, Send
+from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
-from langgraph_aerospike import TimeTravel, UsageError
+from langgraph_aerospike import ConflictError, TimeTravel, UsageError
 from langgraph_aerospike.timetravel.history import History
 from langgraph_aerospike.timetravel.inert import InertSerializer
 from tests.support import command
+from tests.support.backend import count_calls
 from tests.support.generated import generated, run_to_end
 from tests.support.graphs import (
     CHANNELS,
@@ -26,6 +27,7 @@ from tests.support.graphs import (
     nested_approval,
     note,
     on,
+    prose,
     say,
 )
 
@@ -176,6 +178,134 @@ def test_a_correction_to_any_kind_of_channel_is_validated(saver, kind):
     with pytest.raises(UsageError, match=r"too long|needs langgraph"):
         TimeTravel(graph).fork("t", {"messages": ["three"]})
     assert contents(saver) == before
+
+
+@pytest.mark.parametrize(
+    "values",
+    [{"log": 7}, {"cargo": object()}, {"cargo": prose(9000)}],
+    ids=["reducer", "serde", "size"],
+)
+async def test_a_refused_fork_leaves_its_target_as_it_was(backend, values):
+    saver = backend.open(max_value_size=5000)
+    travel = TimeTravel(graph := wired(saver, "^>a a>x"))
+    graph.invoke({}, on())
+    saver.update_thread("f", metadata={"title": "Reserved"})
+    saver.pin("f")
+    before, calls = saver.threads(), count_calls(saver)
+    for thread_id in ("f", "unused"):
+        with pytest.raises(UsageError):
+            travel.fork("t@1", values, thread_id=thread_id)
+        with pytest.raises(UsageError):
+            await travel.afork("t@1", values, thread_id=thread_id)
+    assert (saver.threads(), calls["swap"]) == (before, 0)
+    assert graph.invoke(None, travel.fork("t@1", {"log": ["b"]}, thread_id="f"))["log"] == [*"abx"]
+    assert (saver.get_thread("f").pinned, saver.get_thread("f").metadata) == (
+        True,
+        {"title": "Reserved"},
+    )
+
+
+@pytest.mark.parametrize("kind", CHANNELS)
+def test_a_correction_in_a_new_thread_builds_on_the_past_of_its_source(saver, kind):
+    say(graph := chat(saver, kind), on(), "one", "two", "three")
+    before = contents(saver)
+    fork = TimeTravel(graph).fork("t@3", {"messages": [("user", "2")]}, thread_id="f")
+    graph.invoke(None, fork)
+    assert say(graph, on("f"), "3") == ["one", "re: one", "two", "2", "re: 2", "3", "re: 3"]
+    assert contents(saver) == before
+
+
+def test_no_fork_or_copy_goes_into_another_customers_thread(saver):
+    travel = TimeTravel(graph := wired(saver, "^>a a>x"))
+    graph.invoke({}, on(user_id="c100", title="Refund"))
+    for name, owner in [("theirs", "c200"), ("mine", "c100")]:
+        saver.update_thread(name, metadata={"user_id": owner, "title": "New chat"})
+    before = saver.threads()
+    for attempt in (
+        lambda: travel.fork("t@1", thread_id="theirs"),
+        lambda: travel.fork("t@1", {"cargo": 1}, thread_id="theirs"),
+        lambda: saver.copy_thread("t", "theirs"),
+    ):
+        with pytest.raises(ConflictError, match="'theirs' has another user_id"):
+            attempt()
+    assert saver.threads() == before
+    travel.fork("t@1", thread_id="mine")
+    assert saver.get_thread("mine").metadata == {"user_id": "c100", "title": "New chat"}
+
+
+RENAMED = {
+    "edge": lambda name: (f"^>a a>{name}", []),
+    "router": lambda name: ("^>a", [("a", lambda state: name)]),
+    "send": lambda name: ("^>a", [("a", lambda state: Send(name, {}))]),
+    "join": lambda name: (f"^>a ^>x a+x>{name}", []),
+    "sibling's edge": lambda name: (f"^>a ^>x x>{name}", []),
+}
+
+
+def asking_in(saver, name, way="edge"):
+    return wired(saver, *RENAMED[way](name), **{name: lambda state: {"log": [interrupt("ok?")]}})
+
+
+@pytest.mark.parametrize("thread_id", [None, "f"])
+@pytest.mark.parametrize("way", RENAMED)
+def test_a_fork_goes_on_with_a_node_that_was_renamed(saver, way, thread_id):
+    asking_in(saver, "approve", way).invoke({}, on(), durability="sync")
+    graph = asking_in(saver, "review", way)
+    fork = TimeTravel(graph).fork("t", {"cargo": 1}, "a", thread_id)
+    assert graph.get_state(fork).next == ("review",)
+    assert graph.invoke(None, fork)["__interrupt__"][0].value == "ok?"
+    assert graph.invoke(Command(resume="yes"), on(thread_id or "t"))["log"][-1] == "yes"
+
+
+def test_a_node_that_the_graph_lacks_is_not_dropped_in_silence(saver):
+    old = asking_in(saver, "approve")
+    old.invoke({}, on())
+    (waiting,) = TimeTravel(old).branches("t")
+    TimeTravel(old).fork("t@0")
+    renamed, removed = TimeTravel(asking_in(saver, "review")), TimeTravel(wired(saver, "^>a"))
+    before = contents(saver), saver.threads()
+    for attempt in (
+        lambda: renamed.fork(waiting),
+        lambda: renamed.fork(waiting, thread_id="f"),
+        lambda: renamed.checkout(waiting),
+        lambda: removed.fork(waiting, {"cargo": 1}),
+        lambda: TimeTravel(wired(saver, "^>b")).fork(waiting, {"cargo": 1}),
+    ):
+        with pytest.raises(UsageError, match=r"go on with approve, .* as_node"):
+            attempt()
+    assert (contents(saver), saver.threads()) == before
+    assert renamed.log(renamed.fork(waiting, {"cargo": 1}))[0].next == ("review",)
+    assert removed.log(removed.fork(waiting, {"cargo": 1}, "a"))[0].next == ()
+
+
+@pytest.mark.parametrize("thread_id", [None, "f"])
+@pytest.mark.parametrize("values", [None, {"cargo": 1}], ids=["as it was", "changed"])
+def test_a_forks_nodes_and_routers_get_the_settings_of_its_run(saver, values, thread_id):
+    def greet(state, config):
+        return {"log": [config["configurable"].get("user_id")]}
+
+    router = ("a", lambda state, config: config["configurable"]["route"])
+    graph = wired(saver, "^>a", [router], x=greet)
+    graph.invoke({}, on(user_id="c100", route="x", api_key="sk-1"))
+    graph.invoke({}, on(user_id="manager", route="y"))
+    manager = TimeTravel(graph).branches("t")[0]
+    fork = TimeTravel(graph).fork("t@1", values, thread_id=thread_id)
+    assert "api_key" not in fork["configurable"]
+    assert graph.invoke(None, fork)["log"] == ["a", "c100"]
+    assert TimeTravel(graph).checkout(manager) == {
+        "configurable": {"thread_id": "t", "user_id": "manager", "route": "y"}
+    }
+
+
+def test_a_fork_inside_a_subgraph_gets_only_the_applications_settings(saver):
+    travel = TimeTravel(graph := nested_approval(saver))
+    graph.invoke({}, on(user_id="c100"))
+    inner = next(t for t in saver.list(on()) if t.config["configurable"]["checkpoint_ns"])
+    settings = travel.fork(inner.config, thread_id="f")["configurable"]
+    assert {k: v for k, v in settings.items() if not k.startswith("checkpoint_")} == {
+        "thread_id": "f",
+        "user_id": "c100",
+    }
 
 
 def test_the_commands_fork_expires_as_its_source_does(backend, capsys):

@@ -221,6 +221,10 @@ class Repository:
             database, codec, source_id, target_id, ttl, only, is_fork=is_fork, dates=dates
         )
 
+    def check_storable(self, channel: str, value: Any) -> None:
+        """Raise what a save of this value would raise."""
+        self._codec.dump(value, channel)
+
     def redate(self, thread_id: str, dates: ThreadDates) -> None:
         self._database.update(
             thread_id, lambda txn: catalog.set_dates(txn.header, dates) if txn.base.alive else None

@@ -6,7 +6,7 @@ Pruning, deleting runs and copying differ only in what they choose and where it 
 from collections.abc import Collection, Iterable, Mapping
 from operator import attrgetter
 
-from langgraph_aerospike.checkpoints import catalog, items, transcripts
+from langgraph_aerospike.checkpoints import catalog, items, owners, transcripts
 from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.items import (
     AnyItem,
@@ -97,6 +97,7 @@ def _fill(
     values = [value for item in copied for value in items.values_in(item)]
     if fixed := catalog.fixed_metadata(txn.base, codec):
         # It was given a title or an owner before it had any history, and keeps those.
+        owners.check(txn.base, codec, catalog.metadata_of(source, codec))
         catalog.fix_metadata(txn, codec, source, fixed)
     elif metadata := source.header.metadata:
         txn.header.metadata = metadata

@@ -26,6 +26,8 @@ from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.saver import AerospikeSaver, repository_of
 from langgraph_aerospike.timetravel.frames import Frame, Frames, is_rebuilt
 from langgraph_aerospike.timetravel.references import Place, ThreadTree
+from langgraph_aerospike.timetravel.routing import require_known_nodes
+from langgraph_aerospike.timetravel.settings import settings_to_hand_on
 from langgraph_aerospike.timetravel.steps import compare
 
 
@@ -37,10 +39,11 @@ def checkout(saver: AerospikeSaver, graph: Any, place: Place) -> RunnableConfig:
         # These come first, so that their ids are those of the new head's past.
         memories = subgraph_memories(saver, frames, tip)
         frame = frames.to_run_from(tip)
+        require_known_nodes(graph, frame)
         head = repeated(saver, frames, frame)
         writes = _unfinished_step(saver, graph, thread, frame, head) if frame.next else ()
         repository_of(saver).save_together([*memories, head, *writes])
-    return {"configurable": {"thread_id": thread.id}}
+    return {"configurable": {**settings_to_hand_on(thread, tip), "thread_id": thread.id}}
 
 
 def subgraph_memories(saver: AerospikeSaver, frames: Frames, tip: Outline) -> list[NewCheckpoint]:

@@ -2,11 +2,12 @@
 
 A draft is a copy of the saver that holds writes back, and shows the new checkpoint to its owner.
 So a correction that the graph refuses leaves no trace, not even in the writes of its source.
+A fork's new thread is held back too: until then, the draft reads the source in its place.
 """
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -20,6 +21,8 @@ from pydantic import BaseModel, ValidationError
 
 from langgraph_aerospike import compat
 from langgraph_aerospike.compat import DeltaSnapshot, TranscriptRef, TranscriptWrite
+from langgraph_aerospike.errors import NotFoundError
+from langgraph_aerospike.saver import repository_of
 from langgraph_aerospike.timetravel import schedules
 from langgraph_aerospike.timetravel.changes import changes
 from langgraph_aerospike.timetravel.frames import Frame, advanced, is_rebuilt
@@ -29,7 +32,16 @@ Review = Callable[[Checkpoint, ChannelVersions, list[PendingWrite]], bool]
 It returns whether to store them."""
 
 
-def draft_of(saver: Any, hidden: Sequence[str], review: Review) -> Any:
+class PlannedCopy(NamedTuple):
+    """A new thread that is to end at a checkpoint of another, and is not stored yet."""
+
+    thread_id: str
+    tip: RunnableConfig
+    """That checkpoint, in the other thread."""
+    make: Callable[[], None]
+
+
+def draft_of(saver: Any, hidden: Sequence[str], review: Review, planned: PlannedCopy | None) -> Any:
     """Return a saver for one `update_state`, to which the `hidden` channels look empty.
 
     Its async methods need no twins here, because they call these.
@@ -38,7 +50,9 @@ def draft_of(saver: Any, hidden: Sequence[str], review: Review) -> Any:
     is_stored = False
 
     def get_tuple(config: RunnableConfig) -> CheckpointTuple | None:
-        saved: CheckpointTuple | None = saver.get_tuple(config)
+        saved: CheckpointTuple | None = (
+            _head_of(saver, planned) if planned else saver.get_tuple(config)
+        )
         for channel in hidden if saved else ():
             saved.checkpoint["channel_values"].pop(channel, None)  # type: ignore[union-attr]
         return saved
@@ -57,23 +71,61 @@ def draft_of(saver: Any, hidden: Sequence[str], review: Review) -> Any:
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        nonlocal is_stored
+        nonlocal is_stored, planned
         writes = [(task, *write) for _, writes, task, _ in held for write in writes]
         if not review(checkpoint, new_versions, writes):
             return config
-        # What the serde refuses should be refused before the first write is stored.
-        for value in checkpoint["channel_values"].values() if held else ():
-            if type(value) is not TranscriptWrite:
-                saver.serde.dumps_typed(value)
+        if held or planned:
+            _check_storable(saver, checkpoint, writes)
+        if planned:
+            planned.make()
+            planned = None
         while held:
             saver.put_writes(*held.pop(0))
         stored: RunnableConfig = saver.put(config, checkpoint, metadata, new_versions)
         is_stored = True
         return stored
 
+    def redirected(read: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *, config, **rest: read(
+            config=_in_thread(planned.tip["configurable"]["thread_id"], config)
+            if planned
+            else config,
+            **rest,
+        )
+
     draft = copy.copy(saver)
     draft.get_tuple, draft.put_writes, draft.put = get_tuple, put_writes, put
+    draft.get_delta_channel_history = redirected(saver.get_delta_channel_history)
+    draft.get_transcript = redirected(saver.get_transcript)
     return draft
+
+
+def _head_of(saver: Any, planned: PlannedCopy) -> CheckpointTuple:
+    """Return the tip as the copy will have it: without what was written from there on."""
+    saved: CheckpointTuple | None = saver.get_tuple(planned.tip)
+    if saved is None:
+        raise NotFoundError(
+            "The checkpoint to fork was pruned or deleted just now. Choose another."
+        )
+    return saved._replace(
+        config=_in_thread(planned.thread_id, saved.config),
+        parent_config=saved.parent_config and _in_thread(planned.thread_id, saved.parent_config),
+        pending_writes=[],
+    )
+
+
+def _in_thread(thread_id: str, config: RunnableConfig) -> RunnableConfig:
+    return {"configurable": {**config["configurable"], "thread_id": thread_id}}
+
+
+def _check_storable(saver: Any, checkpoint: Checkpoint, writes: list[PendingWrite]) -> None:
+    """What the serde or the limit on size refuses must be refused before anything is stored."""
+    written = [(channel, value) for _, channel, value in writes]
+    for channel, value in [*checkpoint["channel_values"].items(), *written]:
+        pieces = [e.value for e in value.entries] if type(value) is TranscriptWrite else [value]
+        for piece in pieces:
+            repository_of(saver).check_storable(channel, piece)
 
 
 def reschedule(

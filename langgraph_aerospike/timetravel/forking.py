@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn
 
 from langchain_core.runnables import RunnableConfig
@@ -23,6 +24,7 @@ from langgraph_aerospike.timetravel.checkout import repeated, subgraph_memories
 from langgraph_aerospike.timetravel.frames import Frame, Frames, graph_at
 from langgraph_aerospike.timetravel.references import Place, ThreadTree
 from langgraph_aerospike.timetravel.releases import check_subgraph_memory, forking_in_place
+from langgraph_aerospike.timetravel.settings import settings_to_hand_on
 
 logger = logging.getLogger("langgraph_aerospike")
 
@@ -53,6 +55,9 @@ class Fork:
                 "LangGraph would start that call again, and drop the fork. Give a thread_id."
             )
         check_subgraph_memory(place, corrects=corrects)
+        self._settings = settings_to_hand_on(thread, checkpoint)
+        self._is_ours_to_delete = False
+        """Whether the new thread is stored, and had nothing before."""
         self._config = thread.config(checkpoint)
         self._config["configurable"]["thread_id"] = self._new_thread or thread.id
         self._additions: list[NewCheckpoint] = []
@@ -72,7 +77,7 @@ class Fork:
 
     def make(self) -> RunnableConfig:
         """Store the fork, and return the config that runs it."""
-        self._copy()
+        self._begin()
         try:
             if rehearsal := self._rehearsal():
                 with _unless_a_router_fails():
@@ -86,7 +91,7 @@ class Fork:
 
     async def amake(self) -> RunnableConfig:
         # The updates themselves are async, because they run the graph's routers.
-        await asyncio.to_thread(self._copy)
+        await asyncio.to_thread(self._begin)
         try:
             if rehearsal := self._rehearsal():
                 with _unless_a_router_fails():
@@ -111,6 +116,8 @@ class Fork:
         # A copy has a new id, which makes new tasks, and those ask their questions again.
         self._node = compat.COPY
         self._plan: routing.Plan | None = routing.Unchanged(self._source)
+        if not corrects:
+            routing.require_known_nodes(self._graph, self._source)
         if corrects:
             ancestors = map(frames.at, thread.lineage(thread.parent(checkpoint)))
             self._node, self._plan = routing.plan(
@@ -122,13 +129,18 @@ class Fork:
             self._additions.append(child := repeated(saver, frames, self._source))
             self._config, self._updates = config_of(thread.id, "", child.id), False
 
-    def _copy(self) -> None:
-        thread, checkpoint = self._place
-        if self._new_thread:
-            lineage = _lineage_of(thread, checkpoint)
-            repository_of(self._saver).copy(thread.id, self._new_thread, lineage, is_fork=True)
-        else:
+    def _begin(self) -> None:
+        if not self._new_thread:
             logger.info("A fork is about to become its thread's head. thread_id= avoids that.")
+        elif not self._updates:
+            # Otherwise the draft makes the copy, once the graph has accepted the update.
+            self._copy(self._new_thread)
+
+    def _copy(self, new_thread: str) -> None:
+        (thread, checkpoint), repository = self._place, repository_of(self._saver)
+        is_vacant = repository.thread(new_thread) is None
+        repository.copy(thread.id, new_thread, _lineage_of(thread, checkpoint), is_fork=True)
+        self._is_ours_to_delete = is_vacant
 
     def _store_additions(self) -> None:
         if self._additions:
@@ -168,17 +180,24 @@ class Fork:
             for name, value in self._source.stored.items()
             if name.startswith(compat.TRIGGER) and value is not None
         ]
-        draft = drafts.draft_of(self._saver, deferred if self._plan else [], review)
-        return compat.lending(draft, self._config), values, self._node
+        (thread, checkpoint), planned = self._place, None
+        if new := self._new_thread:
+            planned = drafts.PlannedCopy(new, thread.config(checkpoint), partial(self._copy, new))
+        draft = drafts.draft_of(self._saver, deferred if self._plan else [], review, planned)
+        return compat.lending(draft, self._with_settings(self._config)), values, self._node
 
     def _result(self) -> RunnableConfig:
         # A new thread is all the fork's, so its id serves for every later resume as well.
         if not self._is_replay:
-            return {"configurable": {"thread_id": self._new_thread}}
-        return self._config
+            return self._with_settings({"configurable": {"thread_id": self._new_thread}})
+        return self._with_settings(self._config)
+
+    def _with_settings(self, config: RunnableConfig) -> RunnableConfig:
+        """Nodes and routers get what the application gave the run, such as a `user_id`."""
+        return {**config, "configurable": {**self._settings, **config["configurable"]}}
 
     def _abandon(self, error: Exception) -> NoReturn:
-        if self._new_thread:
+        if self._new_thread and self._is_ours_to_delete:
             self._saver.delete_thread(self._new_thread)
         bad_values = (InvalidUpdateError, ValueError, TypeError, NotImplementedError)
         if isinstance(error, bad_values) and not isinstance(error, SaverError):

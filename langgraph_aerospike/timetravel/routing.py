@@ -75,6 +75,8 @@ class Amendment:
         """Return what is to be due, given the channels that `update_state` has made."""
         stored = self.source.stored
         due, decided = schedules.routes_in(stored), schedules.routes_in(updated)
+        if _missing_nodes(self.graph, self.source):
+            return self._with_renamed_nodes(due, decided)
         routes = self._rerouted(due, decided) if self.has_routers else due
         # The caller may have named a node that did not run last, to go on from there.
         unfollowed = sorted(self._edges() - {END, *map(_kind, routes)})
@@ -84,6 +86,26 @@ class Amendment:
             return Unchanged(self.source).schedule(updated)
         joins = {name: value for name, value in stored.items() if name.startswith(JOIN)}
         return schedules.schedule_of(self.graph, routes, joins)
+
+    def _with_renamed_nodes(self, due: list[Route], decided: list[Route]) -> dict[str, Any]:
+        """Put where the last step's edges lead now in the place of nodes that the graph lacks."""
+        graph, ran = self.graph, self.parent.next if self.parent else ()
+        known = [route for route in due if _target(route) in graph.nodes]
+        routes = self._rerouted(known, decided) if self.has_routers else known
+        edges = sorted(end for start, end in graph.builder.edges if start in ran and end != END)
+        for candidates in (decided, edges):
+            routes = [*routes, *(r for r in candidates if _kind(r) not in map(_kind, routes))]
+        stored = {c: value for c, value in self.source.stored.items() if c.startswith(JOIN)}
+        # A join's name is its sources and then its target.
+        orphans = {c.rpartition(":")[0]: v for c, v in stored.items() if c not in graph.channels}
+        adopted = {
+            name: orphans[sources]
+            for name in graph.channels
+            if name not in stored and (sources := name.rpartition(":")[0]) in orphans
+        }
+        if not (self.is_named or adopted or {*map(_kind, routes)} - {*map(_kind, known)}):
+            require_known_nodes(graph, self.source)
+        return schedules.schedule_of(graph, routes, stored | adopted)
 
     def _rerouted(self, due: list[Route], decided: list[Route]) -> list[Route]:
         before = self.uncorrected
@@ -159,13 +181,32 @@ def plan(
     if frame.next == (START,):
         return as_node or START, None
     if as_node in frame.next:
+        require_known_nodes(graph, frame)
         return as_node, StandIn(graph, frame, as_node)
     parent = _before_last_step(frame, ancestors)
     ran = set(parent.next) if parent else None
+    if not (as_node or ran or redirects):
+        require_known_nodes(graph, frame)
     node = as_node or _choose(builder, ran or _predecessors(builder, frame))
     if redirects or node not in (ran or graph.nodes):
         return node, None
     return node, Amendment(graph, frame, node, parent, is_named=as_node is not None)
+
+
+def require_known_nodes(graph: Any, frame: Frame) -> None:
+    """Refuse to go on without a node that was due, as LangGraph would without a word."""
+    if missing := _missing_nodes(graph, frame):
+        raise UsageError(
+            f"The thread was to go on with {', '.join(missing)}, which this graph does not have. "
+            "Nothing was changed. If a node was renamed, fork with the node before it as as_node: "
+            "that follows the graph's present edges."
+        )
+
+
+def _missing_nodes(graph: Any, frame: Frame) -> list[str]:
+    joins = (c for c, v in frame.stored.items() if c.startswith(JOIN) and schedules.arrived(v))
+    awaited = {join.rpartition(":")[2] for join in joins}
+    return sorted({*map(_target, schedules.routes_in(frame.stored)), *awaited} - graph.nodes.keys())
 
 
 def _target(route: Route) -> str:

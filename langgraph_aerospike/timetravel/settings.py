@@ -3,6 +3,7 @@
 from typing import Any
 
 from langgraph_aerospike.checkpoints.model import PER_STEP_KEYS, Outline
+from langgraph_aerospike.timetravel.credentials import masked
 from langgraph_aerospike.timetravel.references import ThreadTree
 
 # Older releases of LangGraph also copied the ids of where a run began.
@@ -22,3 +23,12 @@ def last_settings(thread: ThreadTree, head: Outline) -> dict[str, Any]:
         for key, value in next(of_runs, head).metadata.items()
         if isinstance(value, str | int | float) and not (key in _NOT_SETTINGS or is_langchains(key))
     }
+
+
+def settings_to_hand_on(thread: ThreadTree, checkpoint: Outline) -> dict[str, Any]:
+    """Return the settings of the run that made a checkpoint, for a config that may be printed."""
+    # A subgraph's metadata also describes the task that called it.
+    caller = (checkpoint.metadata.get("parents") or {}).get("") if checkpoint.namespace else None
+    root = thread.get("", caller) if caller else checkpoint
+    settings = last_settings(thread, root) if root else {}
+    return {key: value for key, value in masked(settings).items() if value == settings[key]}

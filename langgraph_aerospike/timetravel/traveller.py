@@ -71,6 +71,8 @@ class TimeTravel:
     ) -> RunnableConfig:
         """Branch off at `ref`, and return the config for `graph.invoke(None, config)`.
 
+        The config has the settings that are stored for the run, such as its `user_id`.
+
         Args:
             values: A correction, applied through the reducers as if `as_node` had returned it.
             as_node: By default the node that ran last, so that the run goes on from `ref`.
