@@ -74,3 +74,6 @@ class ImportReport:
     """How many are new."""
     problems: dict[str, list[str]] = field(default_factory=dict)
     """By thread id, what was left behind and why. Threads whose id is unreadable are under `""`."""
+    deleted: list[str] = field(default_factory=list)
+    """The threads that an import left out, because they have since been deleted here."""
+    dry_run: bool = False

@@ -359,13 +359,21 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         source_saver: BaseCheckpointSaver[Any],
         thread_ids: Sequence[Id] | None = None,
         *,
+        include_deleted: bool = False,
+        dry_run: bool = False,
         on_progress: Progress | None = None,
     ) -> ImportReport:
-        """Bring threads, by default all, from another saver. A second call brings what is new."""
+        """Bring threads, by default all, from another saver. A second call brings what is new.
+
+        Args:
+            include_deleted: Also bring the threads that have since been deleted here. Those in
+                `thread_ids` always come.
+        """
         chosen = None if thread_ids is None else arguments.ids("thread_ids", thread_ids)
         own = _own_repository(source_saver)
         source = sources.OwnSource(own) if own else sources.of_saver(source_saver)
-        return transfer.import_threads(self._repository, source, chosen, on_progress)
+        move = transfer.ThreadMove(chosen, on_progress, include_deleted, dry_run)
+        return transfer.import_threads(self._repository, source, move)
 
     def export_threads(
         self,
@@ -563,10 +571,17 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         source_saver: BaseCheckpointSaver[Any],
         thread_ids: Sequence[Id] | None = None,
         *,
+        include_deleted: bool = False,
+        dry_run: bool = False,
         on_progress: Progress | None = None,
     ) -> ImportReport:
         return await self._workers.run(
-            self.import_threads, source_saver, thread_ids, on_progress=on_progress
+            self.import_threads,
+            source_saver,
+            thread_ids,
+            include_deleted=include_deleted,
+            dry_run=dry_run,
+            on_progress=on_progress,
         )
 
     async def aexport_threads(

@@ -23,7 +23,7 @@ from langgraph_aerospike.memory.embedding import Embedder
 from langgraph_aerospike.memory.model import MemoryRequest
 from langgraph_aerospike.memory.repository import PREFIX_SUFFIX, MemoryRepository
 from langgraph_aerospike.moving import memories, memory_sources
-from langgraph_aerospike.moving.memories import MemoryImportReport
+from langgraph_aerospike.moving.memories import MemoryImportReport, MemoryMove
 from langgraph_aerospike.reports import Progress
 from langgraph_aerospike.saver import DEFAULT_PREFIX
 from langgraph_aerospike.workers import Workers
@@ -224,20 +224,44 @@ class AerospikeStore(BaseStore):
         return self._repository.rekey(on_progress)
 
     def import_memories(
-        self, source_store: BaseStore, *, embed_again: bool = False
+        self,
+        source_store: BaseStore,
+        prefix: Sequence[str] = (),
+        *,
+        embed_again: bool = False,
+        include_deleted: bool = False,
+        dry_run: bool = False,
     ) -> MemoryImportReport:
         """Bring another store's memories, with their dates. A second call brings what is new.
 
         Args:
+            prefix: Only the memories in this namespace, and in those below it.
             embed_again: Make new vectors with this store's model, also where the source's own
                 have the right `dims`. Pass it if another model made those.
+            include_deleted: Also bring those whose namespace has since been deleted here.
         """
+        labels = requests.labels(prefix)
+        move = MemoryMove(labels, include_deleted, dry_run, self._embedder, embed_again)
         if isinstance(source_store, AerospikeStore):
-            has_index = source_store.index_config is not None
-            source = memory_sources.of_repository(memories_of(source_store), has_index=has_index)
-        else:
-            source = memory_sources.of_store(source_store, self.ttl_config)
-        return memories.import_memories(self._repository, source, self._embedder, embed_again)
+            own, has_index = memories_of(source_store), source_store.index_config is not None
+            return memories.copy_memories(own, self._repository, move, has_index=has_index)
+        source = memory_sources.of_store(source_store, self.ttl_config)
+        return memories.import_memories(self._repository, source, move)
+
+    def export_memories(
+        self, target_store: BaseStore, prefix: Sequence[str] = ()
+    ) -> MemoryImportReport:
+        """Copy the memories under a prefix to another store. A second call copies what is new.
+
+        To an `AerospikeStore` the copy is exact. Any other dates and embeds them anew.
+        """
+        labels, has_index = requests.labels(prefix), self.index_config is not None
+        if isinstance(target_store, AerospikeStore):
+            ours: AerospikeStore = target_store
+            own, move = memories_of(ours), MemoryMove(labels, embedder=ours._embedder)
+            return memories.back_up(self._repository, own, move, has_index=has_index)
+        memory_sources.kinds_of(target_store, "target_store")
+        return memories.move_out(self._repository, target_store, labels, has_index=has_index)
 
     def _checked(self, ops: Iterable[Op]) -> list[MemoryRequest]:
         return [requests.checked(op, self._embedder, self._repository.max_value_size) for op in ops]
@@ -289,9 +313,27 @@ class AerospikeStore(BaseStore):
         return await self._workers.run(self.rekey, on_progress=on_progress)
 
     async def aimport_memories(
-        self, source_store: BaseStore, *, embed_again: bool = False
+        self,
+        source_store: BaseStore,
+        prefix: Sequence[str] = (),
+        *,
+        embed_again: bool = False,
+        include_deleted: bool = False,
+        dry_run: bool = False,
     ) -> MemoryImportReport:
-        return await self._workers.run(self.import_memories, source_store, embed_again=embed_again)
+        return await self._workers.run(
+            self.import_memories,
+            source_store,
+            prefix,
+            embed_again=embed_again,
+            include_deleted=include_deleted,
+            dry_run=dry_run,
+        )
+
+    async def aexport_memories(
+        self, target_store: BaseStore, prefix: Sequence[str] = ()
+    ) -> MemoryImportReport:
+        return await self._workers.run(self.export_memories, target_store, prefix)
 
 
 def memories_of(store: AerospikeStore) -> MemoryRepository:

@@ -307,7 +307,8 @@ def test_the_command_exports_one_customer_with_their_memories(backend, backup, c
             assert "--memories adds" in cli("export", backup.url).err
             assert cli("export", backup.url, "--memories", "--json").json["memories"]["new"] == 1
             store.delete_namespace(("users",))
-            assert cli("import", backup.url, "--json").json["memories"]["new"] == 2
+            restored = cli("import", backup.url, "--include-deleted", "--json").json
+            assert restored["memories"]["new"] == 2
             assert len(store.search(("users",))) == 2
         finally:
             store.delete_namespace(("users",))

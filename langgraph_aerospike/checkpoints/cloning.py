@@ -7,8 +7,9 @@ copy notes the one that it was made with. A thread is replaced only by a later s
 
 from collections.abc import Callable
 from hashlib import sha256
+from typing import NamedTuple
 
-from langgraph_aerospike.checkpoints import catalog, items
+from langgraph_aerospike.checkpoints import catalog, items, owners
 from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.items import END, SUBGRAPHS
 from langgraph_aerospike.checkpoints.steps import steps_in
@@ -39,48 +40,93 @@ def check_keys(target: Database) -> None:
         ) from error
 
 
-def clone(source: Snapshot, target: Database, codec: Codec, thread_id: str, ttl: int | None) -> int:
-    """Bring the target's thread to the source's state, in one commit.
+def deleted_at(thread: Snapshot) -> float:
+    """Return when the id's deleted history was last written, or zero if it has history again."""
+    return 0 if thread.header.count else thread.deleted_at
 
-    Return how many checkpoints are new there. `codec` and `ttl` are the target's.
-    """
-    if not catalog.is_listed(source.header):
-        raise NotFoundError("The source has no such thread.")
-    added, replaces = 0, False
 
-    def build(txn: Transaction) -> None:
-        nonlocal added, replaces
+class Cloner(NamedTuple):
+    """Copies threads into one target."""
+
+    codec: Codec
+    """The target's."""
+    include_deleted: bool
+    dry_run: bool
+
+    def clone(
+        self, source: Snapshot, target: Database, thread_id: str, ttl: int | None
+    ) -> int | None:
+        """Bring the target's thread to the source's state, in one commit.
+
+        Return how many checkpoints are new there, or `None` if it is left out as deleted.
+        """
+        if not catalog.is_listed(source.header):
+            if not self.dry_run:
+                # It may have gone during its upload, which would stay as garbage in the target.
+                garbage.delete(target, thread_id, _is_only_a_name)
+            raise NotFoundError("The source has no such thread.")
+        added: int | None = 0
+        replaces = False
+
+        def decide(there: Snapshot) -> bool:
+            nonlocal added
+            if _fingerprint(there.header) == _fingerprint(source.header):
+                # This also ends the retry of a commit that landed, and whose answer was lost.
+                return False
+            if not self.include_deleted and _was_deleted(there, source.header):
+                added = None
+                return False
+            missing = _checkpoints(source) - _checkpoints(there)
+            if not _is_superseded(there.header, source.header):
+                if missing or there.header.updated < source.header.updated:
+                    raise ConflictError(
+                        "The target has other history under this id, or has changed the thread "
+                        "too. It was left as it is. To bring this one, delete it there and name it."
+                    )
+                return False
+            if there.header.metadata and there.header.created != source.header.created:
+                owners.check(there, self.codec, catalog.metadata_of(source, self.codec))
+            added = len(missing)
+            return True
+
+        def build(txn: Transaction) -> None:
+            nonlocal replaces
+            if decide(txn.base):
+                replaces = txn.base.alive
+                self._overwrite(txn, source, thread_id, ttl)
+
+        if self.dry_run:
+            target.read(thread_id, decide)
+        else:
+            target.update(thread_id, build)
+        if replaces:
+            # Afterwards, because renewing a lease goes by the pin that is stored.
+            target.update(thread_id, _claiming(ttl))
+            garbage.collect(target, thread_id)
+        return added
+
+    def _overwrite(
+        self, txn: Transaction, source: Snapshot, thread_id: str, ttl: int | None
+    ) -> None:
         there = txn.base
-        if _fingerprint(there.header) == _fingerprint(source.header):
-            # This also ends the retry of a commit that landed, and whose answer was lost.
-            if (key := target.keyring.keys[0]).box and there.parts.cipher.master is not key:
-                # Any commit brings a thread under the first key.
-                txn.header.epoch += 1
-            return
-        missing = _checkpoints(source) - _checkpoints(there)
-        if not _is_superseded(there.header, source.header):
-            if missing or there.header.updated < source.header.updated:
-                raise ConflictError(
-                    "The target has other history under this id, or has changed the thread too. "
-                    "It was left as it is. Delete it there to bring this one."
-                )
-            return
-        added, replaces = len(missing), there.alive
         if not there.alive:
             txn.create(thread_id)
         _stage(txn, source, _in_use(there))
         is_another_thread = there.header.created != source.header.created
-        if is_another_thread and (fixed := catalog.fixed_metadata(there, codec)):
-            catalog.fix_metadata(txn, codec, source, fixed)
+        if is_another_thread and (fixed := catalog.fixed_metadata(there, self.codec)):
+            catalog.fix_metadata(txn, self.codec, source, fixed)
         if not there.alive:
             leases.claim(txn, ttl)
 
-    target.update(thread_id, build)
-    if replaces:
-        # Afterwards, because renewing a lease goes by the pin that is stored.
-        target.update(thread_id, _claiming(ttl))
-        garbage.collect(target, thread_id)
-    return added
+
+def _was_deleted(there: Snapshot, source: Header) -> bool:
+    """A thread that began after the deletion is another one, and so was not deleted."""
+    return there.header.created != source.created and 0 < deleted_at(there) >= source.created
+
+
+def _is_only_a_name(thread: Snapshot) -> bool:
+    header = thread.header
+    return not (header.metadata or header.pinned or thread.tree.log or thread.tree.root)
 
 
 def _is_superseded(there: Header, source: Header) -> bool:

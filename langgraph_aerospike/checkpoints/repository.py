@@ -19,6 +19,7 @@ from langgraph_aerospike.checkpoints import (
     listing,
     loading,
     outlines,
+    owners,
     redaction,
     retention,
     rewriting,
@@ -251,20 +252,37 @@ class Repository:
     def extras(self, thread_id: str) -> Extras:
         return self._database.read(thread_id, partial(unpacking.extras, codec=self._codec))
 
-    def cloner(self, target: Self, *, keeps_ttl: bool) -> Callable[[str], int]:
-        """Return what copies a thread there exactly, and says how many checkpoints are new.
+    def deleted_at(self, thread_id: str) -> float:
+        """If the id's history was deleted, return the time of its last write, and else zero."""
+        return self._database.read(thread_id, cloning.deleted_at)
+
+    def check_owner(self, thread_id: str, arriving: Mapping[str, Any]) -> None:
+        self._database.read(thread_id, partial(owners.check, codec=self._codec, arriving=arriving))
+
+    def cloner(
+        self, target: Self, *, keeps_ttl: bool, include_deleted: bool, dry_run: bool
+    ) -> Callable[[str], int | None]:
+        """Return what copies a thread there exactly. See `cloning.Cloner` for its result.
 
         Args:
             keeps_ttl: Whether, if the target has no TTL, a thread expires after its last writer's.
         """
         for_plain, for_encrypted = self._databases_in(target)
+        cloner = cloning.Cloner(target._codec, include_deleted, dry_run)
 
-        def clone(thread_id: str, source: Snapshot) -> int:
+        def clone(thread_id: str, source: Snapshot) -> int | None:
             into = for_encrypted if source.parts.cipher.is_encrypted else for_plain
             ttl = target._options.ttl or (source.header.ttl if keeps_ttl else None)
-            return cloning.clone(source, into, target._codec, thread_id, ttl)
+            return cloner.clone(source, into, thread_id, ttl)
 
         return lambda thread_id: self._database.read(thread_id, partial(clone, thread_id))
+
+    def rekey_copies(self, target: Self) -> None:
+        """Bring a target to its first key or, if it has none, to this repository's."""
+        database, _ = self._databases_in(target)
+        first, *older = database.keyring.keys
+        if first.box and older:
+            rekeying.rekey(database, None)
 
     def set_pinned(self, thread_id: str, *, pinned: bool) -> None:
         self._database.set_pinned(thread_id, self._options.ttl, pinned=pinned)

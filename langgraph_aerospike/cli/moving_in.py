@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Annotated
+from datetime import timedelta
+from itertools import chain
+from typing import Annotated, NamedTuple
 from urllib.parse import quote
 
 import aerospike
@@ -30,23 +32,61 @@ from langgraph_aerospike.diagnosis import prefixes_in_use
 from langgraph_aerospike.engines.embedded import read_only
 from langgraph_aerospike.engines.url import ServerAddress, parse_url
 from langgraph_aerospike.errors import NotFoundError, UnavailableError, UsageError
+from langgraph_aerospike.memory.model import Labels
 from langgraph_aerospike.moving import sources, transfer
 from langgraph_aerospike.moving.aerospike_source import AerospikeSource
-from langgraph_aerospike.moving.memories import MemoryImportReport
-from langgraph_aerospike.moving.memory_sources import has_table
+from langgraph_aerospike.moving.memories import MemoryImportReport, MemoryMove, import_memories
+from langgraph_aerospike.moving.memory_sources import MemorySource, has_table
 from langgraph_aerospike.moving.sqlite_source import SqliteSource
 from langgraph_aerospike.reports import ImportReport
 from langgraph_aerospike.saver import DEFAULT_PREFIX, repository_of
+from langgraph_aerospike.store import memories_of
 
 commands = typer.Typer()
 _ACTION = "read the source"
+_MINUTES_IN_FIVE_YEARS = 5 * 365 * 24 * 60
 _NO_TABLES = f"Cannot {_ACTION}: it has no tables of a LangGraph saver or store. Check its URL."
+
+
+class _Order(NamedTuple):
+    """What to import, where to, and how."""
+
+    here: Location
+    serde: SerializerProtocol
+    thread_ids: list[str]
+    memories_under: Labels
+    include_deleted: bool
+    dry_run: bool
+    ttl: timedelta | None
+
+    @property
+    def is_for_all(self) -> bool:
+        return not (self.thread_ids or self.memories_under)
+
+    def target(self, *, of_stores: bool) -> Location:
+        return self.here.for_a_dry_run(of_stores=of_stores) if self.dry_run else self.here
+
+    def empty_reports(self) -> tuple[ImportReport, MemoryImportReport]:
+        return ImportReport(dry_run=self.dry_run), MemoryImportReport(dry_run=self.dry_run)
 
 
 @commands.command("import")
 def import_threads(
     source: OtherUrl,
     thread_ids: ThreadIds = None,
+    memories_under: Annotated[
+        str | None, typer.Option(metavar="NAMESPACE", help="Only these memories: users.c100")
+    ] = None,
+    include_deleted: Annotated[
+        bool, typer.Option("--include-deleted", help="Also bring what was deleted here since.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what would come, and change nothing.")
+    ] = False,
+    ttl_minutes: Annotated[
+        int | None,
+        typer.Option(min=1, max=_MINUTES_IN_FIVE_YEARS, help="Let the threads expire after this."),
+    ] = None,
     from_prefix: Annotated[
         str | None, typer.Option(help="The prefix in a source that this package wrote.")
     ] = None,
@@ -64,53 +104,68 @@ def import_threads(
     serde = serde_of(parsing.graph_named(graph) if graph else None)
     source, here = other_savers.tidied(source), Location(required_url(url), prefix)
     thread_ids = arguments.ids("THREAD", thread_ids or [])
+    labels = moving_memories.labels_of(memories_under)
+    ttl = timedelta(minutes=ttl_minutes) if ttl_minutes else None
+    order = _Order(here, serde, thread_ids, labels, include_deleted, dry_run, ttl)
     with other_savers.explained(_ACTION):
         source = _by_its_contents(source)
         if ours := _own_location(source, from_prefix, here, {sets[0], store_set}):
-            reports = _from_ours(ours, thread_ids, here, serde)
+            report, memories = _from_ours(ours, order)
         else:
-            reports = _from_another(source, sets, store_set, thread_ids, here, serde)
-    own_places.conclude(*reports, as_json=as_json)
+            report, memories = _from_another(source, sets, store_set, order)
+    if labels and not memories.memories:
+        output.say("No memory matches.", "yellow", errors=True)
+    own_places.conclude(report, memories, as_json=as_json)
 
 
-def _from_ours(
-    source: Location, thread_ids: list[str], here: Location, serde: SerializerProtocol
-) -> tuple[ImportReport, MemoryImportReport]:
-    report, memories = ImportReport(), MemoryImportReport()
-    if thread_ids or source.prefix in prefixes_in_use(source.url):
-        with saver_at(*source, serde) as saver:
-            reader = sources.OwnSource(repository_of(saver))
-            report = _bring_threads(reader, thread_ids, here, serde)
-    if not thread_ids and source.has_memories():
-        memories = own_places.copy_memories(source, here, ())
+def _from_ours(source: Location, order: _Order) -> tuple[ImportReport, MemoryImportReport]:
+    report, memories = order.empty_reports()
+    if order.thread_ids or (order.is_for_all and source.prefix in prefixes_in_use(source.url)):
+        with saver_at(*source, order.serde) as saver:
+            report = _bring_threads(sources.OwnSource(repository_of(saver)), order)
+    if (order.memories_under or order.is_for_all) and source.has_memories():
+        with source.store() as old, order.target(of_stores=True).store() as store:
+            memories = store.import_memories(
+                old,
+                order.memories_under,
+                include_deleted=order.include_deleted,
+                dry_run=order.dry_run,
+            )
     return report, memories
 
 
 def _from_another(
-    url: str,
-    sets: tuple[str, str],
-    store_set: str,
-    thread_ids: list[str],
-    here: Location,
-    serde: SerializerProtocol,
+    url: str, sets: tuple[str, str], store_set: str, order: _Order
 ) -> tuple[ImportReport, MemoryImportReport]:
-    report, memories = ImportReport(), MemoryImportReport()
+    report, memories = order.empty_reports()
     with (
-        _opened_source(url, sets, serde) as reader,
+        _opened_source(url, sets, order.serde) as reader,
         moving_memories.opened_store(url, store_set) as store,
     ):
-        if thread_ids or not store.is_alone:
-            report = _bring_threads(reader, thread_ids, here, serde)
-        if not thread_ids:
-            memories = moving_memories.bring(store.memories, *here)
+        if order.thread_ids or (order.is_for_all and not store.is_alone):
+            report = _bring_threads(reader, order)
+        if order.memories_under or order.is_for_all:
+            memories = _bring_memories(store.memories, order)
     return report, memories
 
 
-def _bring_threads(
-    reader: sources.Source, thread_ids: list[str], here: Location, serde: SerializerProtocol
-) -> ImportReport:
-    with receiving_saver(*here, serde) as saver, output.progress("Importing") as progress:
-        return transfer.import_threads(repository_of(saver), reader, thread_ids or None, progress)
+def _bring_threads(reader: sources.Source, order: _Order) -> ImportReport:
+    with (
+        receiving_saver(*order.target(of_stores=False), order.serde, order.ttl) as saver,
+        output.progress("Importing") as progress,
+    ):
+        chosen = order.thread_ids or None
+        move = transfer.ThreadMove(chosen, progress, order.include_deleted, order.dry_run)
+        return transfer.import_threads(repository_of(saver), reader, move)
+
+
+def _bring_memories(source: MemorySource, order: _Order) -> MemoryImportReport:
+    # Opening a store makes indexes, so that waits until there is something to put in it.
+    if not (first := next(filter(None, source), None)):
+        return MemoryImportReport(dry_run=order.dry_run)
+    move = MemoryMove(order.memories_under, order.include_deleted, order.dry_run)
+    with order.target(of_stores=True).store() as store:
+        return import_memories(memories_of(store), chain([first], source), move)
 
 
 def _by_its_contents(url: str) -> str:

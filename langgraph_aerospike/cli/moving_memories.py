@@ -2,20 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import chain
 from typing import Any, NamedTuple
 
 import aerospike
 
 from langgraph_aerospike.cli import output
-from langgraph_aerospike.cli.keys import encryption_keys
 from langgraph_aerospike.cli.memories import counted
 from langgraph_aerospike.engines.url import ServerAddress, parse_url
+from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.memory.model import Labels
 from langgraph_aerospike.moving import memory_sources
-from langgraph_aerospike.moving.memories import MemoryImportReport, import_memories
+from langgraph_aerospike.moving.memories import MemoryImportReport
 from langgraph_aerospike.moving.memory_sources import MemorySource, has_table
 from langgraph_aerospike.moving.sqlite_source import read_only
-from langgraph_aerospike.store import AerospikeStore, memories_of
 
 
 class FoundStore(NamedTuple):
@@ -39,21 +38,25 @@ def opened_store(url: str, set_name: str) -> Iterator[FoundStore]:
         yield FoundStore(memory_sources.of_tables(connection), is_alone)
 
 
-def bring(source: MemorySource, url: str, prefix: str) -> MemoryImportReport:
-    # Opening a store makes indexes, so that waits until there is something to put in it.
-    if not (first := next(filter(None, source), None)):
-        return MemoryImportReport()
-    with AerospikeStore.from_conn_string(
-        url, prefix=prefix, encryption_keys=encryption_keys()
-    ) as store:
-        return import_memories(memories_of(store), chain([first], source))
+def labels_of(namespace: str | None) -> Labels:
+    if namespace is None:
+        return ()
+    if not all(labels := tuple(namespace.split("."))):
+        raise UsageError(f"{namespace!r} has an empty label. Write it as users.c100.")
+    return labels
 
 
 def tell(report: MemoryImportReport) -> None:
     if report.memories:
         output.say(f"{counted(report.memories)}, {report.new:,} of them new.")
+    if report.deleted:
+        output.say(
+            f"Left out {counted(report.deleted)} of namespaces that were deleted here. "
+            "--include-deleted brings them, and --memories-under chooses among them.",
+            "yellow",
+        )
     if report.problems:
-        output.say("\n  ".join(["Memories left behind:", *report.problems]), "yellow")
+        output.say("\n  ".join(["Problems with memories:", *report.problems]), "yellow")
 
 
 def _connect(scheme: str, url: str) -> Any:

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Annotated, Any
 
 import typer
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from langgraph_aerospike.cli import other_savers, output, own_places, parsing
+from langgraph_aerospike.cli import moving_memories, other_savers, output, own_places, parsing
+from langgraph_aerospike.cli.keys import encryption_keys
 from langgraph_aerospike.cli.options import (
     OTHER_URLS,
     Graph,
@@ -27,10 +28,11 @@ from langgraph_aerospike.cli.options import (
 )
 from langgraph_aerospike.cli.own_places import Location
 from langgraph_aerospike.diagnosis import prefixes_in_use
-from langgraph_aerospike.errors import NotFoundError, UsageError
-from langgraph_aerospike.moving.memories import MemoryImportReport
+from langgraph_aerospike.errors import NotFoundError, UnreadableError, UsageError
+from langgraph_aerospike.moving.memories import MemoryImportReport, rekey
 from langgraph_aerospike.reports import ImportReport
 from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver, onlooker
+from langgraph_aerospike.store import memories_of
 
 commands = typer.Typer()
 _ACTION = "write to the target"
@@ -58,7 +60,7 @@ def export_threads(
     here = Location(existing_url(url), prefix)
     there = Location(other_savers.tidied(target), to_prefix or prefix)
     start, filters = parsing.moment(since), parsing.filters(where)
-    labels = () if memories_under is None else _labels(memories_under)
+    labels = moving_memories.labels_of(memories_under)
     with_memories = memories or bool(labels)
     if thread_ids and (where or since):
         raise UsageError("Name threads, or choose them with --where and --since, not both.")
@@ -74,19 +76,35 @@ def export_threads(
         with opened(url, prefix, graph) as history:
             chosen = _found(history.saver, start, filters) if where or since else thread_ids or None
             report = _send_threads(history.saver, chosen, there, serde_of(history.graph))
+            if where or since:
+                _forget_what_went(report, history.saver)
     if with_memories:
-        copied = own_places.copy_memories(here, there, labels)
+        with here.store() as store, there.store() as copy:
+            copied = store.export_memories(copy, labels)
         if not copied.memories:
             output.say("No memory matches.", "yellow", errors=True)
-    elif not (thread_ids or where or since) and here.has_memories():
-        _note_memories_left(there)
+    else:
+        copied.problems += _rekey_memories(there)
+        if not (thread_ids or where or since) and here.has_memories():
+            _note_memories_left(there)
     own_places.conclude(report, copied, as_json=as_json)
 
 
-def _labels(namespace: str) -> tuple[str, ...]:
-    if not all(labels := tuple(namespace.split("."))):
-        raise UsageError(f"{namespace!r} has an empty label. Write it as users.c100.")
-    return labels
+def _forget_what_went(report: ImportReport, saver: AerospikeSaver) -> None:
+    """A thread that a search found, and that was deleted or expired since, is no problem."""
+    for thread_id in report.problems.keys() - {"", *report.threads}:
+        # A thread that cannot be read is still there, and the report says what is wrong with it.
+        with suppress(UnreadableError):
+            if saver.get_thread(thread_id) is None:
+                del report.problems[thread_id]
+
+
+def _rekey_memories(there: Location) -> list[str]:
+    """Those of an earlier export must follow the threads, or a restore would need the old key."""
+    if not (_is_ours(there) and encryption_keys() and there.has_memories()):
+        return []
+    with there.store() as store:
+        return rekey(memories_of(store), memories_of(store))
 
 
 def _is_ours(place: Location) -> bool:
@@ -118,14 +136,14 @@ def _check_memories(here: Location, there: Location) -> None:
     if not _is_ours(there):
         raise UsageError(
             "Memories can be exported only to an embedded:// or aerospike:// URL. For another "
-            "store, `memories search --limit 0 --json` prints them all."
+            "store, call export_memories(target_store) in Python, so that its index embeds them."
         )
     if not here.has_memories():
         raise NotFoundError(f"No memories are stored under the prefix {here.prefix!r}.")
 
 
 def _note_memories_left(there: Location) -> None:
-    cure = "--memories adds" if _is_ours(there) else "`memories search --limit 0 --json` prints"
+    cure = "--memories adds" if _is_ours(there) else "In Python, export_memories() copies"
     output.say(f"The memories were not exported. {cure} them.", "yellow", errors=True)
 
 

@@ -71,8 +71,10 @@ def saver_at(
 
 
 @contextmanager
-def receiving_saver(url: str, prefix: str, serde: SerializerProtocol) -> Iterator[AerospikeSaver]:
-    with saver_at(url, prefix, serde) as saver:
+def receiving_saver(
+    url: str, prefix: str, serde: SerializerProtocol, ttl: timedelta | None = None
+) -> Iterator[AerospikeSaver]:
+    with saver_at(url, prefix, serde, ttl) as saver:
         # This raises if stored threads need a key, so that none joins them unencrypted.
         saver.threads(limit=0)
         yield saver

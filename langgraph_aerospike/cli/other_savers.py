@@ -11,6 +11,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph_aerospike.engines.embedded import read_only
 from langgraph_aerospike.engines.url import EmbeddedAddress, parse_url
 from langgraph_aerospike.errors import UnavailableError, UsageError
+from langgraph_aerospike.moving.memory_sources import has_table
 
 POSTGRES = ("postgres", "postgresql")
 OURS = ("aerospike", "embedded")
@@ -36,8 +37,8 @@ def scheme_by_contents(path: str) -> str | None:
     """A backup and the file of LangGraph's own saver are both SQLite, and are easily mixed up."""
     with closing(read_only(path)) as connection:
         tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
-    if {"checkpoints", "store"} & tables:
-        return "sqlite"
+        if has_table(connection, "checkpoints") or has_table(connection, "store"):
+            return "sqlite"
     return "embedded" if {"records", "entries"} <= tables else None
 
 

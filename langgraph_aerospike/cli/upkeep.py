@@ -22,7 +22,7 @@ from langgraph_aerospike.cli.options import (
     opened,
 )
 from langgraph_aerospike.diagnosis import diagnose, prefixes_in_use
-from langgraph_aerospike.errors import NotFoundError, UsageError
+from langgraph_aerospike.errors import NotFoundError, UnreadableError, UsageError
 from langgraph_aerospike.reports import CleanupReport, Progress
 from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver, repository_of
 from langgraph_aerospike.store import AerospikeStore, memories_of
@@ -160,6 +160,8 @@ def delete(
             "not both."
         )
     cutoff = parsing.moment(older_than)
+    if where:
+        _note_memories(url, prefix)
     with opened(url, prefix, graph) as history:
         saver = history.saver
 
@@ -174,6 +176,25 @@ def delete(
         work = _each(saver, thread_ids, "delete", None) if thread_ids else matching
         work = _by_digest(saver, digest) if digest else work
         _destroy(work, "delete", dry_run, yes, as_json)
+
+
+def _note_memories(url: str | None, prefix: str) -> None:
+    """Someone who erases a customer must not take the threads for all that is stored."""
+    if prefix not in prefixes_in_use(existing_url(url), of_stores=True):
+        return
+    with opened_store(url, prefix) as store:
+        try:
+            has_any = next(memories_of(store).everything(), None) is not None
+        except UnreadableError:
+            # They are damaged or under other keys, and stay all the same.
+            has_any = True
+    if has_any:
+        output.say(
+            "Memories are not threads, and this deletes none. `memories list` shows their "
+            "namespaces, and `memories delete NAMESPACE` deletes one with all below it.",
+            "yellow",
+            errors=True,
+        )
 
 
 @contextmanager

@@ -178,11 +178,8 @@ class Editor:
 
 
 def is_already_stored(write: MemoryWrite, entry: Entry) -> bool:
-    """Whether a memory from another store brings nothing: no later value, and no first vectors."""
-    if not write.dates:
-        return False
-    has_vectors = bool(write.texts or write.vectors)
-    return (entry.updated, bool(entry.vectors)) >= (write.dates.updated, has_vectors)
+    """Whether a memory from another store was overtaken here, after `copying.compare` chose it."""
+    return write.dates is not None and entry.updated > write.dates.updated
 
 
 def is_due_for_refresh(entry: Entry, now: int) -> bool:

@@ -1,18 +1,20 @@
 """The one interface to stored memories."""
 
+import copy
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import groupby
+from typing import Self
 
 from langgraph.store.base import Item, Result, SearchItem
 
 from langgraph_aerospike.concurrency import ContentionError
 from langgraph_aerospike.engines.protocol import Engine
 from langgraph_aerospike.memory import copying, items, model, namespaces, nesting, searching, values
-from langgraph_aerospike.memory.editing import Editor, is_already_stored, is_due_for_refresh
+from langgraph_aerospike.memory.editing import Editor, is_due_for_refresh
 from langgraph_aerospike.memory.items import Entry
 from langgraph_aerospike.memory.model import (
     Labels,
@@ -53,7 +55,7 @@ class MemoryRepository:
     """The memories under one prefix. It takes over the engine, and closes it if opening fails."""
 
     def __init__(self, engine: Engine, options: MemoryOptions) -> None:
-        self.max_value_size = options.max_value_size
+        self.max_value_size, self._options = options.max_value_size, options
         prefix = options.prefix + PREFIX_SUFFIX
         self._database = Database(engine, prefix, options.cache_size, items.SCHEMA, options.keys)
         try:
@@ -103,11 +105,40 @@ class MemoryRepository:
             self._commit_all({name: partial(stage, name, start) for name in names})
         return sum(counts.values())
 
-    def has(self, write: MemoryWrite) -> bool:
-        """Whether `write` would skip this memory from another store."""
-        name = items.name_of_map(write.namespace)
-        entry = self._database.read(name, partial(items.find, key=write.key))
-        return bool(entry and entry.expires > model.now() and is_already_stored(write, entry))
+    def compare(
+        self, writes: Iterable[MemoryWrite], *, include_deleted: bool
+    ) -> copying.Difference:
+        """Tell what these memories from another store would change."""
+        return copying.compare(self._database, writes, include_deleted=include_deleted)
+
+    @property
+    def is_changing_keys(self) -> bool:
+        return self._options.keys[0] is not None and len(self._options.keys) > 1
+
+    @contextmanager
+    def receiving_from(self, source: Self) -> Iterator[tuple[Self, Self]]:
+        """Give where plain memories go, and where encrypted ones go so that they stay so.
+
+        A repository that has no key takes the source's.
+        """
+        keys = self._options.keys if any(self._options.keys) else source._options.keys
+        if self._options.keys[0] or not any(keys):
+            yield self, self
+            return
+        with ExitStack() as views:
+            as_given: Self = self._with_keys(keys, views)
+            copying.check_keys(as_given._database)
+            yield as_given, self._with_keys(sorted(keys, key=lambda key: key is None), views)
+
+    def _with_keys(self, keys: Sequence[bytes | None], views: ExitStack) -> Self:
+        """Return a view of the same records. It shares the engine, and ends with `views`."""
+        view: Self = copy.copy(self)
+        options = self._options._replace(keys=keys)
+        engine, prefix = self._database.engine, options.prefix + PREFIX_SUFFIX
+        view._database = Database(engine, prefix, options.cache_size, items.SCHEMA, keys)
+        view._options, view._queue = options, CommitQueue(view._commit)
+        views.callback(view._queue.close)
+        return view
 
     def counts(self, prefix: Labels) -> dict[Labels, int]:
         """Return how many memories each namespace under the prefix has. That can be none."""
@@ -143,7 +174,7 @@ class MemoryRepository:
     def rekey(self, progress: Progress | None) -> int:
         return rekeying.rekey(self._database, progress)
 
-    def everything(self, prefix: Labels = ()) -> Iterator[list[MemoryWrite]]:
+    def everything(self, prefix: Labels = ()) -> Iterator[copying.MemoryBatch]:
         """Stream the memories under a prefix, a few at a time, as writes that would copy them."""
         for found in namespaces.under(self._database, prefix):
             yield from copying.writes_of(self._database, found.labels)

@@ -9,15 +9,23 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.types import RESUME
 
 from langgraph_aerospike.checkpoints.model import Address, Extras, NamespacedId, Saved, ThreadDates
-from langgraph_aerospike.errors import ConflictError, NotFoundError, RefusedError, UnavailableError
+from langgraph_aerospike.errors import (
+    ConflictError,
+    NotFoundError,
+    RefusedError,
+    UnavailableError,
+    UnreadableError,
+)
 from langgraph_aerospike.moving.sources import OwnSource, Source
 from langgraph_aerospike.moving.targets import Target
 
 _ROOT = ""
 _TRIES = 3
+_NO_THREAD = "The source has no such thread, or no checkpoint in it."
 
 
 class Moved(NamedTuple):
@@ -26,23 +34,52 @@ class Moved(NamedTuple):
     new_checkpoints: int | None
     """`None` if the thread stayed behind."""
     problems: list[str]
+    is_deleted: bool = False
+    """Whether it was left out because the target has deleted it."""
 
 
-def convert(source: Source, target: Target, thread_id: str) -> Moved:
+DELETED = Moved(None, [], is_deleted=True)
+
+
+def convert(source: Source, target: Target, thread_id: str, *, include_deleted: bool) -> Moved:
+    """Raise `NotFoundError` if the source lacks the thread, also if it goes meanwhile."""
     extras = source.extras(thread_id) if isinstance(source, OwnSource) else None
-    # Ids sort by time, so this puts each parent before its children.
-    offered = sorted(source.checkpoint_ids(thread_id))
-    if not offered:
+    if not (offered := _offered(source, thread_id)):
         if extras and extras.fixed:
             return Moved(None, ["Left behind, because it has only what update_thread set."])
-        raise NotFoundError("The source has no such thread, or no checkpoint in it.")
+        raise NotFoundError(_NO_THREAD)
     if held := set(target.checkpoint_ids(thread_id)):
         moved = _catch_up(source, target, thread_id, offered, held)
+    elif not include_deleted and _was_deleted(source, target, thread_id, offered[0]):
+        return DELETED
     else:
         moved = _build(source, target, thread_id, offered)
+    if moved.problems and not source.checkpoint_ids(thread_id):
+        raise NotFoundError(_NO_THREAD)
     if extras and moved.new_checkpoints is not None:
-        moved.problems.extend(_losses(extras, target))
+        moved.problems.extend(_losses(extras, source, target))
     return moved
+
+
+def _offered(source: Source, thread_id: str) -> list[NamespacedId]:
+    # Ids sort by time, so this puts each parent before its children.
+    return sorted(source.checkpoint_ids(thread_id))
+
+
+def _was_deleted(source: Source, target: Target, thread_id: str, first: NamespacedId) -> bool:
+    """A thread that began after the deletion is another one, and so was not deleted."""
+    if not (deleted_at := target.deleted_at(thread_id)):
+        return False
+    try:
+        began = _seconds(source.load(thread_id, *first).checkpoint.get("ts"))
+    except (UnavailableError, RefusedError):
+        raise
+    except Exception as error:
+        raise UnreadableError(
+            f"A thread with this id was deleted here, and this one's date cannot be read "
+            f"({type(error).__name__}). Name it to bring what can be read."
+        ) from error
+    return (began or 0) <= deleted_at
 
 
 def _build(source: Source, target: Target, thread_id: str, offered: list[NamespacedId]) -> Moved:
@@ -52,6 +89,11 @@ def _build(source: Source, target: Target, thread_id: str, offered: list[Namespa
             draft = _Pass(source, target, thread_id, held=set())
             for place in offered:
                 draft.bring(place)
+            if draft.failed and not draft.failed.issubset(remaining := _offered(source, thread_id)):
+                # The source was pruned or deleted under this pass.
+                if offered := remaining:
+                    continue
+                break
             if not draft.brought.issuperset(_newest_by_namespace(offered).items()):
                 reason = "Left behind, because it would resume from an older state."
                 return Moved(None, [*draft.problems, reason])
@@ -62,7 +104,7 @@ def _build(source: Source, target: Target, thread_id: str, offered: list[Namespa
             continue
         finally:
             target.discard_draft(thread_id)
-    return Moved(None, ["Sweeps kept removing it while it was built. Import it again."])
+    return Moved(None, ["It kept being pruned or swept while it was built. Run this again."])
 
 
 def _catch_up(
@@ -79,7 +121,7 @@ def _catch_up(
             return Moved(0, [])
         raise ConflictError(
             "The target has other history under this id. It was left as it is. "
-            "Delete it there to bring this one."
+            "To bring this one, delete it there and name it."
         )
     update = _Pass(source, target, thread_id, held)
     for namespace, checkpoint_id in offered:
@@ -102,7 +144,7 @@ class _Pass:
         self._thread_id = thread_id
         self._held = held
         self._times: list[float] = []
-        self._failed: set[NamespacedId] = set()
+        self.failed: set[NamespacedId] = set()
         self.brought: set[NamespacedId] = set()
         self.problems: list[str] = []
 
@@ -112,7 +154,7 @@ class _Pass:
         except (UnavailableError, RefusedError):
             raise
         except Exception as error:
-            self._failed.add(place)
+            self.failed.add(place)
             self.problems.append(f"Checkpoint {place[1]}: {type(error).__name__}: {error}")
 
     def dates(self) -> ThreadDates | None:
@@ -122,7 +164,7 @@ class _Pass:
     def _bring(self, place: NamespacedId) -> None:
         saved = self._source.load(self._thread_id, *place)
         parent = place[0], saved.parent_id
-        if parent in self._failed and saved.delta_channels():
+        if parent in self.failed and saved.delta_channels():
             raise ConflictError("its DeltaChannels are rebuilt from one that was left behind")
         if place not in self._held and parent in self._held and parent not in self.brought:
             # A new branch can leave writes on the old checkpoint that it starts from, unless the
@@ -162,12 +204,14 @@ def _seconds(timestamp: Any) -> float | None:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def _losses(extras: Extras, target: Target) -> list[str]:
+def _losses(extras: Extras, source: Source, target: Target) -> list[str]:
+    has_serde = isinstance(source.serde, EncryptedSerializer)
+    exposure = target.exposure(has_keys=extras.is_encrypted, has_serde=has_serde)
     losses = {
         f"What update_thread set did not go along: {', '.join(extras.fixed)}.": extras.fixed,
         "Its pin did not go along.": extras.is_pinned,
         "It is no longer marked as a fork.": extras.is_fork,
-        "It is not encrypted in the target.": extras.is_encrypted and not target.encrypts,
+        exposure or "": exposure,
         "The target lists pruned checkpoints that its DeltaChannels are rebuilt through. They lack "
         "the rest of the state, so start no run from them.": extras.stubs,
     }

@@ -18,12 +18,16 @@ import aerospike
 from langgraph.store.base import BaseStore, TTLConfig
 
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.memory import values, vectors
 from langgraph_aerospike.memory.model import SECOND, Dates, to_moment
-from langgraph_aerospike.memory.repository import MemoryRepository
 
 _PAGE = 200
 _NO_EXPIRY = (-1, 0xFFFFFFFF)
+# An application may have a table of its own under one of LangGraph's names. The columns tell.
+_COLUMNS = {
+    "checkpoints": [{"thread_id", "checkpoint_id"}, {"thread_id", "thread_ts"}],
+    "store": [{"prefix", "key", "value", "created_at", "updated_at"}],
+    "store_vectors": [{"prefix", "key", "embedding", "updated_at"}],
+}
 
 
 class SourceMemory(NamedTuple):
@@ -41,13 +45,19 @@ class SourceMemory(NamedTuple):
 MemorySource = Iterator[list[SourceMemory]]
 
 
-def of_store(store: Any, ttl: TTLConfig | None) -> MemorySource:
-    """`ttl` is for the memories of a store that does not tell theirs."""
+def kinds_of(store: Any, argument: str) -> set[str]:
+    """Check a store, and name its classes. Their packages need not be installed."""
     kinds = {kind.__name__ for kind in type(store).__mro__}
     if not isinstance(store, BaseStore) or "AsyncBatchedBaseStore" in kinds:
         raise UsageError(
-            "source_store must be an open sync store, such as PostgresStore or SqliteStore."
+            f"{argument} must be an open sync store, such as PostgresStore or SqliteStore."
         )
+    return kinds
+
+
+def of_store(store: Any, ttl: TTLConfig | None) -> MemorySource:
+    """`ttl` is for the memories of a store that does not tell theirs."""
+    kinds = kinds_of(store, "source_store")
     known: Any = store
     if {"PostgresStore", "SqliteStore"} & kinds:
         return of_tables(known.conn)
@@ -56,26 +66,14 @@ def of_store(store: Any, ttl: TTLConfig | None) -> MemorySource:
     return _of_any(store, ttl.get("default_ttl") if ttl else None)
 
 
-def of_repository(repository: MemoryRepository, *, has_index: bool) -> MemorySource:
-    for writes in repository.everything():
-        yield [
-            SourceMemory(
-                write.namespace,
-                write.key.decode(errors="surrogatepass"),
-                values.decode(write.value),
-                write.dates,
-                write.ttl / SECOND / 60 or None,
-                list(map(vectors.unpack, write.vectors)) if write.vectors or has_index else None,
-            )
-            for write in writes
-            if write.value and write.dates
-        ]
-
-
 def has_table(connection: Any, name: str) -> bool:
+    """Whether a SQLite or Postgres database has LangGraph's table of that name."""
     if isinstance(connection, sqlite3.Connection):
-        return bool(_rows(connection, "SELECT 1 FROM sqlite_master WHERE name = ?", name))
-    return bool(_rows(connection, "SELECT 1 WHERE to_regclass(?) IS NOT NULL", name))
+        query = "SELECT name FROM pragma_table_info(?)"
+    else:
+        query = "SELECT attname AS name FROM pg_attribute WHERE attrelid = to_regclass(?)"
+    columns = {row["name"] for row in _rows(connection, query, name)}
+    return any(layout <= columns for layout in _COLUMNS[name])
 
 
 def of_tables(connection: Any) -> MemorySource:
@@ -111,7 +109,9 @@ def _vectors(connection: Any, first: tuple[str, str], last: tuple[str, str]) -> 
 def _of_row(row: dict[str, Any], found: dict[Any, Any] | None) -> SourceMemory:
     value, expires = row["value"], row.get("expires_at")
     dates = Dates(
-        _moment(row["created_at"]), _moment(row["updated_at"]), _moment(expires) if expires else 0
+        moment_of(row["created_at"]),
+        moment_of(row["updated_at"]),
+        moment_of(expires) if expires else 0,
     )
     return SourceMemory(
         row["prefix"].split("."),
@@ -147,7 +147,7 @@ def of_set(client: aerospike.Client, namespace: str, set_name: str) -> MemorySou
 
 def _of_record(seconds_left: int, bins: dict[str, Any]) -> SourceMemory:
     dated = bins.get("meta", {})
-    created, updated = (_moment(dated.get(name)) for name in ("created_at", "updated_at"))
+    created, updated = (moment_of(dated.get(name)) for name in ("created_at", "updated_at"))
     minutes = None if seconds_left in _NO_EXPIRY else max(1, seconds_left) / 60
     dates = Dates(created, updated, _expiry(minutes))
     return SourceMemory(
@@ -164,7 +164,7 @@ def _of_any(store: BaseStore, minutes: float | None) -> MemorySource:
                 item.namespace,
                 item.key,
                 item.value,
-                Dates(_moment(item.created_at), _moment(item.updated_at), _expiry(minutes)),
+                Dates(moment_of(item.created_at), moment_of(item.updated_at), _expiry(minutes)),
                 minutes,
                 None,
             )
@@ -176,7 +176,7 @@ def _expiry(minutes: float | None) -> int:
     return int((time.time() + 60 * minutes) * SECOND) if minutes else 0
 
 
-def _moment(given: datetime | str | None) -> int:
+def moment_of(given: datetime | str | None) -> int:
     """A time with no zone is in UTC, as SQLite's are. One that is missing is the start of 1970."""
     if given is None:
         return 0

@@ -39,13 +39,12 @@ class SqliteSource:
             )
 
     def thread_ids(self) -> list[str]:
-        # A saver makes its tables at its first use.
         query = "SELECT DISTINCT thread_id FROM checkpoints ORDER BY 1"
-        return [row[0] for row in self._rows(query)] if self._columns("checkpoints") else []
+        return [row[0] for row in self._rows(query)] if self._has_threads() else []
 
     def checkpoint_ids(self, thread_id: str) -> list[NamespacedId]:
         query = "SELECT checkpoint_ns, checkpoint_id FROM checkpoints WHERE thread_id = ?"
-        return self._rows(query, thread_id) if self._columns("checkpoints") else []
+        return self._rows(query, thread_id) if self._has_threads() else []
 
     def load(self, thread_id: str, namespace: str, checkpoint_id: str) -> Saved:
         place = thread_id, namespace, checkpoint_id
@@ -65,6 +64,10 @@ class SqliteSource:
     @cached_property
     def _task_path(self) -> str:
         return "task_path" if "task_path" in self._columns("writes") else "''"
+
+    def _has_threads(self) -> bool:
+        """A saver makes its tables at its first use, and an application may have a namesake."""
+        return {"thread_id", "checkpoint_id"}.issubset(self._columns("checkpoints"))
 
     def _columns(self, table: str) -> list[str]:
         return [row[0] for row in self._rows("SELECT name FROM pragma_table_info(?)", table)]

@@ -27,12 +27,25 @@ from langgraph_aerospike.checkpoints.repository import Repository
 from langgraph_aerospike.errors import ConflictError, UsageError
 from langgraph_aerospike.moving import serdes, sources
 
+_NOT_ENCRYPTED = "It is not encrypted in the target."
+_KEPT_FROM_THE_SERDE = {
+    "BasePostgresSaver": "Its metadata, and each channel that holds just a text or a number, are "
+    "plain in the target: the Postgres saver does not give them to the serde to be encrypted.",
+    "SqliteSaver": "Its metadata is plain in the target: the SQLite saver does not give it to the "
+    "serde to be encrypted.",
+}
+
 
 class Target(Protocol):
     """A saver that takes threads. One that it lacks is first a *draft*, and goes if it fails."""
 
     serde: SerializerProtocol
-    encrypts: bool
+
+    def exposure(self, *, has_keys: bool, has_serde: bool) -> str | None:
+        """Say what is plain here of a thread that was encrypted with keys, or by its serde."""
+
+    def deleted_at(self, thread_id: str) -> float:
+        """If the id's history is known to be deleted, return the time of its last write."""
 
     def checkpoint_ids(self, thread_id: str) -> Collection[NamespacedId]:
         """Begin a thread, and return what the target holds of it."""
@@ -58,8 +71,14 @@ class OwnTarget:
 
     def __init__(self, repository: Repository) -> None:
         self.serde = repository.serde
-        self.encrypts = repository.encrypts or isinstance(self.serde, EncryptedSerializer)
         self._repository = repository
+
+    def exposure(self, *, has_keys: bool, has_serde: bool) -> str | None:
+        encrypts = self._repository.encrypts or isinstance(self.serde, EncryptedSerializer)
+        return _NOT_ENCRYPTED if has_keys and not encrypts else None
+
+    def deleted_at(self, thread_id: str) -> float:
+        return self._repository.deleted_at(thread_id)
 
     def checkpoint_ids(self, thread_id: str) -> Collection[NamespacedId]:
         return self._repository.checkpoint_ids(thread_id)
@@ -93,17 +112,51 @@ class OwnTarget:
         self._repository.delete(DRAFT + thread_id)
 
 
+class DryTarget(OwnTarget):
+    """Our own saver in a dry run: it is read, and nothing is written."""
+
+    def checkpoint_ids(self, thread_id: str) -> Collection[NamespacedId]:
+        self._metadata: dict[str, Any] = {}
+        return super().checkpoint_ids(thread_id)
+
+    def save(self, at: Address, saved: Saved, *, is_draft: bool) -> None:
+        if not at.namespace:
+            self._metadata.update(saved.metadata)
+
+    def publish(
+        self, thread_id: str, brought: set[NamespacedId], dates: ThreadDates | None
+    ) -> None:
+        self._repository.check_owner(thread_id, self._metadata)
+
+    def redate(self, thread_id: str, dates: ThreadDates) -> None:
+        """Nothing is written."""
+
+    def discard_draft(self, thread_id: str) -> None:
+        """There is none."""
+
+
 class OtherTarget:
     """Any sync saver. It cannot hide a draft. What it stores is read back, and compared."""
 
     def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
         self.reader = sources.of_saver(saver, "target_saver")
         self.serde = saver.serde
-        self.encrypts = isinstance(self.serde, EncryptedSerializer)
         self._saver = saver
         self._draft: str | None = None
         self._deltas: set[str] = set()
         """The thread's DeltaChannels, whose state depends on the order of writes."""
+
+    def exposure(self, *, has_keys: bool, has_serde: bool) -> str | None:
+        if not (has_keys or has_serde):
+            return None
+        if not isinstance(self.serde, EncryptedSerializer):
+            return _NOT_ENCRYPTED
+        kinds = (kind.__name__ for kind in type(self._saver).__mro__)
+        return next((_KEPT_FROM_THE_SERDE[k] for k in kinds if k in _KEPT_FROM_THE_SERDE), None)
+
+    def deleted_at(self, thread_id: str) -> float:
+        """It keeps no trace of a deleted thread."""
+        return 0
 
     def checkpoint_ids(self, thread_id: str) -> Collection[NamespacedId]:
         self._deltas = set()

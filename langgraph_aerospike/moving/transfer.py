@@ -6,7 +6,7 @@ Otherwise it is *converted*: `converting.py` saves its checkpoints one by one.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -14,23 +14,33 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph_aerospike.checkpoints.repository import Repository
 from langgraph_aerospike.errors import ConflictError, NotFoundError, UnreadableError
 from langgraph_aerospike.moving import serdes
-from langgraph_aerospike.moving.converting import Moved, convert
+from langgraph_aerospike.moving.converting import DELETED, Moved, convert
 from langgraph_aerospike.moving.sources import OwnSource, Source
-from langgraph_aerospike.moving.targets import OtherTarget, OwnTarget, Target
+from langgraph_aerospike.moving.targets import DryTarget, OtherTarget, OwnTarget, Target
 from langgraph_aerospike.reports import ImportReport, Progress
 
-Move = Callable[[str], Moved]
+Mover = Callable[[str], Moved]
 """Moves the thread with that id."""
 
 
-def import_threads(
-    target: Repository, source: Source, thread_ids: Sequence[str] | None, progress: Progress | None
-) -> ImportReport:
+class ThreadMove(NamedTuple):
+    """Which threads to move, and how."""
+
+    thread_ids: Sequence[str] | None
+    """`None` for all."""
+    progress: Progress | None
+    include_deleted: bool
+    dry_run: bool
+
+
+def import_threads(target: Repository, source: Source, move: ThreadMove) -> ImportReport:
+    if move.thread_ids is not None:
+        move = move._replace(include_deleted=True)
     if isinstance(source, OwnSource) and serdes.are_interchangeable(source.serde, target.serde):
-        move = _cloning(source, target, keeps_ttl=True)
+        mover = _cloning(source, target, move, keeps_ttl=True)
     else:
-        move = _converting(source, OwnTarget(target))
-    return _move_all(source, move, thread_ids, progress)
+        mover = _converting(source, target, move)
+    return _move_all(source, mover, move)
 
 
 def export_threads(
@@ -40,13 +50,22 @@ def export_threads(
     progress: Progress | None,
 ) -> ImportReport:
     source = OwnSource(repository)
+    # A backup must have all that is live, whatever was once deleted from it.
+    move = ThreadMove(thread_ids, progress, include_deleted=True, dry_run=False)
     if not isinstance(target, Repository):
-        move = _converting(source, OtherTarget(target))
-    elif _is_backup(target) or serdes.are_interchangeable(source.serde, target.serde):
-        move = _cloning(source, target, keeps_ttl=False)
+        return _move_all(source, _converting(source, target, move), move)
+    if _is_backup(target) or serdes.are_interchangeable(source.serde, target.serde):
+        mover, keyholder = _cloning(source, target, move, keeps_ttl=False), repository
     else:
-        move = _converting(source, OwnTarget(target))
-    return _move_all(source, move, thread_ids, progress)
+        mover, keyholder = _converting(source, target, move), target
+    report = _move_all(source, mover, move)
+    try:
+        # Also the threads that were not copied, or a restore would still need the old key.
+        keyholder.rekey_copies(target)
+    except UnreadableError as error:
+        problem = f"Not all of the target is under the first key. {error}"
+        report.problems.setdefault("", []).append(problem)
+    return report
 
 
 def _is_backup(target: Repository) -> bool:
@@ -54,37 +73,60 @@ def _is_backup(target: Repository) -> bool:
     return type(target.serde) is JsonPlusSerializer
 
 
-def _cloning(source: OwnSource, target: Repository, *, keeps_ttl: bool) -> Move:
-    clone = source.repository.cloner(target, keeps_ttl=keeps_ttl)
-    return lambda thread_id: Moved(clone(thread_id), [])
+def _building_nothing(target: Repository) -> Repository:
+    """A move also reads from its target, and must import no class that is named there."""
+    if not serdes.is_stock(target.serde):
+        return target
+    return target.using(serdes.verbatim(target.serde), counts_in_text=True)
 
 
-def _converting(source: Source, target: Target) -> Move:
+def _cloning(source: OwnSource, target: Repository, move: ThreadMove, *, keeps_ttl: bool) -> Mover:
+    clone = source.repository.cloner(
+        _building_nothing(target),
+        keeps_ttl=keeps_ttl,
+        include_deleted=move.include_deleted,
+        dry_run=move.dry_run,
+    )
+    return lambda thread_id: DELETED if (new := clone(thread_id)) is None else Moved(new, [])
+
+
+def _converting(
+    source: Source, saver: Repository | BaseCheckpointSaver[Any], move: ThreadMove
+) -> Mover:
+    target: Target
+    if isinstance(saver, Repository):
+        kind = DryTarget if move.dry_run else OwnTarget
+        # Another serde gives real objects, and what is read back must be comparable with them.
+        target = kind(_building_nothing(saver) if serdes.is_stock(source.serde) else saver)
+    else:
+        target = OtherTarget(saver)
     if serdes.is_stock(source.serde) and serdes.is_stock(target.serde):
         source.serde = serdes.verbatim(source.serde)
         if isinstance(target, OtherTarget):
             target.reader.serde = serdes.verbatim(target.serde)
-    return partial(convert, source, target)
+    return partial(convert, source, target, include_deleted=move.include_deleted)
 
 
-def _move_all(
-    source: Source, move: Move, thread_ids: Sequence[str] | None, progress: Progress | None
-) -> ImportReport:
-    report = ImportReport()
-    if thread_ids is None:
-        thread_ids = source.thread_ids()
+def _move_all(source: Source, mover: Mover, move: ThreadMove) -> ImportReport:
+    report = ImportReport(dry_run=move.dry_run)
+    thread_ids = source.thread_ids() if move.thread_ids is None else move.thread_ids
     if isinstance(source, OwnSource) and source.unreadable:
         report.problems[""] = source.unreadable
     for done, thread_id in enumerate(thread_ids, 1):
         try:
-            moved = move(thread_id)
-        except (ConflictError, NotFoundError, UnreadableError) as error:
+            moved = mover(thread_id)
+        except NotFoundError as error:
+            # One that the source itself listed has been deleted since, or has expired.
+            moved = Moved(None, [] if move.thread_ids is None else [str(error)])
+        except (ConflictError, UnreadableError) as error:
             moved = Moved(None, [str(error)])
+        if moved.is_deleted:
+            report.deleted.append(thread_id)
         if moved.new_checkpoints is not None:
             report.threads.append(thread_id)
             report.checkpoints += moved.new_checkpoints
         if moved.problems:
             report.problems[thread_id] = moved.problems
-        if progress:
-            progress(done, len(thread_ids))
+        if move.progress:
+            move.progress(done, len(thread_ids))
     return report

@@ -158,7 +158,7 @@ def test_a_copy_misses_no_memory_that_is_updated_meanwhile(store, monkeypatch):
     monkeypatch.setattr(copying, "_MOST_AT_ONCE", 3)
     store.batch(PutOp(NS, str(n), {"text": "old"}) for n in range(20))
     copied = set()
-    for number, writes in enumerate(memories_of(store).everything()):
+    for number, (writes, _) in enumerate(memories_of(store).everything()):
         assert len(writes) <= 3
         copied.update(int(write.key) for write in writes)
         if number < 8:
