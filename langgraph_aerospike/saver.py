@@ -12,7 +12,6 @@ import re
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import chain
 from typing import Any, Self
 
 import aerospike
@@ -31,6 +30,7 @@ from langgraph_aerospike.arguments import EncryptionKeys, Id, Moment, TtlOption
 from langgraph_aerospike.checkpoints.model import ParentLink, config_of
 from langgraph_aerospike.checkpoints.repository import Repository, next_version
 from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
+from langgraph_aerospike.discretion import discreet
 from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.locking import ThreadLock, settled
@@ -62,6 +62,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             among them stands for no encryption, and lets threads from before it be read.
     """
 
+    @discreet
     def __init__(
         self,
         client: aerospike.Client,
@@ -84,6 +85,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         self._telemetry = telemetry.target(engine.location, options.prefix)
 
     @classmethod
+    @discreet
     def from_conn_string(
         cls,
         url: str,
@@ -160,7 +162,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
     ) -> Iterator[CheckpointTuple]:
         """Stream checkpoints: thread by thread, the root namespace first, each newest first."""
         query = arguments.query(config, filter, before, limit)
-        return chain.from_iterable(self._repository.batches(query))
+        return (found for batch in self._repository.batches(query) for found in batch)
 
     def put(
         self,

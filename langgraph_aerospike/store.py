@@ -16,6 +16,7 @@ from langgraph.store.base import BaseStore, IndexConfig, Op, Result, TTLConfig
 
 from langgraph_aerospike import telemetry
 from langgraph_aerospike.arguments import EncryptionKeys
+from langgraph_aerospike.discretion import discreet
 from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.memory import requests
@@ -92,6 +93,7 @@ class AerospikeStore(BaseStore):
 
     supports_ttl = True
 
+    @discreet
     def __init__(
         self,
         client: aerospike.Client,
@@ -118,6 +120,7 @@ class AerospikeStore(BaseStore):
         self._telemetry = telemetry.target(engine.location, options.prefix + PREFIX_SUFFIX)
 
     @classmethod
+    @discreet
     def from_conn_string(
         cls,
         url: str,

@@ -17,6 +17,8 @@ from typing import Any, Literal, TypeVar
 
 from aerospike.exception import AerospikeError
 
+from langgraph_aerospike.discretion import discreet
+
 try:
     from opentelemetry import context, metrics, trace
 except ImportError:
@@ -177,11 +179,11 @@ def traced_class(*, but: Collection[str] = ()) -> Callable[[Class], Class]:
 
 
 def traced(operation: str) -> Callable[[Method], Method]:
-    """Give each call of a method one client span, and one measure of its duration."""
+    """Give each call of a method one client span and one measure of its duration, discreetly."""
 
     def wrap(method: Any) -> Any:
         if not _HAS_API:
-            return method
+            return discreet(method)
         if inspect.isasyncgenfunction(method):
             wrapper = _around_async_stream
         elif inspect.iscoroutinefunction(method):
@@ -191,7 +193,7 @@ def traced(operation: str) -> Callable[[Method], Method]:
             wrapper = _around_stream
         else:
             wrapper = _around_function
-        return wraps(method)(wrapper(method, operation))
+        return discreet(wraps(method)(wrapper(method, operation)))
 
     return wrap
 

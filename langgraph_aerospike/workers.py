@@ -117,7 +117,10 @@ def _run(future: Future[T], call: Callable[[], T]) -> None:
         try:
             result = call()
         except BaseException as error:
-            future.set_exception(error)
+            # Without this frame, which may still be running, and holds the call's arguments.
+            future.set_exception(
+                error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
+            )
         else:
             future.set_result(result)
 

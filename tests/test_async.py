@@ -11,7 +11,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike import AerospikeSaver
 from tests.support.backend import before_next, intercept
-from tests.support.graphs import chat, counter, noise, on, values_of
+from tests.support.graphs import chat, counter, noise, on, put, values_of
 
 
 def test_two_event_loops_and_sync_calls_inside_them(saver):
@@ -100,3 +100,13 @@ async def test_async_saves_go_through_a_subclasss_sync_methods(backend):
         )
         assert saver.get_tuple(on()).pending_writes == [("task", "n", 1)]
     assert seen == ["put", "put_writes"]
+
+
+async def test_alist_does_not_bypass_a_subclass(embedded):
+    class Newest(AerospikeSaver):
+        def list(self, config, **options):
+            return super().list(config, **{**options, "limit": 1})
+
+    with Newest.from_conn_string(embedded.url, prefix=embedded.prefix) as saver:
+        put(saver, put(saver, on()))
+        assert len([found async for found in saver.alist(on())]) == 1

@@ -31,6 +31,7 @@ from tests.support.graphs import (
     values_of,
 )
 from tests.support.keys import KEY, OTHER_KEY
+from tests.support.samples import sample_place
 
 TEXTS = ["secret text", "secret long " + prose(20_000)] * 3
 RUNS = [f"secret run {number}" for number in range(len(TEXTS))]
@@ -253,3 +254,48 @@ def test_the_command_takes_keys_from_the_environment_or_a_file(
         path.write_bytes(content)
         refused = command.run(capsys, backend, "threads")
         assert (refused.code, "base64" in refused.err, new[:30] in refused.err) == (2, True, False)
+
+
+def test_a_copy_or_a_fork_of_an_encrypted_thread_is_encrypted(backend):
+    say(chat(backend.open(encryption_keys=[KEY])), on(), "secret " + prose(20_000))
+    saver = backend.open(encryption_keys=[None, KEY])
+    saver.update_thread("titled", metadata={"title": "Copy"})
+    saver.copy_thread("t", "copy")
+    saver.copy_thread("t", "titled")
+    TimeTravel(chat(saver)).fork("t", {"messages": ["secret too"]}, thread_id="fork")
+    assert b"secret" not in backend.plain_bytes()
+    assert len(backend.open(encryption_keys=[KEY]).threads()) == 4
+
+
+@pytest.mark.leaves_damage
+def test_an_old_record_that_is_put_back_under_the_new_count_is_noticed(backend):
+    saver, key = backend.open(encryption_keys=[KEY]), backend.layout.thread_key("t")
+    first = put(saver, on(), {"n": 1})
+    old = backend.records(backend.layout.threads)[key]
+    put(saver, first, {"n": 2})
+    backend.overwrite(
+        backend.layout.threads, key, **{n: v for n, v in old.items() if n != "commits"}
+    )
+    with pytest.raises(UnreadableError, match="two of its versions"):
+        saver.get_tuple(on())
+
+
+def test_so_is_one_of_format_2(backend, caplog):
+    with sample_place(backend.url, 2) as place:
+        saver, key = place.open(encryption_keys=[KEY, None]), place.layout.thread_key("chat")
+        old = place.records(place.layout.threads)[key]
+        saver.pin("chat")
+        bins = {"root": None} | {name: value for name, value in old.items() if name != "commits"}
+        place.overwrite(place.layout.threads, key, **bins)
+        saver.get_thread("chat")
+        assert "lost acknowledged writes" in caplog.text
+
+
+@pytest.mark.leaves_damage
+def test_an_error_about_a_part_quotes_no_hash_of_its_content(backend):
+    put(backend.open(encryption_keys=[KEY]), on(), {"v": noise(50_000)})
+    names = backend.names_in_use("t")
+    backend.engine.remove_many(backend.layout.parts, list(backend.parts()))
+    with pytest.raises(UnreadableError, match="is missing") as caught:
+        backend.open(encryption_keys=[KEY]).get_tuple(on())
+    assert names and not any(name.hex()[:8] in str(caught.value) for name in names)  # noqa: PT018

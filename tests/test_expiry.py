@@ -7,6 +7,7 @@ import pytest
 
 from langgraph_aerospike import NotFoundError
 from langgraph_aerospike.engines.protocol import FOREVER
+from langgraph_aerospike.storage.format import NEVER
 from tests.support.backend import before_next, count_calls
 from tests.support.graphs import (
     CHANNELS,
@@ -153,3 +154,14 @@ def test_a_step_does_not_touch_the_rest_of_the_thread(backend):
     calls = count_calls(saver)
     put(saver, config)
     assert calls == {"swap": 1}
+
+
+def test_a_tombstone_outlives_every_copy_of_its_thread(backend):
+    saver = backend.open(ttl=timedelta(hours=1))
+    for thread_id in ("plain", "once pinned"):
+        put(saver, on(thread_id))
+    saver.pin("once pinned")
+    saver.unpin("once pinned")
+    saver.prune(["plain", "once pinned"], strategy="delete")
+    assert backend.thread("plain").expires <= time.time() + 3601
+    assert backend.thread("once pinned").expires == NEVER

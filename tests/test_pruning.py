@@ -5,6 +5,7 @@ from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.types import Command, interrupt
 
 from langgraph_aerospike import ConflictError, NotFoundError, UsageError
+from langgraph_aerospike.saver import repository_of
 from tests.support.backend import before_next, count_calls
 from tests.support.graphs import (
     CHANNELS,
@@ -15,6 +16,7 @@ from tests.support.graphs import (
     chat_schema,
     contents,
     exchange,
+    id_of,
     nested_approval,
     noise,
     note,
@@ -257,3 +259,24 @@ def test_a_run_is_found_through_the_index(saver):
     saver.delete_for_runs(["run 3"])
     assert (calls["scan"], calls["found"]) == (0, 4)
     assert {str(n) for n in range(30)} - {t.thread_id for t in saver.threads()} == {"3", "18"}
+
+
+@pytest.mark.parametrize("how", ["prune", "fork", "pruned by format 2"])
+def test_a_dropped_first_message_does_not_stay_at_the_start_of_a_chunk(backend, monkeypatch, how):
+    graph, later = chat(saver := backend.open()), [prose(1500, n) for n in range(12)]
+    say(graph, on(), "my secret words", *later)
+    dropped = graph.get_state(on()).values["messages"][:2]
+    graph.update_state(on(), {"messages": [RemoveMessage(m.id) for m in dropped]})
+    if how == "fork":
+        repository_of(saver).copy("t", "f", {("", id_of(graph.get_state(on()).config)): True})
+        saver.delete_thread("t")
+    else:
+        if how != "prune":
+            with monkeypatch.context() as patch:
+                patch.setattr("langgraph_aerospike.storage.chunks.trimmed", lambda *_: ({}, {}))
+                saver.prune(["t"])
+            assert b"secret words" in backend.plain_bytes()
+        saver.prune(["t"])
+    assert b"secret words" not in backend.plain_bytes()
+    config = on("f" if how == "fork" else "t")
+    assert say(chat(backend.open()), config, "more") == exchange(*later, "more")

@@ -3,7 +3,7 @@
 import sqlite3
 import sys
 from contextlib import closing
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import ormsgpack
 import pytest
@@ -234,3 +234,22 @@ def test_a_file_with_only_namesakes_of_langgraphs_tables_is_named(cli, tmp_path)
         assert "no tables of a LangGraph" in cli("import", f"sqlite:///{tmp_path}/shop.db").err
         with AerospikeSaver.from_conn_string("embedded://") as saver:
             assert saver.import_threads(SqliteSaver(connection)).threads == []
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda saver: saver.update_thread("t", metadata={"title": "New"}),
+        lambda saver: saver.pin("t"),
+        lambda saver: saver.prune(["t"]),
+        lambda saver: saver.redact("t", "hello"),
+    ],
+    ids=["rename", "pin", "prune", "redact"],
+)
+def test_export_since_copies_a_thread_that_was_only_edited(backend, tmp_path, capsys, edit):
+    for thread_id in ("t", "other"):
+        say(chat(saver := backend.open()), on(thread_id), "hello")
+    since = datetime.now().astimezone().isoformat()
+    edit(saver)
+    words = ["export", f"embedded:///{tmp_path}/b.db", "--since", since, "--json"]
+    assert command.run(capsys, backend, *words).json["threads"] == ["t"]

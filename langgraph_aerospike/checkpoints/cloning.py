@@ -26,7 +26,7 @@ from langgraph_aerospike.storage.usage import PartsInUse
 _MARKS = ("created", "updated", "count", "latest", "asked", "run", "metadata", "pinned")
 """The header's fields that make its fingerprint."""
 
-_COPIED = (*_MARKS, "ttl", "forked_from", "questions")
+_COPIED = (*_MARKS, "ttl", "forked_from", "questions", "redactions", "edited")
 
 
 def check_keys(target: Database) -> None:
@@ -140,7 +140,10 @@ def _is_superseded(there: Header, source: Header) -> bool:
 
 
 def _fingerprint(header: Header) -> int:
-    return int.from_bytes(sha256(encode([getattr(header, name) for name in _MARKS])).digest()[:8])
+    marks = [getattr(header, name) for name in _MARKS]
+    # Left out at zero, as in the fingerprints that format 2 stored.
+    marks += filter(None, [header.redactions])
+    return int.from_bytes(sha256(encode(marks)).digest()[:8])
 
 
 def _checkpoints(thread: Snapshot) -> set[bytes]:
@@ -155,6 +158,8 @@ def _in_use(thread: Snapshot) -> set[bytes]:
 
 def _stage(txn: Transaction, source: Snapshot, stored_there: set[bytes]) -> None:
     header = txn.header
+    if header.redactions < source.header.redactions:
+        txn.change_data_key()
     for name in _COPIED:
         setattr(header, name, getattr(source.header, name))
     header.truncated |= source.header.truncated

@@ -18,7 +18,7 @@ from langgraph_aerospike.checkpoints.model import Cursor, ThreadSearch
 from langgraph_aerospike.errors import UnreadableError
 from langgraph_aerospike.reports import ThreadInfo
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.directory import Directory, Listed, distinct
+from langgraph_aerospike.storage.directory import Directory, Listed, distinct, everything
 from langgraph_aerospike.storage.format import NEVER, DamagedError, Header, Value, locate
 from langgraph_aerospike.storage.keys import to_text
 from langgraph_aerospike.storage.parts import Parts
@@ -80,6 +80,23 @@ def looks(directory: Directory, search: ThreadSearch) -> Iterator[Iterable[Liste
         yield candidates(directory, search)
     else:
         yield (thread for thread in directory.written_meanwhile() if admits(search, thread.header))
+
+
+def changed(database: Database, codec: Codec, search: ThreadSearch) -> list[str]:
+    """No index has the time of an edit, so with `since` this reads every header."""
+    problems = Problems()
+    if search.since:
+        threads: Iterable[Listed] = (
+            thread
+            for thread in everything(database, problems)
+            if max(thread.header.updated, thread.header.edited) >= search.since
+        )
+    else:
+        threads = all_candidates(Directory(database, problems), search)
+    listed = (thread for thread in threads if catalog.is_listed(thread.header))
+    found = [each.thread.header for each in matching(database, codec, listed, search, problems)]
+    problems.log_any("The search gave the threads that it could read")
+    return [to_text(header.thread_id) for header in sorted(found, key=_place)]
 
 
 def one(database: Database, codec: Codec, thread_id: str) -> ThreadInfo | None:

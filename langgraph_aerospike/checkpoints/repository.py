@@ -61,7 +61,7 @@ from langgraph_aerospike.storage.transaction import Transaction
 __all__ = ["Censor", "Claim", "GraphRun", "Repository", "next_version", "pattern_of"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Repository:
     """The threads under one prefix, as one serde reads and writes them."""
 
@@ -200,6 +200,10 @@ class Repository:
         found = finding.page(self._database, self._codec, search, limit, problems)
         problems.log_any("The search gave the threads that it could read", warn)
         return found
+
+    def changed(self, search: ThreadSearch) -> list[str]:
+        """Return the threads that match, taking a rename, a pin or a prune for a write."""
+        return finding.changed(self._database, self._codec, search)
 
     def thread(self, thread_id: str) -> ThreadInfo | None:
         return finding.one(self._database, self._codec, thread_id)

@@ -1,5 +1,6 @@
 """Removing some of a thread's checkpoints: the old ones, or those of given runs."""
 
+import time
 from collections.abc import Collection, Mapping
 from itertools import groupby
 
@@ -33,7 +34,7 @@ def _prune(database: Database, thread_id: str, keep_last: int, report: CleanupRe
         # What an earlier prune kept can still begin in the middle of a chunk.
         if (removed or has_unread_bytes(txn.base, kept)) and not report.dry_run:
             rewrite(txn, txn.base, steps, kept)
-            txn.header.truncated = True
+            txn.header.truncated, txn.header.edited = True, time.time()
         return removed
 
     if removed := database.update(thread_id, build):
@@ -109,7 +110,7 @@ def _remove_runs(txn: Transaction, codec: Codec, runs: set[bytes]) -> None:
     if kept == survivors and sum(s.live is not None for s in kept) == txn.header.count:
         return
     rewrite(txn, txn.base, steps, kept)
-    txn.header.truncated = True
+    txn.header.truncated, txn.header.edited = True, time.time()
     roots = {
         s.key: s.live.details[1]
         for s in steps.values()

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from langgraph_aerospike import arguments
 from langgraph_aerospike.cli import moving_memories, other_savers, output, own_places, parsing
 from langgraph_aerospike.cli.keys import encryption_keys
 from langgraph_aerospike.cli.options import (
@@ -31,7 +32,7 @@ from langgraph_aerospike.diagnosis import prefixes_in_use
 from langgraph_aerospike.errors import NotFoundError, UnreadableError, UsageError
 from langgraph_aerospike.moving.memories import MemoryImportReport, rekey
 from langgraph_aerospike.reports import ImportReport
-from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver, onlooker
+from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver, onlooker, repository_of
 from langgraph_aerospike.store import memories_of
 
 commands = typer.Typer()
@@ -150,7 +151,8 @@ def _note_memories_left(there: Location) -> None:
 def _found(
     saver: AerospikeSaver, since: datetime | None, filters: list[dict[str, Any]]
 ) -> list[str]:
-    found = [t.thread_id for wanted in filters for t in saver.threads(since=since, filter=wanted)]
+    searches = (arguments.search(since, None, wanted) for wanted in filters)
+    found = [thread_id for search in searches for thread_id in repository_of(saver).changed(search)]
     if not found:
         output.say("No thread matches.", "yellow", errors=True)
     return found

@@ -3,39 +3,15 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.timetravel import typed
-from langgraph_aerospike.timetravel.typed import moment
+from langgraph_aerospike.timetravel.typed import assignments, filters, moment
 
 __all__ = ["assignments", "filters", "graph_named", "moment", "object_named"]
-
-T = TypeVar("T")
-
-
-def assignments(pairs: Sequence[str] | None) -> dict[str, Any]:
-    return _read(typed.assignments, pairs)
-
-
-def filters(pairs: Sequence[str] | None) -> list[dict[str, Any]]:
-    return _read(typed.filters, pairs)
-
-
-def _read(parse: Callable[[Sequence[str] | None], T], pairs: Sequence[str] | None) -> T:
-    try:
-        return parse(pairs)
-    except UsageError:
-        raise
-    except (RecursionError, ValueError):
-        raise UsageError(
-            "A value has too many brackets or digits to be read as JSON. Shorten it or, "
-            """if it is text, put it in double quotes: 'key="text"'."""
-        ) from None
 
 
 def object_named(option: str, name: str, example: str) -> Any:

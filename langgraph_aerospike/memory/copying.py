@@ -72,7 +72,7 @@ def writes_of(database: Database, labels: Labels) -> Iterator[MemoryBatch]:
 def _page(labels: Labels, low: bytes, high: bytes, namespace: Snapshot) -> _CopiedPage | None:
     keys: list[bytes] = []
     writes: list[MemoryWrite] = []
-    batch, size = MemoryBatch(writes, namespace.parts.cipher.master.box is not None), 0
+    batch, size = MemoryBatch(writes, namespace.parts.cipher.is_encrypted), 0
     for key, item in namespace.scan(low, high):
         if item and (size > _BYTES_AT_ONCE or len(keys) == _MOST_AT_ONCE):
             return _CopiedPage(keys[-1], keys[0], batch, is_last=False)

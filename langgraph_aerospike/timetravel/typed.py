@@ -1,6 +1,7 @@
 """What people type, in the command and in the viewer: dates and `key=value` pairs."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from datetime import datetime
@@ -11,6 +12,7 @@ from langgraph_aerospike.errors import UsageError
 
 _DATE_FORMS = 'Write it as 2026-03-31, "2026-03-31 14:00", yesterday, monday, "3 days ago" or 12h.'
 _UNITS = {"y": "years", "mo": "months", "w": "weeks", "wk": "weeks", "d": "days", "h": "hours"}
+_MOST_FILTERS = 256
 _SPAN = re.compile(r"\d\s*(s|m|sec\w*|min\w*|hours?|days?|weeks?|months?|years?)\b|ago|now")
 
 
@@ -72,6 +74,8 @@ def assignments(pairs: Sequence[str] | None) -> dict[str, Any]:
 def filters(pairs: Sequence[str] | None) -> list[dict[str, Any]]:
     """Return a filter for each reading: `id=7` should find the number and the text alike."""
     readings = [[(key, value) for value in _meanings(text)] for key, text in _split(pairs)]
+    if math.prod(map(len, readings)) > _MOST_FILTERS:
+        raise UsageError("Too many of the values could be text or a number. Give fewer pairs.")
     return [dict(choice) for choice in product(*readings)]
 
 
@@ -93,6 +97,19 @@ def _split(pairs: Sequence[str] | None) -> list[tuple[str, str]]:
 
 def json_or_text(text: str) -> Any:
     try:
-        return json.loads(text.lower() if text in ("True", "False") else text)
+        return from_json(text.lower() if text in ("True", "False") else text)
     except json.JSONDecodeError:
         return text
+
+
+def from_json(text: str) -> Any:
+    """Raise `JSONDecodeError` for what is not JSON, and say so if it is too much of it."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError:
+        raise
+    except (RecursionError, ValueError):
+        raise UsageError(
+            "A value has too many brackets or digits to be read as JSON. Shorten it or, if it is "
+            "text, put it in double quotes."
+        ) from None

@@ -1,4 +1,4 @@
-"""After an erasure no client can read the words, also once restarts have revived removed records."""
+"""After an erasure no client can read the words, also once restarts have revived records."""
 
 import pytest
 import zstandard

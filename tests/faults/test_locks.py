@@ -6,18 +6,36 @@ import os
 import signal
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext
 from datetime import timedelta
+from itertools import count
+from uuid import uuid4
 
 import pytest
 from langchain_core.messages import HumanMessage
 from langgraph.types import Command, interrupt
 
 from langgraph_aerospike import AerospikeSaver, ConflictError, UsageError
+from langgraph_aerospike.locking import ThreadLock
+from langgraph_aerospike.saver import repository_of
 from langgraph_aerospike.storage import locks
+from langgraph_aerospike.timer import Timer
 from tests.faults.work import processes, running
-from tests.support.backend import before_next, count_calls, lose_answer
-from tests.support.graphs import Log, chain, chat, contents, exchange, on, put, say, transcript_of
+from tests.support.backend import before_next, count_calls, intercept, lose_answer
+from tests.support.graphs import (
+    Log,
+    chain,
+    chat,
+    contents,
+    exchange,
+    note,
+    on,
+    put,
+    say,
+    transcript_of,
+)
 
 
 def is_free(saver, thread_id="t"):
@@ -132,6 +150,7 @@ def test_a_stream_holds_its_lock_across_threads_and_frees_it_when_dropped(backen
 
 @pytest.mark.parametrize("moment", ["taking", "holding", "freeing"])
 async def test_a_cancelled_task_leaves_no_lock(backend, moment):
+    backend.open().update_thread("t", metadata={"title": "Locked"})
     saver, other = backend.open(), backend.open()
     reached, go_on = threading.Event(), threading.Event()
 
@@ -242,3 +261,190 @@ def hold_for_good(url, prefix, holding):
     with AerospikeSaver.from_conn_string(url, prefix=prefix) as saver, saver.lock("t"):
         holding.send(True)
         threading.Event().wait()
+
+
+def paying_then_asking(saver, paid):
+    async def pay(state):
+        paid.append(1)
+        return {"log": ["paid"]}
+
+    return chain(Log, saver, a=note("a"), pay=pay, ask=lambda _: {"log": [interrupt("more?")]})
+
+
+@pytest.mark.parametrize("last_chunk", ["pay", "__interrupt__"])
+async def test_leaving_a_stream_and_its_lock_drops_no_save(backend, last_chunk):
+    saver, other = backend.open(), backend.open()
+    for n in range(20):
+        stream = paying_then_asking(saver, paid := []).astream({}, on(n))
+        async with saver.lock(n):
+            async for chunk in stream:
+                if last_chunk in chunk:
+                    break
+        # Without giving the event loop a turn, as another process would not.
+        with other.lock(n, wait=0):
+            state = paying_then_asking(other, paid).get_state(on(n))
+        assert state.values["log"] == ["a", "paid"]
+        assert len(state.interrupts) == (last_chunk == "__interrupt__")
+        await stream.aclose()
+
+
+def test_leaving_a_sync_stream_that_stays_open_drops_no_queued_save(backend):
+    saver = backend.open()
+    intercept(saver, lambda name, call, arguments: (time.sleep(0.01), call())[1])
+    stream = chain(Log, saver, a=note("a"), b=note("b"), ask=interrupt).stream({}, on())
+    with saver.lock("t"):
+        next(chunk for chunk in stream if "__interrupt__" in chunk)
+    assert backend.open().get_thread("t").interrupted
+    stream.close()
+
+
+async def test_a_client_that_hangs_up_after_a_step_keeps_that_step(backend):
+    saver, other = backend.open(), backend.open()
+
+    async def respond(n, sent):
+        async with saver.lock(n):
+            async for chunk in paying_then_asking(saver, []).astream({}, on(n)):
+                if "pay" in chunk:
+                    sent.set()
+                    await asyncio.Event().wait()
+
+    for n in range(20):
+        task = asyncio.create_task(respond(n, sent := asyncio.Event()))
+        await sent.wait()
+        # A cancel scope, as in Starlette, cancels each await again.
+        while not task.done():
+            task.cancel()
+            await asyncio.sleep(0)
+        async with other.lock(n):
+            assert paying_then_asking(other, []).get_state(on(n)).values["log"] == ["a", "paid"]
+
+
+async def test_a_cancelled_run_stores_what_it_would_with_no_lock(saver):
+    async def stored(thread_id, lock):
+        async def tool(state):
+            started.set()
+            await asyncio.Event().wait()
+
+        async def run():
+            async with lock:
+                await chain(Log, saver, a=note("a"), tool=tool).ainvoke({}, on(thread_id))
+
+        started, task = asyncio.Event(), asyncio.create_task(run())
+        await started.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        if not isinstance(lock, ThreadLock):
+            await asyncio.sleep(0.2)
+        return [[write[1] for write in t.pending_writes] for t in saver.list(on(thread_id))]
+
+    expected = await stored("free", nullcontext())
+    assert [await stored(n, saver.lock(n)) for n in range(15)] == [expected] * 15
+
+
+@pytest.mark.parametrize("thread_id", ["t", uuid4()], ids=["text", "uuid"])
+@pytest.mark.parametrize("is_still_held", [True, False])
+async def test_a_node_that_outlives_its_cancelled_run_is_refused(saver, thread_id, is_still_held):
+    reached, go_on, ended, visits = threading.Event(), threading.Event(), Future(), count()
+
+    def slow(state):
+        if next(visits) == 0:
+            reached.set()
+            go_on.wait(20)
+            return {"log": ["old"]}
+        return {"log": ["new"]}
+
+    inner = chain(Log, None, slow=slow, later=note("later"))
+
+    def call(state):
+        try:
+            return inner.invoke({})
+        except ConflictError as error:
+            ended.set_result(error)
+
+    async def run(given):
+        async with saver.lock(thread_id):
+            return await graph.ainvoke(given, on(thread_id))
+
+    graph = chain(Log, saver, call=call)
+    task = asyncio.create_task(run({}))
+    await asyncio.to_thread(reached.wait)
+    task.cancel()
+    await asyncio.wait([task])
+    if not is_still_held:
+        await run(None)
+    async with saver.lock(thread_id) if is_still_held else nullcontext():
+        go_on.set()
+        assert "after its lock" in str(await asyncio.wait_for(asyncio.wrap_future(ended), 20))
+    assert (await run(None))["log"] == ["new", "later"]
+
+
+@pytest.mark.parametrize("same_process", [True, False])
+def test_waiters_go_in_order_and_before_a_holder_that_comes_straight_back(backend, same_process):
+    saver, turns = backend.open(), []
+
+    def take_turn(who, name):
+        with who.lock("t"):
+            turns.append(name)
+
+    with ThreadPoolExecutor() as pool:
+        with saver.lock("t"):
+            for ahead, name in enumerate("abc"):
+                pool.submit(take_turn, saver if same_process else backend.open(), name)
+                while len(backend.thread().lock) < 3 + ahead:
+                    time.sleep(0.01)
+        take_turn(saver, "again")
+    assert turns == ["a", "b", "c", "again"]
+
+
+def test_a_waiter_that_gave_up_or_died_does_not_block_the_thread(backend):
+    saver, other = backend.open(), backend.open()
+    with saver.lock("t"), pytest.raises(ConflictError), other.lock("t", wait=0.05):
+        pass
+    assert is_free(saver)
+    with saver.lock("t"):
+        assert not repository_of(other).new_claim("t").try_to_take(joins_line=True)
+    with saver.lock("t", wait=10):
+        assert len(backend.thread().lock) == 2
+
+
+def test_one_os_thread_renews_all_locks(backend, brief):
+    savers, renewers = [backend.open(), backend.open()], defaultdict(set)
+
+    def hook(name, call, arguments):
+        if name == "swap" and threading.current_thread() is not threading.main_thread():
+            renewers[arguments[1]].add(threading.get_ident())
+        return call()
+
+    with ExitStack() as stack:
+        for saver in savers:
+            intercept(saver, hook)
+        for n in range(20):
+            stack.enter_context(savers[n % 2].lock(n))
+        while len(renewers) < 20:
+            time.sleep(0.05)
+    assert len(set().union(*renewers.values())) == 1
+
+
+def test_a_lock_that_cannot_be_renewed_is_freed(saver, monkeypatch):
+    def refuse(*arguments):
+        raise RuntimeError("can't start new thread")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(locks, "TIMER", Timer())
+        patch.setattr("_thread.start_new_thread", refuse)
+        with pytest.raises(RuntimeError, match="new thread"), saver.lock("t"):
+            pass
+    assert is_free(saver)
+
+
+def test_locking_an_id_with_no_thread_leaves_nothing(backend, caplog):
+    saver, other = backend.open(), backend.open()
+    for n in range(20):
+        with saver.lock(n):
+            assert not is_free(other, n)
+    assert backend.all_records() == []
+    with saver.lock(0):
+        put(saver, on(0))
+    put(other, on(1))
+    assert [backend.thread(n).header.truncated for n in "01"] == [False, False]
+    assert caplog.text == ""

@@ -8,9 +8,11 @@ from langgraph.store.base import PutOp
 
 from langgraph_aerospike import AerospikeSaver, UnreadableError, UsageError
 from langgraph_aerospike.engines.protocol import FOREVER
-from tests.support.backend import count_calls
+from tests.support.backend import before_next, count_calls
 from tests.support.graphs import noise, on, put
+from tests.support.keys import KEY
 from tests.support.memories import NS, everything, keys
+from tests.support.reading import readable_bytes
 
 
 def large(seed):
@@ -167,3 +169,30 @@ def test_calls_cost_what_they_touch(backend, store):
     calls = count_calls(cold)
     assert len(cold.search(("users",), limit=3)) == 3
     assert calls["read"] + calls["read_many"] < 10
+
+
+def test_deleting_a_large_memory_costs_its_own_records(backend, store):
+    same = {"body": noise(20_000).hex()}
+    store.batch([PutOp(NS, str(n), same, index=False) for n in range(100)])
+    store.put(NS, "0", {"body": "changed " + same["body"]})
+    before, calls = backend.stored_bytes(), count_calls(store)
+    store.delete(NS, "1")
+    assert (calls["found"], calls["swap"]) == (0, 1)
+    assert before - backend.stored_bytes() > 20_000
+    assert (backend.open().get(NS, "2").value, store.sweep()) == (same, 0)
+
+
+def test_a_large_value_that_is_put_again_while_it_is_freed_stays_whole(backend, store):
+    value, other = {"body": noise(50_000).hex()}, backend.open()
+    store.put(NS, "k", value)
+    pending = before_next(store, "remove_many", lambda: other.put(NS, "k", value))
+    store.put(NS, "k", {"body": noise(50_000, 1).hex()})
+    assert (pending, backend.open().get(NS, "k").value) == ([], value)
+
+
+def test_a_deletion_that_is_also_the_first_write_under_a_key(backend):
+    plain = backend.open(encryption_keys=[None, KEY])
+    plain.put(NS, "gone", {"text": "secret"})
+    plain.batch([PutOp(NS, str(n), {"text": noise(300, n).hex()}) for n in range(200)])
+    backend.open(encryption_keys=[KEY, None]).delete(NS, "gone")
+    assert b"secret" not in readable_bytes(backend, [KEY])

@@ -12,6 +12,7 @@ from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.timetravel.changes import changes, field_of
 from langgraph_aerospike.timetravel.conversation import as_message
 from langgraph_aerospike.timetravel.frames import Frame
+from langgraph_aerospike.timetravel.typed import from_json
 from langgraph_aerospike.viewer.display.timeline import digest_of
 from langgraph_aerospike.viewer.links import Fields
 
@@ -39,7 +40,7 @@ class Box:
 
     def read(self, text: str) -> Any:
         try:
-            return text if self.is_text else json.loads(text)
+            return text if self.is_text else from_json(text)
         except json.JSONDecodeError as error:
             raise UsageError(
                 f"{self.label} is not valid JSON: {error}. Text goes in straight double quotes."

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from langchain_core.runnables import RunnableConfig
 from starlette.responses import Response
 
-from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.errors import ConflictError, UsageError
 from langgraph_aerospike.timetravel.frames import Frame, Frames, graph_at
 from langgraph_aerospike.timetravel.history import History
 from langgraph_aerospike.viewer.actions import edits, events, runs
@@ -52,6 +52,9 @@ async def fork(site: Site, query: Fields, form: Fields) -> Response:
     if wanted is not old:
         correction = {channel: edits.as_update(source.graph.channels[channel], wanted)}
     async with site.writer_of(query["id"]) as saver:
+        # Only a thread that this fork has made can be removed again, should `_confirm` refuse.
+        if correction and await saver.aget_thread(new_id):
+            raise ConflictError(f"Thread {new_id!r} already exists. Choose another id.")
         history, as_node = source.site.history_on(saver), form["node"] or None
         planned = await asyncio.to_thread(history.fork, source.config, correction, as_node, new_id)
         await planned.amake()

@@ -130,20 +130,11 @@ def _listing(site: Site, search: dict[str, str], after: str, *, only_waiting: bo
 def _filters(text: str) -> list[dict[str, Any]]:
     """Read `key=value` pairs, with spaces between them, and quotes around a value that has any."""
     try:
-        pairs = shlex.split(text)
+        return typed.filters(shlex.split(text))
     except ValueError as error:
         raise UsageError(
             f'Cannot use {text!r}. Write key=value pairs, such as user_id=c100 plan="pro plus".'
         ) from error
-    try:
-        return typed.filters(pairs)
-    except UsageError:
-        raise
-    except (RecursionError, ValueError):
-        raise UsageError(
-            "A value has too many brackets or digits to be read as JSON. Shorten it or, "
-            """if it is text, write key='"text"'."""
-        ) from None
 
 
 def _stream(
