@@ -184,7 +184,7 @@ async def switch(_: Owned, thread: Locked, branch: Text) -> None:
 
 @app.get("/approvals", dependencies=[Depends(is_manager)])
 async def inbox(limit: Limit = 20, after: str | None = None) -> list[Any]:
-    page = await saver.athreads(interrupted=True, forks=False, limit=limit, after=after)
+    page = await saver.athreads(interrupted=True, limit=limit, after=after)
     return [summary(thread) for thread in page]
 
 
