@@ -9,7 +9,6 @@ from langgraph.pregel import Pregel
 
 from langgraph_aerospike import telemetry
 from langgraph_aerospike.arguments import Id
-from langgraph_aerospike.discretion import discreet
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.timetravel.conversation import Utterance
@@ -35,7 +34,6 @@ class TimeTravel:
         self._history = History(saver, graph)
         self._telemetry = telemetry.target_of(saver)
 
-    @discreet
     def log(
         self,
         ref: Ref,
@@ -52,27 +50,22 @@ class TimeTravel:
         """
         return self._history.log(ref, all_branches=bool(all_branches), limit=limit, before=before)
 
-    @discreet
     def messages(self, ref: Ref) -> list[Utterance]:
         """Return all that was said on the way to `ref`, oldest first, also what is gone by now."""
         return self._history.messages(ref)
 
-    @discreet
     def branches(self, thread_id: Id) -> list[Branch]:
         """Return the tips of a thread, newest first."""
         return self._history.branches({"configurable": {"thread_id": thread_id}})
 
-    @discreet
     def find(self, ref: Ref, predicate: Callable[[Any], object]) -> RunnableConfig | None:
         """Return the earliest checkpoint on the way to `ref` whose state matches."""
         return self._history.find(ref, predicate)
 
-    @discreet
     def diff(self, a: Ref, b: Ref | None = None) -> Diff:
         """Compare `a` with `b` or, by default, `a`'s parent with `a`."""
         return self._history.diff(a, b)
 
-    @discreet
     def fork(
         self, ref: Ref, values: Any = None, as_node: str | None = None, thread_id: Id | None = None
     ) -> RunnableConfig:
@@ -88,7 +81,6 @@ class TimeTravel:
         """
         return self._history.fork(ref, values, as_node, thread_id).make()
 
-    @discreet
     def checkout(self, ref: Ref) -> RunnableConfig:
         """Make the branch whose tip is `ref` the head, and return the thread's config.
 
@@ -96,7 +88,6 @@ class TimeTravel:
         """
         return self._history.checkout(ref)
 
-    @discreet
     async def alog(
         self,
         ref: Ref,
@@ -107,29 +98,23 @@ class TimeTravel:
     ) -> list[LogEntry]:
         return await asyncio.to_thread(self.log, ref, all_branches, limit=limit, before=before)
 
-    @discreet
     async def amessages(self, ref: Ref) -> list[Utterance]:
         return await asyncio.to_thread(self.messages, ref)
 
-    @discreet
     async def abranches(self, thread_id: Id) -> list[Branch]:
         return await asyncio.to_thread(self.branches, thread_id)
 
-    @discreet
     async def afind(self, ref: Ref, predicate: Callable[[Any], object]) -> RunnableConfig | None:
         return await asyncio.to_thread(self.find, ref, predicate)
 
-    @discreet
     async def adiff(self, a: Ref, b: Ref | None = None) -> Diff:
         return await asyncio.to_thread(self.diff, a, b)
 
-    @discreet
     async def afork(
         self, ref: Ref, values: Any = None, as_node: str | None = None, thread_id: Id | None = None
     ) -> RunnableConfig:
         fork = await asyncio.to_thread(self._history.fork, ref, values, as_node, thread_id)
         return await fork.amake()
 
-    @discreet
     async def acheckout(self, ref: Ref) -> RunnableConfig:
         return await asyncio.to_thread(self.checkout, ref)
