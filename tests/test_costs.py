@@ -11,6 +11,8 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike.storage import commit_queue, database
+from langgraph_aerospike.storage.encryption import Cipher
+from tests.support import reading
 from tests.support.backend import busy_queue, count_calls, intercept, size_of
 from tests.support.graphs import (
     chat,
@@ -210,7 +212,8 @@ def test_a_sliding_window_costs_little_more_than_a_list_that_only_grows(backend,
 
 
 @pytest.mark.parametrize("size", [0, 200_000])
-def test_the_cache_keeps_to_its_size(backend, size):
+def test_the_cache_keeps_to_its_size(backend, size, monkeypatch):
+    monkeypatch.setattr(Cipher, "seal_part", reading.seal_part)
     saver = backend.open(cache_size=size)
     put(saver, on(), {"cargo": noise(50_000)})
     tracemalloc.start()

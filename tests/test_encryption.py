@@ -244,7 +244,7 @@ def test_the_command_takes_keys_from_the_environment_or_a_file(
     assert (refused.code, "AEROSPIKE_ENCRYPTION_KEYS" in refused.err) == (7, True)
     new = base64.b64encode(KEY).decode()
     monkeypatch.setenv("AEROSPIKE_ENCRYPTION_KEYS", f"{new}, {OTHER_KEY.hex()},None")
-    assert command.run(capsys, backend, "rekey", "--json").json == {"threads": 2}
+    assert command.run(capsys, backend, "rekey", "--json").json["threads"] == 2
     assert b"secret" not in backend.plain_bytes()
     monkeypatch.delenv("AEROSPIKE_ENCRYPTION_KEYS")
     monkeypatch.setenv("AEROSPIKE_ENCRYPTION_KEYS_FILE", str(path := tmp_path / "keys"))

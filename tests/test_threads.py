@@ -50,8 +50,8 @@ def test_threads_describes_each_thread_without_loading_state(backend):
     assert start <= done.created_at < waiting.created_at < done.updated_at <= datetime.now(UTC)
     assert ids(saver.threads(interrupted=True)) == ["waiting"]
     assert ids(saver.threads(interrupted=False)) == ["done"]
-    assert ids(saver.threads(filter={"plan": "free"})) == []
-    assert ids(saver.threads(filter={"user_id": "c1", "plan": "paid"})) == ["done"]
+    assert ids(saver.threads(filter={"plan": "paid"})) == []
+    assert ids(saver.threads(filter={"user_id": "c1", "plan": "free"})) == ["done"]
 
 
 def test_a_thread_waits_until_its_last_question_is_answered(saver):

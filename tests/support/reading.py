@@ -12,13 +12,14 @@ from langgraph_aerospike.storage.keys import part_key
 _NAME_SIZE = 32
 _sealed = {}
 """By the key of its record, what opens each part that this process wrote with no encryption."""
-_seal_part = Cipher.seal_part
+seal_part = Cipher.seal_part
+"""The original, for tests that measure memory."""
 
 
 def _seal_and_remember(cipher, data, name, key):
     if not cipher.is_encrypted:
         _sealed[key] = (cipher, name)
-    return _seal_part(cipher, data, name, key)
+    return seal_part(cipher, data, name, key)
 
 
 Cipher.seal_part = _seal_and_remember

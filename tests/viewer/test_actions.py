@@ -118,6 +118,10 @@ def test_a_bad_edit_leaves_nothing_behind(saver):
     assert "no fork was made" in fork("news", 400, box0='["y"]')
     assert "no 'other'" in fork("other", 404)
     assert "already has history" in fork("n", 409, thread="t")
+    saver.update_thread("titled", metadata={"title": "Mine"})
+    assert "already exists" in fork("n", 409, thread="titled")
+    assert saver.get_thread("titled").metadata == {"title": "Mine"}
+    saver.delete_thread("titled")
     without_graph = viewer(saver, writable=True)
     assert "--graph" in refusal_of(
         post(without_graph, "/fork?id=t&at=1", thread="n", then="run"), 400

@@ -142,7 +142,7 @@ def test_every_response_forbids_inline_code_and_other_hosts(saver):
 @pytest.mark.parametrize("has_graph", [False, True])
 def test_no_page_shows_a_secret(saver, has_graph):
     graph = chain(Log, saver, keep=lambda _: {"cargo": {"pin": SecretStr("hunter2")}})
-    config = on("s", api_key="hunter2", database="postgres://app:hunter2@db/shop")
+    config = on("s") | {"metadata": {"api_key": "hunter2", "db": "postgres://app:hunter2@db/shop"}}
     graph.invoke({"log": []}, config)
     client = viewer(saver, graph=graph if has_graph else None)
     pages = [*crawl(client).values(), client.get("/download?id=s&path=metadata")]

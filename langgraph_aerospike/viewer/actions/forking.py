@@ -53,7 +53,7 @@ async def fork(site: Site, query: Fields, form: Fields) -> Response:
         correction = {channel: edits.as_update(source.graph.channels[channel], wanted)}
     async with site.writer_of(query["id"]) as saver:
         # Only a thread that this fork has made can be removed again, should `_confirm` refuse.
-        if correction and await saver.aget_thread(new_id):
+        if correction and (taken := await saver.aget_thread(new_id)) and not taken.checkpoints:
             raise ConflictError(f"Thread {new_id!r} already exists. Choose another id.")
         history, as_node = source.site.history_on(saver), form["node"] or None
         planned = await asyncio.to_thread(history.fork, source.config, correction, as_node, new_id)

@@ -130,11 +130,12 @@ def _listing(site: Site, search: dict[str, str], after: str, *, only_waiting: bo
 def _filters(text: str) -> list[dict[str, Any]]:
     """Read `key=value` pairs, with spaces between them, and quotes around a value that has any."""
     try:
-        return typed.filters(shlex.split(text))
+        pairs = shlex.split(text)
     except ValueError as error:
         raise UsageError(
             f'Cannot use {text!r}. Write key=value pairs, such as user_id=c100 plan="pro plus".'
         ) from error
+    return typed.filters(pairs)
 
 
 def _stream(
