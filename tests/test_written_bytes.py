@@ -1,24 +1,27 @@
-"""Every byte that the saver writes, with the clock and the random source fixed.
+"""Every byte that the saver and the store write, and every request, with chance and time fixed.
 
-tests/written_bytes.json has a digest of all records after each call below. A difference is a
-change of format: if it is meant, raise the format's version unless this one is unreleased, and
-run this file with REWRITE_DIGESTS=1.
+tests/written_bytes.json has the requests of each call below, and a digest of all records after it.
+Another digest is a change of format: if it is meant, raise the format's version unless this one is
+unreleased. To accept a change, run this file with REWRITE_PINS=1.
 """
 
 import json
 import os
 import time
+from collections import Counter
 from datetime import timedelta
 from hashlib import sha256
 from pathlib import Path
 
 import pytest
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME, _TranscriptEntry, _TranscriptWrite
+from langgraph.store.base import PutOp
 
 from langgraph_aerospike.concurrency import randomness
 from tests.support.admin import Admin
-from tests.support.backend import Backend
+from tests.support.backend import Backend, count_calls, engine_of
 from tests.support.graphs import noise, on
+from tests.support.memories import NS, MemoryBackend
 from tests.support.reading import plain_bins
 
 pytestmark = pytest.mark.full_log
@@ -51,7 +54,7 @@ def write(saver, number, writes, task="task", **configurable):
     saver.put_writes(on(checkpoint_id=f"{number:04}", **configurable), writes, task, "~path")
 
 
-def story(saver, brief):
+def saver_story(saver, brief):
     """Yield the name of each call once it is made."""
     kept = {"large": noise(60_000)}
     yield "first checkpoint", save(saver, 1, kept, user_id="c1", run_id="one")
@@ -72,11 +75,20 @@ def story(saver, brief):
         save(saver, number, {"n": noise(900, number)}, kept, run_id=f"run {number // 200}")
     yield "branch pages", None
     yield "late write", write(saver, 20, [("n", 3)], "late")
+    yield "load", brief.get_tuple(on())
+    yield "history", list(brief.list(on()))
+    yield "title", saver.update_thread("t", metadata={"title": "Hello"})
+    yield "threads", brief.threads(filter={"user_id": "c1"}, limit=5)
+    with saver.lock("t"):
+        yield "lock", None
+    yield "unlock", None
     yield "shorter ttl", save(brief, 400, {"n": 0}, kept)
     yield "pin", saver.pin("t")
     yield "unpin", brief.unpin("t")
     yield "copy", saver.copy_thread("t", "copy")
     yield "delete a run", saver.delete_for_runs(["run 1"])
+    yield "redact", saver.redact("t", "Hello")
+    yield "sweep", saver.sweep()
     yield "prune", saver.prune(["t"], keep_last=3)
     yield "delete", saver.delete_thread("t")
     yield "reuse", save(saver, 1, {"n": 0})
@@ -94,19 +106,45 @@ def digest_of(place):
     return f"{len(records)} records, {sha256(repr(records).encode()).hexdigest()[:24]}"
 
 
-def test_every_call_writes_the_bytes_that_it_always_did(backend, monkeypatch):
+def store_story(store, brief):
+    notes = [PutOp(NS, str(n), {"text": f"w{n} {noise(200, n).hex()}"}) for n in range(300)]
+    yield "first memory", store.put(NS, "k", {"text": "likes tea"})
+    yield "many", store.batch(notes)
+    yield "large", store.put(NS, "file", {"body": noise(30_000).hex()})
+    yield "below", brief.put((*NS, "inner"), "k", {"text": "soon gone"})
+    yield "get", brief.get(NS, "7")
+    yield "search", brief.search(NS, query="w7", refresh_ttl=False)
+    yield "namespaces", store.list_namespaces(prefix=("users",))
+    yield "overwrite", store.put(NS, "file", {"body": noise(31_000).hex()})
+    yield "delete", store.delete(NS, "file")
+    yield "delete a namespace", store.delete_namespace(NS)
+
+
+@pytest.mark.parametrize(("kind", "story"), [(Backend, saver_story), (MemoryBackend, store_story)])
+def test_every_call_writes_and_asks_what_it_always_did(backend, monkeypatch, kind, story):
     found = {}
-    with Backend(backend.url, PREFIX) as place:
-        savers = place.open(), place.open(ttl=timedelta(hours=5))
+    with kind(backend.url, PREFIX) as place:
+        clients = place.open(), place.open(ttl=timedelta(hours=5))
+        counts = [count_calls(client) for client in clients]
+        for client in clients:
+            monkeypatch.setattr(engine_of(client), "now", lambda: time.time())
         monkeypatch.setattr(time, "time", lambda: START + 25 * len(found))
+        monkeypatch.setattr(time, "time_ns", lambda: int(time.time() * 1e9))
         monkeypatch.setattr(os, "urandom", randomness.randbytes)
+        # How long a request takes would otherwise decide whether it is checked, or cut short.
+        monkeypatch.setattr("langgraph_aerospike.storage.commit._QUICKER_THAN_A_RESTART", 1e9)
+        monkeypatch.setattr("langgraph_aerospike.storage.database._QUIET_SECONDS", 0)
         randomness.seed(0)
-        for name, _ in story(*savers):
-            found[name] = digest_of(place)
+        for name, _ in story(*clients):
+            calls = sorted(sum(counts, Counter()).items())
+            found[name] = [digest_of(place), " ".join(f"{call}={n}" for call, n in calls)]
+            for each in counts:
+                each.clear()
             randomness.seed(name)
     randomness.seed()
     if backend.url.startswith("aerospike"):
         Admin(backend.url).drop(PREFIX)
-    if os.environ.get("REWRITE_DIGESTS"):
-        DIGESTS.write_text(json.dumps(found, indent=2) + "\n")
-    assert found == json.loads(DIGESTS.read_text())
+    pinned = json.loads(DIGESTS.read_text())
+    if os.environ.get("REWRITE_PINS"):
+        DIGESTS.write_text(json.dumps(pinned := pinned | {story.__name__: found}, indent=2) + "\n")
+    assert found == pinned[story.__name__]
