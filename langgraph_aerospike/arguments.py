@@ -31,7 +31,7 @@ from langgraph_aerospike.checkpoints.model import (
     with_uuids_as_text,
 )
 from langgraph_aerospike.checkpoints.repository import Censor, GraphRun, pattern_of
-from langgraph_aerospike.compat import run_of
+from langgraph_aerospike.compat import copies_to_metadata, run_of
 from langgraph_aerospike.credentials import holds_credential
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.reports import ThreadInfo
@@ -201,11 +201,12 @@ def _metadata(config: RunnableConfig, given: CheckpointMetadata) -> dict[str, An
     settings = with_uuids_as_text(config["configurable"])
     explicit = with_uuids_as_text(config.get("metadata") or {})
     merged = get_checkpoint_metadata({"metadata": explicit, "configurable": settings}, given)
-    # Older LangGraphs and the Agent Server have already copied the settings into the metadata.
+    # The Agent Server and older releases have already copied the settings into the metadata.
     return {
         key: value
         for key, value in merged.items()
         if not (key in settings and _is_same(value, settings[key]) and holds_credential(key, value))
+        or (key in explicit and not copies_to_metadata(key))
     }
 
 

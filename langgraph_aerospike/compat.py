@@ -7,6 +7,7 @@ nothing by itself, so the `check_` functions look for the signs of a new spellin
 
 import logging
 import re
+from collections import OrderedDict
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from functools import cache
@@ -75,29 +76,41 @@ _PREPARED = frozenset({"configurable", "metadata", "recursion_limit"})
 _TASK_ID = "__pregel_task_id"
 _CALL = "__pregel_call"
 _RUNTIME = "__pregel_runtime"
+_MOST_UPDATES = 1024
 _runs_by_writer: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
 """Each run has a stream writer of its own, which a copy of its config still holds."""
+_updates: OrderedDict[int, tuple[object, Any]] = OrderedDict()
+"""`update_state` has no writer, but saves with the very `metadata` dict that it loaded with."""
 
 
 def is_prepared(config: Mapping[str, Any]) -> bool:
-    """Whether a config is LangGraph's own copy, which it goes on to pass to each save of a run."""
+    """Whether a config is as complete as those with which LangGraph loads in order to save."""
     return config.keys() >= _PREPARED
 
 
 def note_run(config: Mapping[str, Any], run: object) -> None:
     """Let the saves that follow a load find its run, also if a wrapper copied the load's config."""
-    settings = config["configurable"]
-    settings[_RUN] = run
-    if writer := getattr(settings.get(_RUNTIME), "stream_writer", None):
+    if writer := _writer_of(config):
+        # Only a run's config is sure to be LangGraph's own copy, and so may be changed.
+        config["configurable"][_RUN] = run
         _runs_by_writer.setdefault(writer, run)
+    else:
+        _updates.pop(key := id(config["metadata"]), None)
+        _updates[key] = (config["metadata"], run)
+        if len(_updates) > _MOST_UPDATES:
+            _updates.popitem(last=False)
 
 
 def run_of(config: Mapping[str, Any]) -> Any:
-    settings = config["configurable"]
-    if _RUN in settings:
-        return settings[_RUN]
-    writer = getattr(settings.get(_RUNTIME), "stream_writer", None)
-    return writer and _runs_by_writer.get(writer)
+    if run := config["configurable"].get(_RUN):
+        return run
+    if writer := _writer_of(config):
+        return _runs_by_writer.get(writer)
+    return _updates.get(id(config.get("metadata")), (None, None))[1]
+
+
+def _writer_of(config: Mapping[str, Any]) -> object:
+    return getattr(config["configurable"].get(_RUNTIME), "stream_writer", None)
 
 
 def calling_run(config: Mapping[str, Any]) -> Any:
@@ -112,6 +125,20 @@ def calling_run(config: Mapping[str, Any]) -> Any:
     schedule = getattr(settings.get(_CALL), "keywords", {}).get("schedule_task")
     loop = getattr(schedule, "__self__", None)
     return loop and run_of(loop.checkpoint_config)
+
+
+@cache
+def copies_to_metadata(key: str) -> bool:
+    """Whether the installed releases copy such a setting into a config's own `metadata`."""
+    names = ["langchain_core.runnables"] + ["langgraph.utils.config"] * (release() < (1, 3))
+    modules = map(import_module, names)
+    return any(key in m.ensure_config({"configurable": {key: "x"}})["metadata"] for m in modules)
+
+
+def has_something_due(channel_values: Mapping[str, Any]) -> bool:
+    return bool(channel_values.get("__pregel_tasks")) or any(
+        channel.startswith(("__start__", TRIGGER)) for channel in channel_values
+    )
 
 
 def holds_node_names(channel: str) -> bool:

@@ -5,21 +5,27 @@ from collections.abc import Mapping
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[-. ]")
 _SECRET_NAME = re.compile(
-    r"((^|_)(secrets?|pwd|pass|creds|credentials?|authorization|auth|bearer|cookies?|jwt|pat|keys?)"
-    r"|token|password|passwd|passphrase|(api|secret|access|private)keys?)"
-    r"(_(value|header|json|b64|base64|v?\d+))?$"
+    r"(^|_)(pwd|pass|creds|auth|bearer|cookies?|jwt|pat|keys?)(_(value|header|json|b64|v?\d+))?$"
+    r"|(token|password|passwd|passphrase|(api|secret|access|private)_?keys?)(_|$)"
+    r"|(^|_)(secrets?|credentials?|authorization)(_|$)"
 )
-# These name a record, a place or a position. An owner among them must stay findable.
 _ORDINARY_NAME = re.compile(
+    # These name a record, a place or a position. An owner among them must stay findable.
     r"(^|_)((cache|idempotency|dedupe?|partition|shard|sort|primary|foreign|routing|lookup|public"
-    r"|project|issue|ticket|order|tenant|customer|user|org|team|group|thread|conversation|chat"
-    r"|object|s3|file|document|input|output|messages?|state|memory|prompt|template|model|flag)_keys?"
-    r"|(page|continuation|stop|eos|bos|pad)_token|(first|second|last)_pass)$"
+    r"|project|issue|ticket|order|product|tenant|customer|user|org|company|workspace|team|group"
+    r"|agent|thread|conversation|chat|object|s3|file|document|input|output|messages?|state|memory"
+    r"|prompt|template|model|flag)_keys?"
+    r"|(next|page|continuation|stop|eos|bos|pad)_token|(first|second|last)_pass"
+    # These say something about a credential.
+    r"|id|name|type|env|path|file|url|endpoint|policy|limit|count|counter|budget|usage|mode|method"
+    r"|provider|strategy|scope|expiry|encoding)$"
 )
 _SECRET_LOOK = re.compile(
-    r"^((sk|rk)[-_][\w-]{20}|gh[pousr]_\w{30}|github_pat_|xox[a-z]-\d|AKIA[A-Z0-9]{16}|AIza[\w-]{35}"
-    r"|Bearer \S+$|eyJ[\w-]+\.[\w-]+\.)|-----BEGIN [A-Z ]*PRIVATE KEY"
-    r"|(?i:(^|[?&; ])(password|pwd|(api_?|account)key|(access_)?token|secret|sig)=[^\s&;])"
+    r"^((sk|rk|gsk|hf|xai|pplx|tvly|lsv2|glpat|gh[pousr])[-_][\w-]{20}|github_pat_|xox[a-z]-\d"
+    r"|AKIA[A-Z0-9]{16}|AIza[\w-]{35}|Bearer \S+$|Basic [A-Za-z0-9+/]{15,}=*$|eyJ[\w-]+\.[\w-]+\.)"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY|https?://[\w-]{20,}@|/(hooks\.slack\.com|api/webhooks)/"
+    r"|(?i:(^|[?&; ])(password|pwd|(api_?|account)key|(access_)?token|secret|sig)=[^\s&;]"
+    r'|[?&]key=[\w-]{16}|"(authorization|password|api_?key|private_key)":\s*")'
 )
 PASSWORD_IN_URL = re.compile(r"(://[^/:@\s]*:)[^/\s]+(?=@)")
 

@@ -3,53 +3,15 @@
 import asyncio
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 
-from langgraph_aerospike.checkpoints.repository import Claim
+from langgraph_aerospike.checkpoints.repository import Claim, GraphRun
 from langgraph_aerospike.concurrency import Backoff
 from langgraph_aerospike.errors import ConflictError
 from langgraph_aerospike.telemetry import Attributes, traced
 from langgraph_aerospike.workers import Workers
 
-LastSave = Callable[[], Future[None] | None]
-
-# From the end of one of a run's saves to the start of the next, with some to spare.
-_LOOP_TURNS = 8
-_PAUSE_SECONDS = 0.05
-# A run that is still going would keep its saves coming.
-_LONGEST_SETTLING = 10
 _leaving: set[asyncio.Task[None]] = set()
 """An event loop keeps no strong reference to its tasks."""
-
-
-async def settled(last_save: LastSave) -> None:
-    """Wait for the saves of a stream that was left and not closed.
-
-    LangGraph makes them in background tasks, and hands over each checkpoint only once the one
-    before it is stored. So they have all ended when some turns of the loop bring no new one.
-    """
-    deadline = time.monotonic() + _LONGEST_SETTLING
-    while time.monotonic() < deadline:
-        if (save := last_save()) and not save.done():
-            # Its run reports a failure. Cancelling this wait must not cancel the save.
-            await asyncio.shield(asyncio.gather(asyncio.wrap_future(save), return_exceptions=True))
-        for _ in range(_LOOP_TURNS):
-            await asyncio.sleep(0)
-        if last_save() in (save, None):
-            return
-
-
-def _settle(last_save: LastSave) -> None:
-    """The same for a sync stream, whose saves come from other OS threads."""
-    deadline = time.monotonic() + _LONGEST_SETTLING
-    # Gives those threads the interpreter.
-    time.sleep(0)
-    save = last_save()
-    is_saving = save is not None and not save.done()
-    while save and is_saving and time.monotonic() < deadline:
-        wait([save])
-        time.sleep(_PAUSE_SECONDS)
-        is_saving, save = last_save() is not save, last_save()
 
 
 class ThreadLock:
@@ -60,12 +22,14 @@ class ThreadLock:
         thread_id: str,
         wait: float,
         new_claim: Callable[[], Claim],
+        last_run: Callable[[], GraphRun | None],
         workers: Workers,
         telemetry: Attributes,
     ) -> None:
         self._thread_id = thread_id
         self._wait = wait
         self._new_claim = new_claim
+        self._last_run = last_run
         self._workers = workers
         self._telemetry = telemetry
         self._claims: list[Claim] = []
@@ -85,7 +49,8 @@ class ThreadLock:
     def __exit__(self, *exception: object) -> None:
         claim = self._claims.pop(0)
         try:
-            _settle(lambda: claim.last_save)
+            if (run := self._last_run()) and run.claim is claim:
+                run.settle()
         finally:
             claim.release()
 
@@ -111,7 +76,8 @@ class ThreadLock:
     async def _leave(self, claim: Claim) -> None:
         async def settle_and_release() -> None:
             try:
-                await settled(lambda: claim.last_save)
+                if (run := self._last_run()) and run.claim is claim:
+                    await run.settled()
             finally:
                 # Closing the saver frees its locks.
                 if not self._workers.is_closed:

@@ -28,12 +28,12 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph_aerospike import arguments, compat, telemetry
 from langgraph_aerospike.arguments import EncryptionKeys, Id, Moment, TtlOption
 from langgraph_aerospike.checkpoints.model import ParentLink, config_of
-from langgraph_aerospike.checkpoints.repository import Repository, next_version
+from langgraph_aerospike.checkpoints.repository import GraphRun, Repository, next_version
 from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
 from langgraph_aerospike.discretion import discreet
 from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.locking import ThreadLock, settled
+from langgraph_aerospike.locking import ThreadLock
 from langgraph_aerospike.moving import sources, transfer
 from langgraph_aerospike.reports import CleanupReport, ImportReport, Progress, Redaction, ThreadInfo
 from langgraph_aerospike.workers import Workers
@@ -148,6 +148,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         at = arguments.address(config)
         if not compat.is_prepared(config):
             return self._repository.load(at, or_stub=type(config) is ParentLink)
+        if earlier := self._earlier_run(config):
+            earlier.settle()
         found, run = self._repository.load_for_run(at, compat.calling_run(config))
         compat.note_run(config, run)
         return found
@@ -216,7 +218,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         thread_id = arguments.required_id("thread_id", thread_id)
         new_claim = partial(self._repository.new_claim, thread_id)
         wait = arguments.seconds("wait", wait)
-        return ThreadLock(thread_id, wait, new_claim, self._workers, self._telemetry)
+        last_run = partial(self._repository.last_run, thread_id)
+        return ThreadLock(thread_id, wait, new_claim, last_run, self._workers, self._telemetry)
 
     def delete_thread(self, thread_id: Id) -> None:
         """Delete a thread for good, pinned or not."""
@@ -397,6 +400,11 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         # Users and LangGraph assign `serde` after opening.
         return self._opened.using(self.serde, counts_in_text=self._counts_in_text)
 
+    def _earlier_run(self, config: RunnableConfig) -> GraphRun | None:
+        """A caller may leave a stream at its question and answer at once, ahead of its saves."""
+        thread_id = arguments.address(config).thread_id
+        return None if compat.calling_run(config) else self._repository.last_run(thread_id)
+
     @cached_property
     def _counts_in_text(self) -> bool:
         return isinstance(self.get_next_version(None, None), str)
@@ -417,9 +425,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         await self.aclose()
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        if compat.is_prepared(config) and not compat.calling_run(config):
-            # A caller may leave a stream at its question, and answer at once.
-            await settled(partial(self._repository.last_save, arguments.address(config).thread_id))
+        if compat.is_prepared(config) and (earlier := self._earlier_run(config)):
+            await earlier.settled()
         return await self._workers.run(self.get_tuple, config)
 
     async def alist(

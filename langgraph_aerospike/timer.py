@@ -1,9 +1,9 @@
-"""One thread that makes all of the process's timed calls."""
+"""One thread that makes many timed calls."""
 
 import _thread
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
@@ -70,4 +70,9 @@ class Timer(ForkAware):
             return sorted(calls, key=self._due.pop, reverse=True)
 
 
-TIMER = Timer()
+_timers: dict[Hashable, Timer] = {}
+
+
+def timer_for(server: Hashable) -> Timer:
+    """A call to a server that is away blocks its timer, and must not hold up those to another."""
+    return _timers.setdefault(server, Timer())

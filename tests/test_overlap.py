@@ -4,12 +4,13 @@ import asyncio
 import contextvars
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from uuid import uuid4
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.types import INTERRUPT
 from langgraph.types import Command, interrupt
 
 from langgraph_aerospike import AerospikeSaver, ConflictError
@@ -18,6 +19,7 @@ from tests.support.backend import count_calls
 from tests.support.graphs import (
     CHANNELS,
     Log,
+    as_run,
     chain,
     chat,
     chat_schema,
@@ -244,6 +246,32 @@ async def test_a_question_can_be_answered_at_once_after_leaving_its_stream(saver
         await stream.aclose()
 
 
+@pytest.mark.parametrize("durability", ["sync", "async"])
+@pytest.mark.parametrize("is_locked", [False, True])
+def test_a_question_can_be_answered_inside_the_loop_over_its_stream(saver, durability, is_locked):
+    graph = chain(Log, saver, a=note("a"), ask=lambda _: {"log": [interrupt("?")]})
+    for n in range(10):
+        with saver.lock(n) if is_locked else nullcontext():
+            for chunk in graph.stream({}, on(n), durability=durability):
+                if "__interrupt__" in chunk:
+                    graph.invoke(Command(resume="yes"), on(n))
+        assert graph.get_state(on(n)).values == {"log": ["a", "yes"]}
+
+
+@pytest.mark.parametrize("is_saved_first", [True, False])
+def test_a_question_that_is_saved_late_stops_no_run(saver, is_saved_first):
+    asking = as_run(saver, on())
+    asking["configurable"] |= put(saver, asking)["configurable"]
+    answering = as_run(saver, on())
+    saves = [
+        lambda: saver.put_writes(asking, [(INTERRUPT, "?")], "task"),
+        lambda: put(saver, answering),
+    ]
+    for save in saves if is_saved_first else saves[::-1]:
+        save()
+    assert (saver.get_thread("t").checkpoints, saver.get_thread("t").interrupted) == (2, False)
+
+
 def test_the_check_costs_no_request(saver):
     say(graph := chat(saver), on(), "one")
     calls = count_calls(saver)
@@ -252,9 +280,10 @@ def test_the_check_costs_no_request(saver):
 
 
 def test_the_callers_config_and_the_streams_do_not_show_the_note(saver):
-    config = on()
+    config = on() | {"metadata": {}}
     chunks = list(chat(saver).stream(message("a"), config, stream_mode=["debug", "messages"]))
-    assert (config, "aerospike" in repr([chunks, saver.get_tuple(config)])) == (on(), False)
+    seen = [chunks, saver.get_tuple(config), chat(saver).get_state(config)]
+    assert (config, "aerospike" in repr(seen)) == (on() | {"metadata": {}}, False)
 
 
 def test_old_checkpoints_can_be_put_back_by_hand_after_a_deletion(saver):

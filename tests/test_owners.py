@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import PutOp
 from langgraph.types import Command
 
-from langgraph_aerospike import AerospikeSaver, AerospikeStore, TimeTravel, UsageError
+from langgraph_aerospike import AerospikeSaver, AerospikeStore, TimeTravel, UsageError, arguments
 from langgraph_aerospike.checkpoints import catalog
 from langgraph_aerospike.storage.format import Value
 from tests.support import command
@@ -85,6 +85,11 @@ CREDENTIALS = {
     "hook": "https://example.test/hook?token=hunter",
     "openai": "sk-proj-hunter" + "0" * 20,
     "header": "Bearer hunter",
+    "api_key_openai": "hunter",
+    "password_db": "hunter",
+    "repo": f"https://ghp_hunter{'0' * 30}@example.test/a",
+    "maps": f"https://example.test/?key=hunter{'0' * 20}",
+    "headers": '{"Authorization": "hunter"}',
 }
 SETTINGS = {
     "author": "Ann",
@@ -93,17 +98,22 @@ SETTINGS = {
     "customer_key": "c100",
     "idempotency_key": "i1",
     "tokenizer": "plain",
+    "workspace_key": "w1",
+    "token_type": "bearer",
+    "api_key_env": "OPENAI_API_KEY",
     "monkey": "George",
     "site": "https://ann@example.test:8080/a?b=c",
 }
 
 
-@pytest.mark.parametrize("is_copied", [False, True], ids=["", "as older LangGraphs copy them"])
-def test_credentials_in_configurable_are_not_stored(backend, is_copied):
-    explicit = {"reset_token": "wanted"}
+@pytest.mark.parametrize("is_copied", [False, True], ids=["", "as older releases copy them"])
+def test_credentials_in_configurable_are_not_stored(backend, monkeypatch, is_copied):
+    explicit = {"reset_token": "wanted", "account_key": "acme"}
     metadata = explicit | (CREDENTIALS if is_copied else {})
+    if is_copied:
+        monkeypatch.setattr(arguments, "copies_to_metadata", CREDENTIALS.__contains__)
     graph = chain(Log, saver := backend.open(), a=note(1))
-    graph.invoke({}, on(**CREDENTIALS, **SETTINGS) | {"metadata": metadata})
+    graph.invoke({}, on(**CREDENTIALS, **SETTINGS, account_key="acme") | {"metadata": metadata})
     graph.update_state(on(**CREDENTIALS), {"log": [2]})
     assert saver.get_thread("t").metadata == SETTINGS | explicit
     assert b"hunter" not in backend.plain_bytes()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import count
+from uuid import uuid4
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
@@ -125,6 +126,8 @@ def shapes(text):
         Note(text),
         Send("node", {"card": text}),
         {text},
+        ToolMessage([{"type": "json", "json": {"status": f"card {text}"}}], tool_call_id="1"),
+        Command(goto=[Send("pay", {"card": text})]),
         text.encode(),
         repr(ValueError(text)),
         datetime(2026, 1, 1, tzinfo=UTC),
@@ -171,10 +174,15 @@ class Opaque:
     [
         ({"4111111111111111": "valid"}, "key of a dict"),
         (HumanMessage("hi", id="4111111111111111"), "id of a message"),
+        ({f"/{uuid4()}/4111111111111111.txt": ""}, "key of a dict"),
+        (float(4111111111111111), "a number"),
+        (AIMessage("", additional_kwargs={"parsed": {"card": 4111111111111111}}), "a number"),
+        (b"\xff" + f"{uuid4()} {'.' * 99}4111111111111111".encode(), "binary"),
         (Decimal("4111111111111111"), "Decimal"),
         (b"\xff4111111111111111", "binary"),
         (Opaque("4111111111111111"), "pickled"),
     ],
+    ids=count(),
 )
 def test_what_cannot_be_rewritten_is_refused_with_nothing_changed(backend, caplog, value, cause):
     saver = backend.open(serde=JsonPlusSerializer(pickle_fallback=True))

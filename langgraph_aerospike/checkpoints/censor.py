@@ -13,7 +13,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Literal
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
@@ -24,12 +24,16 @@ from langgraph_aerospike import compat
 from langgraph_aerospike.errors import ConflictError
 
 Serialized = tuple[str, bytes]
+_Inside = Literal["data", "message", "counts"]
 
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 _BASE64 = re.compile(r"(data:[^,]*,)?[\w+/=-]{256,}", re.ASCII)
-_LONGER_THAN_CHANCE = 12
+_LONGER_THAN_CHANCE = 8
 _IDS = frozenset({"id", "tool_call_id", "tool_use_id", "call_id"})
 _ROLE_FIELDS = frozenset({"type", "role", "status"})
+_ROLE = re.compile(r"[A-Za-z_-]{1,40}")
+_COUNTS = frozenset({"usage_metadata", "response_metadata", "index"})
+"""The fields of a message whose numbers are the provider's."""
 _ROLES = ("user", "human", "assistant", "ai", "system", "developer", "tool")
 _ARGUMENTS = frozenset({"args", "input", "arguments", "artifact"})
 """The fields of a message that hold the application's own data."""
@@ -83,9 +87,7 @@ class Censor:
         return self._through_objects(serde, value, kept)
 
     def refuse_in_id(self, text: str, what: str) -> None:
-        if not _GENERATED_ID.search(text) and any(
-            not _is_chance(found) for found in self._pattern.finditer(text)
-        ):
+        if not all(map(_is_chance, self._pattern.finditer(text))):
             raise UnsafeRedactionError(f"the text is in {what}, which must stay as it is")
 
     def _through_objects(
@@ -103,7 +105,7 @@ class Censor:
         new = self.rewrite(stock, plain, kept)
         return new and serde.dumps_typed(stock.loads_typed(new))
 
-    def _any(self, tree: Any, *, in_message: bool = False) -> Any:
+    def _any(self, tree: Any, inside: _Inside = "data") -> Any:
         """Return the tree itself if nothing in it changes."""
         if isinstance(tree, str):
             return self._text(tree)
@@ -114,15 +116,17 @@ class Censor:
             return tree if self._objects[known] == tree else self._objects[known]
         if isinstance(tree, list):
             is_said = len(tree) == 2 and tree[0] in _ROLES
-            new = tree[:is_said] + [self._any(i, in_message=in_message) for i in tree[is_said:]]
+            new = tree[:is_said] + [self._any(i, inside) for i in tree[is_said:]]
             return tree if all(a is b for a, b in zip(new, tree, strict=True)) else new
         if isinstance(tree, dict):
             is_message = "content" in tree and ("role" in tree or tree.get("type") in _ROLES)
-            return self._message(tree) if in_message or is_message else self._mapping(tree)
+            if inside == "data":
+                return self._message(tree, "message") if is_message else self._mapping(tree)
+            return self._message(tree, inside)
         if isinstance(tree, bytes):
             return self._bytes(tree)
         is_number = isinstance(tree, int | float) and not isinstance(tree, bool)
-        return self._number(tree) if is_number and not in_message else tree
+        return self._number(tree) if is_number and inside != "counts" else tree
 
     def _text(self, text: str) -> str:
         if not self._pattern.search(text):
@@ -137,12 +141,12 @@ class Censor:
         try:
             text = data.decode()
         except UnicodeDecodeError:
-            self.refuse_in_id(data.decode(errors="replace"), "binary data")
+            self._refuse_any(data.decode(errors="replace"), "binary data")
             return data
         return data if (new := self._text(text)) is text else new.encode()
 
     def _number(self, number: float) -> float:
-        if not self._pattern.fullmatch(str(number)):
+        if not self._pattern.fullmatch(str(number).removesuffix(".0")):
             return number
         if not re.fullmatch(r"[0-9]{1,18}", self._replacement):
             raise UnsafeRedactionError(
@@ -154,14 +158,13 @@ class Censor:
 
     def _mapping(self, tree: dict[Any, Any], kept: Collection[str] = ()) -> dict[Any, Any]:
         for key in tree.keys() - kept:
-            if not _GENERATED_ID.search(str(key)):
-                self._refuse_any(str(key), "the key of a dict")
+            self._refuse_any(str(key), "the key of a dict")
         return self._fields(tree, kept)
 
     def _fields(self, tree: dict[Any, Any], kept: Collection[str] = ()) -> dict[Any, Any]:
         return _if_changed(tree, {k: v if k in kept else self._any(v) for k, v in tree.items()})
 
-    def _message(self, tree: dict[Any, Any]) -> dict[Any, Any]:
+    def _message(self, tree: dict[Any, Any], inside: _Inside) -> dict[Any, Any]:
         """Rewrite a message or a part of one, such as a block of content or a tool call."""
         new = {}
         for key, value in tree.items():
@@ -169,8 +172,10 @@ class Censor:
             names_tool = key == "name" and not _ARGUMENTS.isdisjoint(tree)
             if isinstance(value, str) and (key in _IDS or names_tool):
                 self.refuse_in_id(value, "the id of a message or a tool call")
-            elif key not in _ROLE_FIELDS or not isinstance(value, str):
-                value = self._any(value, in_message=key not in _ARGUMENTS)
+            elif key in _ARGUMENTS:
+                value = self._any(value)
+            elif not (key in _ROLE_FIELDS and isinstance(value, str) and _ROLE.fullmatch(value)):
+                value = self._any(value, "counts" if key in _COUNTS else inside)
             new[key] = value
         return _if_changed(tree, new)
 
@@ -183,9 +188,9 @@ class Censor:
             return stored
         module, name, old, *rest = body
         if isinstance(old, dict) and module.startswith("langchain_core.messages"):
-            new = self._message(old)
+            new = self._message(old, "message")
         elif isinstance(old, dict) and module != "datetime":
-            new = self._fields(old, ("id", "goto") if module == "langgraph.types" else ())
+            new = self._fields(old, ["id"] if module == "langgraph.types" else ())
         elif (module, name) == ("langgraph.types", "Send"):
             new = old if (arg := self._any(old[1])) is old[1] else [old[0], arg, *old[2:]]
         elif name in _HOLDERS_OF_TEXT or module.startswith("pathlib"):
@@ -197,12 +202,21 @@ class Censor:
         return stored if new is old else Ext(stored.code, encode([module, name, new, *rest]))
 
     def _refuse_any(self, text: str, what: str) -> None:
-        if self._pattern.search(text):
+        if not all(map(_is_in_generated_id, self._pattern.finditer(text))):
             raise UnsafeRedactionError(f"the text is in {what}, which must stay as it is")
 
 
 def _is_chance(found: re.Match[str]) -> bool:
-    return len(found[0]) < min(_LONGER_THAN_CHANCE, len(found.string) / 2)
+    is_short = len(found[0]) < min(_LONGER_THAN_CHANCE, len(found.string) / 2)
+    return is_short or _is_in_generated_id(found)
+
+
+def _is_in_generated_id(found: re.Match[str]) -> bool:
+    """Whether the match is only a piece of a random id."""
+    return any(
+        whole.start() <= found.start() and found.end() <= whole.end() and whole[0] != found[0]
+        for whole in _GENERATED_ID.finditer(found.string)
+    )
 
 
 def _if_changed(old: dict[Any, Any], new: dict[Any, Any]) -> dict[Any, Any]:

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
 from langgraph_aerospike.checkpoints import (
     catalog,
@@ -46,7 +48,12 @@ from langgraph_aerospike.checkpoints.model import (
 from langgraph_aerospike.checkpoints.run import GraphRun, count_save
 from langgraph_aerospike.checkpoints.saving import SerializedCheckpoint, SerializedWrites
 from langgraph_aerospike.checkpoints.versions import next_version
-from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
+from langgraph_aerospike.compat import (
+    DeltaChannelHistory,
+    LoadedTranscript,
+    TranscriptRef,
+    has_something_due,
+)
 from langgraph_aerospike.engines.protocol import Engine
 from langgraph_aerospike.errors import UnreadableError
 from langgraph_aerospike.reports import CleanupReport, Progress, Redaction, ThreadInfo
@@ -70,6 +77,7 @@ class Repository:
     _locks: Locks
     _options: Options
     _codec: Codec
+    _last_runs: WeakValueDictionary[str, GraphRun]
 
     @classmethod
     def open(cls, engine: Engine, options: Options, serde: SerializerProtocol) -> Self:
@@ -84,7 +92,9 @@ class Repository:
             raise
         queue = CommitQueue(partial(database.write, ttl=options.ttl))
         codec = Codec(serde, options.max_value_size, database.cache)
-        return cls(database, queue, Locks(database, options.ttl), options, codec)
+        return cls(
+            database, queue, Locks(database, options.ttl), options, codec, WeakValueDictionary()
+        )
 
     @property
     def serde(self) -> SerializerProtocol:
@@ -130,13 +140,18 @@ class Repository:
             kind = "" if channel in WRITES_IDX_MAP else f"{new.task_path} {channel}"
             save = PendingSave(serialize, at.checkpoint_id, kind=kind)
         self._queue.submit(at.thread_id, save)
-        if claim := self._claim_of(new):
-            claim.last_save = save
+        if run := new.run:
+            run.last_save, self._last_runs[at.thread_id] = save, run
+            if isinstance(new, NewCheckpoint) and not at.namespace:
+                is_last = not has_something_due(new.checkpoint["channel_values"])
+                run.note_checkpoint(new.id, is_last=is_last)
+            elif isinstance(new, NewWrites) and not at.namespace and channel in (INTERRUPT, ERROR):
+                run.note_stop(at.checkpoint_id)
         return save
 
-    def last_save(self, thread_id: str) -> PendingSave | None:
-        """Return this process's newest save to the thread, while any is under way."""
-        return self._queue.last(thread_id)
+    def last_run(self, thread_id: str) -> GraphRun | None:
+        """Return the run in this process that last saved to the thread, unless it is long over."""
+        return self._last_runs.get(thread_id)
 
     def save_together(self, news: Sequence[NewCheckpoint | NewWrites]) -> None:
         """Make some saves to one thread in one commit, in order, and wait for it."""
@@ -339,11 +354,16 @@ class Repository:
         def stage(serialized: SerializedCheckpoint | SerializedWrites, txn: Transaction) -> None:
             if not new.is_imported:
                 continuity.check(txn, new, submitted_at, database.watermarks.lost_at(txn.base.key))
+            # A stream hands out its question before it saves it, so the answer can come first.
+            is_question = serialized.is_question_at_stored_checkpoint(txn)
+            if new.run and is_question and new.run.is_overtaken(txn.header):
+                return
             if new.run:
                 new.run.check(txn)
             elif claim:
                 claim.check(txn)
-            count_save(txn.header, new.run)
+            if not is_question:
+                count_save(txn.header, new.run)
             serialized.stage(txn)
 
         def serialize() -> Stage:

@@ -9,14 +9,25 @@ The header counts the thread's saves, and names the run that made the last one. 
 one head, the first to save anything therefore owns the thread, and the other stores nothing.
 """
 
+import asyncio
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from typing import Self
 
 from langgraph_aerospike.concurrency import random_id
 from langgraph_aerospike.errors import ConflictError
 from langgraph_aerospike.storage.format import Header
+from langgraph_aerospike.storage.keys import to_text
 from langgraph_aerospike.storage.locks import Claim
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
+
+# From the end of one of a run's saves to the start of the next, with some to spare.
+_LOOP_TURNS = 8
+_PAUSE_SECONDS = 0.025
+# A run that is still going would keep its saves coming.
+_LONGEST_SETTLING = 5
 
 
 class GraphRun:
@@ -39,6 +50,11 @@ class GraphRun:
         self._saw = _progress(thread.header)
         self._redactions = thread.header.redactions
         self._deleted_at = thread.deleted_at
+        self.last_save: Future[None] | None = None
+        """Saves to one thread end in order, so all of the run's have ended once this has."""
+        self._settled: Future[None] | None = None
+        self._checkpoint_id = to_text(thread.header.latest)
+        self._stopped_at: str | None = None
 
     def __deepcopy__(self, memo: object) -> Self:
         # It travels in the run's config, which nodes copy.
@@ -46,6 +62,46 @@ class GraphRun:
 
     def is_on(self, thread_key: bytes) -> bool:
         return thread_key == self._thread_key
+
+    def note_checkpoint(self, checkpoint_id: str, *, is_last: bool) -> None:
+        self._checkpoint_id = checkpoint_id
+        if is_last:
+            self.note_stop(checkpoint_id)
+
+    def note_stop(self, checkpoint_id: str) -> None:
+        self._stopped_at = checkpoint_id
+
+    def settle(self) -> None:
+        """Wait for the saves of a stream that was left at a chunk, and not closed.
+
+        LangGraph makes them in the background, and hands over each checkpoint only once the one
+        before it is stored. So they are all in if the run has stopped, or a pause brings no more.
+        """
+        for save in self._unsettled():
+            wait([save])
+            if self._stopped_at != self._checkpoint_id:
+                time.sleep(_PAUSE_SECONDS)
+
+    async def settled(self) -> None:
+        for save in self._unsettled():
+            if not save.done():
+                # Its run reports a failure. Cancelling this wait must not cancel the save.
+                ended = asyncio.gather(asyncio.wrap_future(save), return_exceptions=True)
+                await asyncio.shield(ended)
+            for _ in range(_LOOP_TURNS if self._stopped_at != self._checkpoint_id else 0):
+                await asyncio.sleep(0)
+
+    def _unsettled(self) -> Iterator[Future[None]]:
+        deadline = time.monotonic() + _LONGEST_SETTLING
+        while (
+            (save := self.last_save) and save is not self._settled and time.monotonic() < deadline
+        ):
+            yield save
+            self._settled = save
+
+    def is_overtaken(self, header: Header) -> bool:
+        # A thread that has expired holds nothing that this run could displace.
+        return header.writer != self.token and _progress(header) not in (self._saw, (0, b""))
 
     def check(self, txn: Transaction) -> None:
         header = txn.header
@@ -60,14 +116,9 @@ class GraphRun:
                 f"Thread {self.thread_id!r} was redacted while this run was under way, and the run "
                 "still holds the old text. Nothing was saved. Resume the thread."
             )
-        # A thread that has expired holds nothing that this run could displace.
-        is_own = header.writer == self.token or _progress(header) in (
-            self._saw,
-            _progress(Header()),
-        )
         if self.claim:
-            self.claim.check(txn, is_overtaken=not is_own)
-        if self._is_at_head and not is_own:
+            self.claim.check(txn, is_overtaken=self.is_overtaken(header))
+        if self._is_at_head and self.is_overtaken(header):
             raise ConflictError(
                 f"Another run or update has saved to thread {self.thread_id!r} since this one "
                 "loaded it, so this one's steps are not saved. Read the thread's state, and send "

@@ -67,6 +67,9 @@ class SerializedCheckpoint:
             elif channel in self._changed:
                 self._dumped[channel] = codec.dump(value, channel)
 
+    def is_question_at_stored_checkpoint(self, txn: Transaction) -> bool:
+        return False
+
     def stage(self, txn: Transaction) -> None:
         space, metadata = space_of(self._namespace), self._metadata
         key, parent_key = checkpoint_key(space, self._id), checkpoint_key(space, self._parent)
@@ -139,6 +142,10 @@ class SerializedWrites:
             index, dumped = WRITES_IDX_MAP.get(channel, position), codec.dump(value, channel)
             self._writes.append(StoredWrite(index, path, channel, dumped, self._run))
         check_writes([write.channel for write in self._writes])
+
+    def is_question_at_stored_checkpoint(self, txn: Transaction) -> bool:
+        is_question = self._is_root and all(w.index == _INTERRUPT_INDEX for w in self._writes)
+        return is_question and txn.view.tree.get(self._owner) is not None
 
     def stage(self, txn: Transaction) -> None:
         owner, key = self._owner, task_key(self._owner, self._task_id)

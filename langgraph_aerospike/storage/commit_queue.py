@@ -88,7 +88,6 @@ class CommitQueue(ForkAware):
         self._closed = False
         self._waiting: dict[str, SimpleQueue[PendingSave]] = {}
         """Has a thread for as long as a worker serves it."""
-        self._last: dict[str, PendingSave] = {}
         self._unfollowed: set[str] = set()
         """The kinds of writes that waited for a checkpoint in vain. A DeltaChannel's always do,
         because their checkpoint is held back until they are stored."""
@@ -103,11 +102,6 @@ class CommitQueue(ForkAware):
                 self._workers.submit(self._serve, thread_id, waiting := SimpleQueue())
                 self._waiting[thread_id] = waiting
             waiting.put(save)
-            self._last[thread_id] = save
-
-    def last(self, thread_id: str) -> PendingSave | None:
-        """Return the thread's newest save, for as long as a worker serves it."""
-        return self._last.get(thread_id)
 
     def close(self) -> None:
         """Refuse new saves, and wait for the ones that were submitted."""
@@ -117,7 +111,7 @@ class CommitQueue(ForkAware):
 
     def after_fork(self, *, in_child: bool) -> None:
         if in_child:
-            self._lock, self._waiting, self._last = Mutex(), {}, {}
+            self._lock, self._waiting = Mutex(), {}
 
     def _serve(self, thread_id: str, waiting: SimpleQueue[PendingSave]) -> None:
         grouping = _Grouping(waiting, self._unfollowed)
@@ -135,7 +129,6 @@ class CommitQueue(ForkAware):
         with self._lock:
             if waiting.empty() and self._waiting.get(thread_id) is waiting:
                 del self._waiting[thread_id]
-                self._last.pop(thread_id, None)
             return not waiting.empty()
 
     def _commit(self, thread_id: str, stages: dict[PendingSave, Stage]) -> None:

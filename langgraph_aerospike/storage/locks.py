@@ -5,15 +5,14 @@ out, in milliseconds by the server's clock, and the tokens of those who wait, in
 hands it to the first of those, who has a moment to notice. So a busy holder cannot take it again
 and again, and a waiter that has died delays the others only by that moment.
 
-One background thread renews a process's locks. Each of the holder's saves checks the token in the
-snapshot that its commit is guarded by, so a holder that froze and lost the lock cannot overwrite
-its successor. Saves that hold no lock are not stopped.
+One background thread renews all of a process's locks on a server. Each of the holder's saves checks
+the token in the snapshot that its commit is guarded by, so a holder that froze and lost the lock
+cannot overwrite its successor. Saves that hold no lock are not stopped.
 """
 
 import logging
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future
 
 from langgraph_aerospike.concurrency import ForkAware, Mutex, random_id
 from langgraph_aerospike.engines.protocol import FOREVER
@@ -21,7 +20,7 @@ from langgraph_aerospike.errors import ConflictError, SaverError, UnavailableErr
 from langgraph_aerospike.storage import leases
 from langgraph_aerospike.storage.database import Build, Database
 from langgraph_aerospike.storage.transaction import Transaction
-from langgraph_aerospike.timer import TIMER
+from langgraph_aerospike.timer import timer_for
 
 logger = logging.getLogger("langgraph_aerospike")
 
@@ -43,6 +42,7 @@ class Locks(ForkAware):
         self.database = database
         self.ttl = ttl
         self.held: dict[str, Claim] = {}
+        self.timer = timer_for(tuple(database.engine.location.values()))
         self.watch_forks()
 
     def holder(self, thread_id: str) -> "Claim | None":
@@ -74,8 +74,6 @@ class Claim:
         self.is_held = False
         self.others_ahead = 0
         """How many waited before this claim at its last try."""
-        self.last_save: Future[None] | None = None
-        """Saves to one thread end in order, so all under this claim have ended once this has."""
 
     def try_to_take(self, *, joins_line: bool) -> bool:
         held = self._locks.held
@@ -95,7 +93,7 @@ class Claim:
                 if may_take and not self.is_held:
                     del held[self._thread_id]
             if self.is_held:
-                TIMER.call_later(self._interval, self._renew)
+                self._locks.timer.call_later(self._interval, self._renew)
             return self.is_held
 
     def check(self, txn: Transaction, *, is_overtaken: bool = False) -> None:
@@ -120,7 +118,7 @@ class Claim:
             if self._is_released:
                 return
             self._is_released = True
-            TIMER.cancel(self._renew)
+            self._locks.timer.cancel(self._renew)
             try:
                 if self._may_be_stored and not self._free() and self.is_held:
                     self._was_lost = True
@@ -164,7 +162,7 @@ class Claim:
         except SaverError as error:
             logger.warning("Could not renew a lock, and will try again: %s", type(error).__name__)
         if not self._is_released:
-            TIMER.call_later(self._interval, self._renew)
+            self._locks.timer.call_later(self._interval, self._renew)
 
     def _free(self) -> bool:
         """Return false if the record did not name this claim."""

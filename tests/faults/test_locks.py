@@ -430,7 +430,7 @@ def test_a_lock_that_cannot_be_renewed_is_freed(saver, monkeypatch):
         raise RuntimeError("can't start new thread")
 
     with monkeypatch.context() as patch:
-        patch.setattr(locks, "TIMER", Timer())
+        patch.setattr(repository_of(saver)._locks, "timer", Timer())
         patch.setattr("_thread.start_new_thread", refuse)
         with pytest.raises(RuntimeError, match="new thread"), saver.lock("t"):
             pass
@@ -448,3 +448,13 @@ def test_locking_an_id_with_no_thread_leaves_nothing(backend, caplog):
     put(other, on(1))
     assert [backend.thread(n).header.truncated for n in "01"] == [False, False]
     assert caplog.text == ""
+
+
+def test_a_server_that_stalls_does_not_cost_the_locks_on_another(server, embedded, brief):
+    stalled, healthy, go_on = server.open(), embedded.open(), threading.Event()
+    with stalled.lock("t"), healthy.lock("t"):
+        pending = before_next(stalled, "swap", lambda: go_on.wait(30))
+        time.sleep(locks._LASTS_SECONDS + 1)
+        is_kept = not is_free(embedded.open())
+        go_on.set()
+    assert (pending, is_kept) == ([], True)
