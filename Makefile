@@ -6,8 +6,12 @@ CHECK_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit("This needs 
 
 # For test-oldest: the release to install, and the tests whose outcome a release can change.
 LANGGRAPH ?= 1.0.10
-RELEASE_TESTS := $(patsubst %,tests/test_%.py,async browsing checkout cli compat contract \
-	copying deltas forks formats importing pruning threads timetravel upgrading versions wrappers) \
+RELEASE_TESTS := tests/timetravel/test_checkout.py tests/timetravel/test_forks.py \
+	tests/timetravel/test_timetravel.py tests/cli/test_browsing.py tests/cli/test_cli.py \
+	$(patsubst %,tests/saver/test_%.py,async contract wrappers) \
+	$(patsubst %,tests/checkpoints/test_%.py,copying deltas overlap pruning threads versions) \
+	tests/storage/test_formats.py tests/storage/test_upgrading.py \
+	tests/transfer/test_importing.py tests/test_compat.py \
 	-k 'not (embedded or 10_000 or record_count)'
 FAULT_TESTS := -m 'slow_fault or not slow_fault' --require-asd tests/faults \
 	tests/memory/test_faults.py
@@ -34,7 +38,7 @@ test-oldest: .venvs/langgraph-$(LANGGRAPH)/ready
 	$(<D)/bin/python -m pytest --require-aerospike $(RELEASE_TESTS) $(ARGS)
 
 test-agent-server: .venvs/agent-server/ready
-	$(<D)/bin/python -m pytest --require-aerospike -m agent_server tests/test_agent_server.py $(ARGS)
+	$(<D)/bin/python -m pytest --require-aerospike -m agent_server tests/saver/test_agent_server.py $(ARGS)
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

@@ -14,8 +14,7 @@ from benchmarks.graphs import ANSWER, QUESTION, TURN, new_thread
 from benchmarks.tables import figure, table
 from benchmarks.text import english
 from langgraph_aerospike import AerospikeSaver, LogEntry
-from langgraph_aerospike.timetravel.history import History
-from langgraph_aerospike.timetravel.inert import InertSerializer
+from langgraph_aerospike.timetravel import Histories
 
 _LENGTHS = (100, 1000)
 
@@ -47,7 +46,7 @@ def _chat(saver: Any, channel: Any, turns: int) -> Any:
     return builder.add_edge(START, "ask").compile(checkpointer=saver)
 
 
-def _readings(thread: str, turns: int) -> dict[str, Callable[[History], bool]]:
+def _readings(thread: str, turns: int) -> dict[str, Callable[[Histories], bool]]:
     """Return the table's columns. Each tells whether its result is right."""
 
     def is_last(state: Any) -> bool:
@@ -57,11 +56,13 @@ def _readings(thread: str, turns: int) -> dict[str, Callable[[History], bool]]:
         return sum(len(entry.changes) for entry in log if entry.ran in (("ask",), ("reply",)))
 
     return {
-        "`log`": lambda history: messages_in(history.log(thread)) == 2 * turns,
-        "Newest 50": lambda history: messages_in(history.log(thread, limit=50)) == 50,
-        "`find`": lambda history: history.find(thread, is_last) is not None,
-        "`show`": lambda history: history.show(thread)[0].ran == ("reply",),
-        "`diff`": lambda history: any((found := history.diff(thread)).changes or found.unknown),
+        "`log`": lambda histories: messages_in(histories[thread].log()) == 2 * turns,
+        "Newest 50": lambda histories: messages_in(histories[thread].log(limit=50)) == 50,
+        "`find`": lambda histories: histories[thread].find(is_last) is not None,
+        "`show`": lambda histories: histories[thread].step()[0].ran == ("reply",),
+        "`diff`": lambda histories: any(
+            (found := histories[thread].diff()).changes or found.unknown
+        ),
     }
 
 
@@ -71,11 +72,10 @@ def _row(url: str, prefix: str, channel: Any, thread: str, turns: int) -> Iterat
             # It is not a command, so it always has the graph.
             yield ""
             continue
-        serde = InertSerializer() if channel is None else None
-        with AerospikeSaver.from_conn_string(url, prefix=prefix, serde=serde) as saver:
-            history = History(saver, None if channel is None else _chat(saver, channel, turns))
+        with AerospikeSaver.from_conn_string(url, prefix=prefix) as saver:
+            histories = Histories(saver, None if channel is None else _chat(saver, channel, turns))
             started = time.perf_counter()
-            assert read(history)
+            assert read(histories)
             yield figure(1000 * (time.perf_counter() - started))
 
 

@@ -20,7 +20,7 @@ from benchmarks import network
 from benchmarks.tables import figure, ratio, table
 from langgraph_aerospike import AerospikeStore
 from langgraph_aerospike.engines.url import parse_url
-from langgraph_aerospike.memory.repository import PREFIX_SUFFIX
+from langgraph_aerospike.memory.memories import PREFIX_SUFFIX
 from tests.support.admin import Admin
 
 SECTIONS = ("store", "store-network", "store-namespaces", "store-largest")

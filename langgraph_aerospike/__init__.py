@@ -9,15 +9,16 @@ from langgraph_aerospike.errors import (
     UnreadableError,
     UsageError,
 )
-from langgraph_aerospike.moving.memories import MemoryImportReport
-from langgraph_aerospike.reports import CleanupReport, ImportReport, Redaction, ThreadInfo
+from langgraph_aerospike.reports import (
+    CleanupReport,
+    MemoryTransferReport,
+    Redaction,
+    ThreadInfo,
+    TransferReport,
+)
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.store import AerospikeStore
-from langgraph_aerospike.timetravel.changes import Change
-from langgraph_aerospike.timetravel.conversation import Utterance
-from langgraph_aerospike.timetravel.history import Branch, Diff
-from langgraph_aerospike.timetravel.steps import LogEntry
-from langgraph_aerospike.timetravel.traveller import TimeTravel
+from langgraph_aerospike.timetravel import Branch, Change, Diff, LogEntry, TimeTravel, Utterance
 
 __all__ = [
     "AerospikeSaver",
@@ -27,15 +28,15 @@ __all__ = [
     "CleanupReport",
     "ConflictError",
     "Diff",
-    "ImportReport",
     "LogEntry",
-    "MemoryImportReport",
+    "MemoryTransferReport",
     "NotFoundError",
     "Redaction",
     "RefusedError",
     "SaverError",
     "ThreadInfo",
     "TimeTravel",
+    "TransferReport",
     "UnavailableError",
     "UnreadableError",
     "UsageError",

@@ -1,4 +1,4 @@
-"""Checks on what callers pass in. Each turns it into what the repository takes, or says why not."""
+"""Checks on what callers pass in. Each turns it into what `Threads` takes, or says why not."""
 
 import math
 import re
@@ -17,27 +17,27 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 
-from langgraph_aerospike.checkpoints.model import (
-    LARGEST_VALUE,
-    NEVER,
+from langgraph_aerospike.checkpoints import (
     PER_STEP_KEYS,
     Address,
+    Censor,
     CheckpointQuery,
     Cursor,
+    Expiry,
+    GraphRun,
     NewCheckpoint,
     NewWrites,
-    Options,
-    ThreadSearch,
+    ThreadQuery,
+    pattern_of,
     with_uuids_as_text,
 )
-from langgraph_aerospike.checkpoints.repository import Censor, GraphRun, pattern_of
 from langgraph_aerospike.compat import copies_to_metadata, run_of
 from langgraph_aerospike.credentials import holds_credential
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.options import LONGEST_ID, whole_number
 from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.storage import NEVER
 
-KEY_SIZE = 32
-LONGEST_ID = 64 * 1024
 # Parts get up to twice the TTL, and the server's limit is ten years.
 _LONGEST_TTL = 5 * 365 * 86_400
 
@@ -46,56 +46,11 @@ _OPERATOR = re.compile(r"\$(eq|ne|[gl]te?|n?in|exists|not|and|or|regex)")
 Id = str | int | UUID
 Moment = datetime | timedelta
 TtlOption = Mapping[str, Any] | timedelta | None
-EncryptionKeys = Sequence[bytes | None] | None
 
 
-def options(
-    prefix: str, ttl: TtlOption, max_value_size: int, cache_size: int, keys: EncryptionKeys
-) -> Options:
-    return Options(
-        checked_prefix(prefix),
-        *_ttl(ttl),
-        whole_number("max_value_size", max_value_size, 1, LARGEST_VALUE),
-        whole_number("cache_size", cache_size, 0),
-        encryption_keys(keys),
-    )
-
-
-def encryption_keys(given: EncryptionKeys) -> list[bytes | None]:
-    """No message here repeats a key."""
-    if given is None:
-        return [None]
-    if not isinstance(given, list | tuple) or not given:
-        raise UsageError(
-            "encryption_keys takes a list of one or more keys, as in [key]. "
-            "Leave it out to store without encryption."
-        )
-    for position, key in enumerate(given):
-        if key is not None and not (isinstance(key, bytes | bytearray) and len(key) == KEY_SIZE):
-            found = f"{len(key)} bytes" if isinstance(key, bytes) else f"a {type(key).__name__}"
-            raise UsageError(
-                f"encryption_keys[{position}] must be {KEY_SIZE} bytes, and is {found}. Make one "
-                "with os.urandom(32), and decode one that is kept as base64 or hex first."
-            )
-    if not any(given):
-        # Such as [os.environ.get("KEY")], which must not turn encryption off.
-        raise UsageError("encryption_keys holds only None. Give a key, or leave the keyword out.")
-    return list(dict.fromkeys(None if key is None else bytes(key) for key in given))
-
-
-def checked_prefix(prefix: str) -> str:
-    if not (isinstance(prefix, str) and re.fullmatch(r"[A-Za-z0-9_-]{1,40}", prefix)):
-        raise UsageError(
-            f"The prefix {prefix!r} cannot name sets and indexes. "
-            "Use 1 to 40 ASCII letters, digits, '_' or '-'."
-        )
-    return prefix
-
-
-def _ttl(option: TtlOption) -> tuple[int | None, bool]:
-    """Return the seconds that a thread lives, and whether reading it extends that."""
+def expiry(option: TtlOption) -> Expiry:
     if option is None:
-        return None, False
+        return Expiry()
     settings = {"default_ttl": option} if isinstance(option, timedelta) else option
     if not isinstance(settings, Mapping) or settings.keys() - {"default_ttl", "refresh_on_read"}:
         raise UsageError(
@@ -106,7 +61,7 @@ def _ttl(option: TtlOption) -> tuple[int | None, bool]:
     if not isinstance(refresh, bool) or (refresh and given is None):
         raise UsageError("refresh_on_read takes True or False, and needs a default_ttl.")
     if given is None:
-        return None, False
+        return Expiry()
     seconds = given.total_seconds() if isinstance(given, timedelta) else math.nan
     if isinstance(given, int | float) and not isinstance(given, bool):
         seconds = round(given * 60, 6)
@@ -115,7 +70,7 @@ def _ttl(option: TtlOption) -> tuple[int | None, bool]:
             f"default_ttl={given!r} must be minutes or a timedelta, from one second to five "
             "years. Leave ttl out to keep threads for good."
         )
-    return math.ceil(seconds), refresh
+    return Expiry(math.ceil(seconds), refresh)
 
 
 def seconds(name: str, value: object) -> float:
@@ -123,13 +78,6 @@ def seconds(name: str, value: object) -> float:
         value = value.total_seconds()
     if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
         raise UsageError(f"{name} takes seconds, 0 or more, not {value!r}.")
-    return value
-
-
-def whole_number(name: str, value: object, least: int, most: int = NEVER) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
-        bounds = f"at least {least:,}" if most == NEVER else f"from {least:,} to {most:,}"
-        raise UsageError(f"{name} must be a whole number, {bounds}, not {value!r}.")
     return value
 
 
@@ -274,7 +222,7 @@ def search(
     interrupted: bool | None = None,
     forks: bool | None = None,
     after: ThreadInfo | str | None = None,
-) -> ThreadSearch:
+) -> ThreadQuery:
     _refuse_per_step_keys(_filter(metadata), "Filter on it with list().")
     if not isinstance(interrupted, bool | None):
         raise UsageError(f"interrupted takes True, False or None, not {interrupted!r}.")
@@ -291,7 +239,7 @@ def search(
                 '{"archived": False}. For any other test, check each thread\'s metadata yourself.'
             )
     times = _seconds(since, 0), _seconds(until, NEVER)
-    return ThreadSearch(*times, _filter(metadata), interrupted, forks, _cursor(after))
+    return ThreadQuery(*times, _filter(metadata), interrupted, forks, _cursor(after))
 
 
 def censor(wanted: object, replacement: object) -> Censor:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
+HIDDEN = "<secret>"
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[-. ]")
 _SECRET_NAME = re.compile(
     r"(^|_)(pwd|pass|creds|auth|bearer|cookies?|jwt|pat|keys?)(_(value|header|json|b64|v?\d+))?$"
@@ -50,3 +52,14 @@ def holds_credential(key: object, value: object) -> bool:
     return isinstance(value, str) and bool(
         _SECRET_LOOK.search(value) or PASSWORD_IN_URL.search(value)
     )
+
+
+def masked(metadata: Any) -> Any:
+    """Return metadata without the values of keys such as `api_key`, or the passwords in URLs."""
+    if isinstance(metadata, Mapping):
+        return {k: HIDDEN if has_secret_name(k, v) else masked(v) for k, v in metadata.items()}
+    if isinstance(metadata, list):
+        return [masked(item) for item in metadata]
+    if isinstance(metadata, str) and PASSWORD_IN_URL.search(metadata):
+        return PASSWORD_IN_URL.sub(rf"\1{HIDDEN}", metadata)
+    return HIDDEN if holds_credential("", metadata) else metadata

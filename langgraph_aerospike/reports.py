@@ -1,4 +1,4 @@
-"""What the saver says about threads, and about what it removed or imported."""
+"""What the saver and the store say about threads, and about what they removed or moved."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ class ThreadInfo:
     forked_from: str | None = None
     """If `TimeTravel.fork` made this thread, the id of the one that it came from."""
     cursor: str = ""
-    """Its place in the list, for `threads(after=)`. It is safe in a URL, and is no secret."""
+    """Its position in the list, for `threads(after=)`. It is safe in a URL, and is no secret."""
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Redaction(int):
 
 
 @dataclass
-class ImportReport:
+class TransferReport:
     """What an import or an export moved, and what it could not."""
 
     threads: list[str] = field(default_factory=list)
@@ -76,4 +76,19 @@ class ImportReport:
     """By thread id, what was left behind and why. Threads whose id is unreadable are under `""`."""
     deleted: list[str] = field(default_factory=list)
     """The threads that an import left out, because they have since been deleted here."""
+    dry_run: bool = False
+
+
+@dataclass
+class MemoryTransferReport:
+    """What an import or an export of memories moved, and what it could not."""
+
+    memories: int = 0
+    """How many the source has, without the expired ones."""
+    new: int = 0
+    """How many were missing in the target, older, or without vectors."""
+    problems: list[str] = field(default_factory=list)
+    """What was left behind, and why."""
+    deleted: int = 0
+    """How many an import left out, because their namespace has since been deleted here."""
     dry_run: bool = False

@@ -9,7 +9,6 @@ import asyncio
 import builtins
 import copy
 import re
-import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, Self
@@ -25,27 +24,40 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from langgraph_aerospike import arguments, compat, telemetry
-from langgraph_aerospike.arguments import EncryptionKeys, Id, Moment, TtlOption
-from langgraph_aerospike.checkpoints.model import ParentLink, config_of
-from langgraph_aerospike.checkpoints.repository import GraphRun, Repository, next_version
+from langgraph_aerospike import arguments, compat, transfer
+from langgraph_aerospike.arguments import Id, Moment, TtlOption
+from langgraph_aerospike.checkpoints import (
+    CheckpointQuery,
+    ParentLink,
+    Thread,
+    Threads,
+    config_of,
+    next_version,
+)
 from langgraph_aerospike.compat import DeltaChannelHistory, LoadedTranscript, TranscriptRef
-from langgraph_aerospike.discretion import discreet
-from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
+from langgraph_aerospike.connected import Connected
+from langgraph_aerospike.engines import ConnectionString, open_engine
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.locking import ThreadLock
-from langgraph_aerospike.moving import sources, transfer
-from langgraph_aerospike.reports import CleanupReport, ImportReport, Progress, Redaction, ThreadInfo
-from langgraph_aerospike.workers import Workers
+from langgraph_aerospike.lock import ThreadLock
+from langgraph_aerospike.options import (
+    CACHE_SIZE,
+    DEFAULT_PREFIX,
+    MAX_VALUE_SIZE,
+    EncryptionKeys,
+    Options,
+    whole_number,
+)
+from langgraph_aerospike.reports import (
+    CleanupReport,
+    Progress,
+    Redaction,
+    ThreadInfo,
+    TransferReport,
+)
+from langgraph_aerospike.runtime import discreet, telemetry, traced
 
-DEFAULT_PREFIX = "langgraph"
-_MAX_VALUE_SIZE = 256 * 1024 * 1024
-_CACHE_SIZE = 64 * 1024 * 1024
-_ASYNC_WORKERS = 32
 
-
-@telemetry.traced_class(but=("close", "get_next_version", "lock"))
-class AerospikeSaver(BaseCheckpointSaver[Any]):
+class AerospikeSaver(Connected, BaseCheckpointSaver[Any]):
     """A LangGraph checkpointer on Aerospike, for sync and async graphs alike.
 
     Args:
@@ -62,27 +74,28 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             among them stands for no encryption, and lets threads from before it be read.
     """
 
+    _opened: Threads
+
     @discreet
     def __init__(
         self,
-        client: aerospike.Client,
+        client: aerospike.Client | ConnectionString,
         namespace: str,
         *,
         prefix: str = DEFAULT_PREFIX,
         ttl: TtlOption = None,
         serde: SerializerProtocol | None = None,
         timeout: float | None = None,
-        max_value_size: int = _MAX_VALUE_SIZE,
-        cache_size: int = _CACHE_SIZE,
+        max_value_size: int = MAX_VALUE_SIZE,
+        cache_size: int = CACHE_SIZE,
         encryption_keys: EncryptionKeys = None,
     ) -> None:
         super().__init__(serde=serde)
-        options = arguments.options(prefix, ttl, max_value_size, cache_size, encryption_keys)
-        engine = client if is_engine(client) else open_client(client, namespace, timeout)
-        # LangGraph copies the saver to change its serde. The copies share these two.
-        self._opened = Repository.open(engine, options, self.serde)
-        self._workers = Workers(_ASYNC_WORKERS)
-        self._telemetry = telemetry.target(engine.location, options.prefix)
+        options = Options.checked(prefix, max_value_size, cache_size, encryption_keys)
+        expiry = arguments.expiry(ttl)
+        self._adopt(
+            Threads.open(open_engine(client, namespace, timeout), options, expiry, self.serde)
+        )
 
     @classmethod
     @discreet
@@ -94,8 +107,8 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         ttl: TtlOption = None,
         serde: SerializerProtocol | None = None,
         timeout: float | None = None,
-        max_value_size: int = _MAX_VALUE_SIZE,
-        cache_size: int = _CACHE_SIZE,
+        max_value_size: int = MAX_VALUE_SIZE,
+        cache_size: int = CACHE_SIZE,
         encryption_keys: EncryptionKeys = None,
         client_config: Mapping[str, Any] | None = None,
     ) -> Self:
@@ -106,54 +119,34 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
                 or `embedded:///file.db` for a machine with no server.
             client_config: More settings for `aerospike.client()`. They override the URL's.
         """
-        # A bad option is reported before anything connects, or creates a file.
-        arguments.options(prefix, ttl, max_value_size, cache_size, encryption_keys)
-        engine: Any = open_url(url, timeout, client_config)
-        # Left out unless given, because a subclass's constructor may not know the keyword.
-        keys: Any = {} if encryption_keys is None else {"encryption_keys": encryption_keys}
         return cls(
-            engine,
+            ConnectionString(url, client_config),
             "",
             prefix=prefix,
             ttl=ttl,
             serde=serde,
+            timeout=timeout,
             max_value_size=max_value_size,
             cache_size=cache_size,
-            **keys,
+            encryption_keys=encryption_keys,
         )
 
-    def setup(self) -> None:
-        """Create the missing indexes, as opening does, and wait until they are built."""
-        self._repository.build_indexes()
-
-    def ping(self) -> float:
-        """Make one small read, and return the seconds that it took. Raise as any read would."""
-        started = time.perf_counter()
-        self._repository.ping()
-        return time.perf_counter() - started
-
-    def close(self) -> None:
-        """Finish the calls under way, free the saver's locks, and close its own connection."""
-        self._workers.close()
-        self._repository.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
+    @traced("get_tuple")
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         """Load a checkpoint, by default the latest. `None` only ever means that there is none."""
         at = arguments.address(config)
+        thread = self._threads[at.thread_id]
         if not compat.is_prepared(config):
-            return self._repository.load(at, or_stub=type(config) is ParentLink)
-        if earlier := self._earlier_run(config):
+            return thread.load(at.namespace, at.checkpoint_id, or_stub=type(config) is ParentLink)
+        caller = compat.calling_run(config)
+        # A caller may leave a stream at its question and answer at once, ahead of its saves.
+        if not caller and (earlier := thread.last_run()):
             earlier.settle()
-        found, run = self._repository.load_for_run(at, compat.calling_run(config))
+        found, run = thread.load_for_run(at.namespace, at.checkpoint_id, caller)
         compat.note_run(config, run)
         return found
 
+    @discreet
     def list(
         self,
         config: RunnableConfig | None,
@@ -163,9 +156,12 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         """Stream checkpoints: thread by thread, the root namespace first, each newest first."""
-        query = arguments.query(config, filter, before, limit)
-        return (found for batch in self._repository.batches(query) for found in batch)
+        batches = self._batches(arguments.query(config, filter, before, limit))
+        return telemetry.stream(
+            self._telemetry, "list", (one for batch in batches for one in batch)
+        )
 
+    @traced("put")
     def put(
         self,
         config: RunnableConfig,
@@ -175,9 +171,10 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
     ) -> RunnableConfig:
         """Save a checkpoint, whole or not at all."""
         new = arguments.new_checkpoint(config, checkpoint, metadata, new_versions)
-        self._repository.submit(new).wait()
+        self._threads[new.at.thread_id].save(new).wait()
         return config_of(new.at.thread_id, new.at.namespace, new.id)
 
+    @traced("put_writes")
     def put_writes(
         self,
         config: RunnableConfig,
@@ -188,19 +185,25 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         """Save a task's writes, all or none. Their checkpoint need not be stored yet."""
         new = arguments.new_writes(config, writes, task_id, task_path)
         if new.writes:
-            self._repository.submit(new).wait()
+            self._threads[new.at.thread_id].save(new).wait()
 
+    @traced("get_delta_channel_history")
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         """Gather the ancestors' writes to each channel, back to its last stored value."""
         if not channels:
             return {}
-        return self._repository.delta_history(arguments.address(config), channels)
+        at = arguments.address(config)
+        return self._threads[at.thread_id].read(
+            lambda now: now.delta_history(at.namespace, at.checkpoint_id, channels)
+        )
 
+    @traced("get_transcript")
     def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> LoadedTranscript:
         """Read a transcript up to `ref.head`."""
-        return self._repository.transcript(arguments.address(config), ref)
+        at = arguments.address(config)
+        return self._threads[at.thread_id].read(lambda now: now.transcript(at.namespace, ref))
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         """Count up, as LangGraph's own savers do, so that any of them can go on from here."""
@@ -215,27 +218,34 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         Args:
             wait: Seconds after which waiting for the lock raises `ConflictError`.
         """
-        thread_id = arguments.required_id("thread_id", thread_id)
-        new_claim = partial(self._repository.new_claim, thread_id)
-        wait = arguments.seconds("wait", wait)
-        last_run = partial(self._repository.last_run, thread_id)
-        return ThreadLock(thread_id, wait, new_claim, last_run, self._workers, self._telemetry)
+        thread, wait = self._thread(thread_id), arguments.seconds("wait", wait)
+        return ThreadLock(thread, wait, self._workers, self._telemetry)
 
+    @traced("delete_thread")
     def delete_thread(self, thread_id: Id) -> None:
         """Delete a thread for good, pinned or not."""
-        self._repository.delete(arguments.required_id("thread_id", thread_id))
+        self._thread(thread_id).delete()
 
+    @traced("delete_damaged")
+    def delete_damaged(self, digest: str, *, dry_run: bool = False) -> CleanupReport:
+        """Delete a thread that is too damaged to tell its id, by the digest that errors name."""
+        if not (isinstance(digest, str) and re.fullmatch(r"[0-9a-fA-F]{40}", digest.strip())):
+            raise UsageError("A digest is the 40 hexadecimal digits that the error gave.")
+        self._threads.delete_damaged(bytes.fromhex(digest), report := CleanupReport(dry_run))
+        return report
+
+    @traced("delete_for_runs")
     def delete_for_runs(self, run_ids: Sequence[Id]) -> None:
         """Delete the runs' checkpoints and writes. The other checkpoints keep their whole state."""
-        self._repository.delete_runs(arguments.ids("run_ids", run_ids))
+        self._threads.delete_runs(arguments.ids("run_ids", run_ids))
 
+    @traced("copy_thread")
     def copy_thread(self, source_thread_id: Id, target_thread_id: Id) -> None:
         """Copy a whole thread to an id that has no history. The copy appears at once."""
-        self._repository.copy(
-            arguments.required_id("source_thread_id", source_thread_id),
-            arguments.required_id("target_thread_id", target_thread_id),
-        )
+        source = self._thread(source_thread_id, "source_thread_id")
+        source.copy_to(arguments.required_id("target_thread_id", target_thread_id))
 
+    @traced("prune")
     def prune(  # type: ignore[override]
         self,
         thread_ids: Sequence[Id],
@@ -257,29 +267,30 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
                 f'strategy={strategy!r} does not fit. Use "keep_latest", with keep_last=n to '
                 'keep more than one, or "delete" alone.'
             )
-        count = 1 if keep_last is None else arguments.whole_number("keep_last", keep_last, 1)
+        count = 1 if keep_last is None else whole_number("keep_last", keep_last, 1)
         report, chosen = CleanupReport(dry_run), arguments.ids("thread_ids", thread_ids)
         if deletes:
             for thread_id in chosen:
-                self._repository.delete(thread_id, report)
+                self._threads[thread_id].delete(report)
         else:
-            self._repository.prune(chosen, count, report)
+            self._threads.prune(chosen, count, report)
         return report
 
+    @traced("update_thread")
     def update_thread(self, thread_id: Id, *, metadata: Mapping[str, Any]) -> None:
         """Set a thread's title, owner or other metadata, even before its first run.
 
         `None` removes a key. A run can add a key, and only this method changes one.
         It writes no checkpoint, and the thread keeps its place in the list and its expiry.
         """
-        self._repository.update_thread(
-            arguments.required_id("thread_id", thread_id), arguments.thread_metadata(metadata)
-        )
+        self._thread(thread_id).update_metadata(arguments.thread_metadata(metadata))
 
+    @traced("get_thread")
     def get_thread(self, thread_id: Id) -> ThreadInfo | None:
         """Describe one thread as `threads` would, or return `None` if it does not exist."""
-        return self._repository.thread(arguments.required_id("thread_id", thread_id))
+        return self._thread(thread_id).info()
 
+    @traced("threads")
     def threads(
         self,
         *,
@@ -302,10 +313,11 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             forks: Whether to include the threads that `TimeTravel.fork` made. By default they
                 are, except with `interrupted=True`.
         """
-        search = arguments.search(since, until, filter, interrupted, forks, after)
-        limit = None if limit is None else arguments.whole_number("limit", limit, 0)
-        return self._repository.threads(search, limit)
+        query = arguments.search(since, until, filter, interrupted, forks, after)
+        limit = None if limit is None else whole_number("limit", limit, 0)
+        return self._threads.find(query, limit)
 
+    @traced("delete_threads")
     def delete_threads(
         self,
         *,
@@ -315,13 +327,14 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         on_progress: Progress | None = None,
     ) -> CleanupReport:
         """Delete the threads that are idle since `older_than` and match `filter`, unless pinned."""
-        search = arguments.search(None, older_than, filter)
+        query = arguments.search(None, older_than, filter)
         if older_than is None and not filter:
             raise UsageError("delete_threads needs older_than, filter, or both.")
         report = CleanupReport(dry_run)
-        self._repository.delete_matching(search, report, on_progress)
+        self._threads.delete(query, report, on_progress)
         return report
 
+    @traced("redact")
     def redact(
         self,
         thread_id: Id,
@@ -335,30 +348,34 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         Return how many places changed, as an `int` that also names them and the thread's forks.
         """
         censor = arguments.censor(text_or_pattern, replacement)
-        thread_id = arguments.required_id("thread_id", thread_id)
-        return self._repository.redact(thread_id, censor, dry_run=dry_run)
+        return self._thread(thread_id).redact(censor, dry_run=dry_run)
 
+    @traced("sweep")
     def sweep(self, *, dry_run: bool = False, on_progress: Progress | None = None) -> CleanupReport:
         """Free the records that crashes and server restarts left behind. Safe at any time."""
         report = CleanupReport(dry_run)
-        self._repository.sweep(report, on_progress)
+        self._threads.sweep(report, on_progress)
         return report
 
+    @traced("rekey")
     def rekey(self, *, on_progress: Progress | None = None) -> int:
         """Bring every thread under the first key, and to the present format. Safe at any time.
 
         Return how many threads had to change.
         """
-        return self._repository.rekey(on_progress)
+        return self._threads.rekey(on_progress)
 
+    @traced("pin")
     def pin(self, thread_id: Id) -> None:
         """Exempt a thread from expiry and from `delete_threads`."""
-        self._repository.set_pinned(arguments.required_id("thread_id", thread_id), pinned=True)
+        self._thread(thread_id).set_pinned(pinned=True)
 
+    @traced("unpin")
     def unpin(self, thread_id: Id) -> None:
         """Let a thread expire again, after this saver's TTL or else its last writer's."""
-        self._repository.set_pinned(arguments.required_id("thread_id", thread_id), pinned=False)
+        self._thread(thread_id).set_pinned(pinned=False)
 
+    @traced("import_threads")
     def import_threads(
         self,
         source_saver: BaseCheckpointSaver[Any],
@@ -367,7 +384,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         include_deleted: bool = False,
         dry_run: bool = False,
         on_progress: Progress | None = None,
-    ) -> ImportReport:
+    ) -> TransferReport:
         """Bring threads, by default all, from another saver. A second call brings what is new.
 
         Args:
@@ -375,60 +392,51 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
                 `thread_ids` always come.
         """
         chosen = None if thread_ids is None else arguments.ids("thread_ids", thread_ids)
-        own = _own_repository(source_saver)
-        source = sources.OwnSource(own) if own else sources.of_saver(source_saver)
+        own = _own_threads(source_saver)
+        source = transfer.OwnSource(own) if own else transfer.source_of_saver(source_saver)
         move = transfer.ThreadMove(chosen, on_progress, include_deleted, dry_run)
-        return transfer.import_threads(self._repository, source, move)
+        return transfer.import_threads(self._threads, source, move)
 
+    @traced("export_threads")
     def export_threads(
         self,
         target_saver: BaseCheckpointSaver[Any],
         thread_ids: Sequence[Id] | None = None,
         *,
         on_progress: Progress | None = None,
-    ) -> ImportReport:
+    ) -> TransferReport:
         """Copy threads, by default all, to another saver. A second call copies what is new.
 
         To an `AerospikeSaver` the copy is exact. What any other cannot hold is in the report.
         """
         chosen = None if thread_ids is None else arguments.ids("thread_ids", thread_ids)
-        target = _own_repository(target_saver) or target_saver
-        return transfer.export_threads(self._repository, target, chosen, on_progress)
+        target = _own_threads(target_saver) or target_saver
+        return transfer.export_threads(self._threads, target, chosen, on_progress)
 
     @property
-    def _repository(self) -> Repository:
+    def _threads(self) -> Threads:
         # Users and LangGraph assign `serde` after opening.
         return self._opened.using(self.serde, counts_in_text=self._counts_in_text)
 
-    def _earlier_run(self, config: RunnableConfig) -> GraphRun | None:
-        """A caller may leave a stream at its question and answer at once, ahead of its saves."""
-        thread_id = arguments.address(config).thread_id
-        return None if compat.calling_run(config) else self._repository.last_run(thread_id)
+    def _thread(self, thread_id: Id, name: str = "thread_id") -> Thread:
+        return self._threads[arguments.required_id(name, thread_id)]
+
+    def _batches(self, query: CheckpointQuery) -> Iterator[builtins.list[CheckpointTuple]]:
+        return (self._threads[query.thread_id] if query.thread_id else self._threads).batches(query)
 
     @cached_property
     def _counts_in_text(self) -> bool:
         return isinstance(self.get_next_version(None, None), str)
 
-    async def asetup(self) -> None:
-        await self._workers.run(self.setup)
-
-    async def aping(self) -> float:
-        return await self._workers.run(self.ping)
-
-    async def aclose(self) -> None:
-        await asyncio.to_thread(self.close)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.aclose()
-
+    @traced("get_tuple")
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        if compat.is_prepared(config) and (earlier := self._earlier_run(config)):
-            await earlier.settled()
+        if compat.is_prepared(config) and not compat.calling_run(config):
+            earlier = self._threads[arguments.address(config).thread_id].last_run()
+            if earlier:
+                await earlier.settled()
         return await self._workers.run(self.get_tuple, config)
 
+    @discreet
     async def alist(
         self,
         config: RunnableConfig | None,
@@ -437,16 +445,21 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        batches: Iterator[builtins.list[CheckpointTuple]]
-        if _overridden(self.list):
-            listed = partial(self.list, config, filter=filter, before=before, limit=limit)
-            batches = ([found] for found in await self._workers.run(listed))
-        else:
-            batches = self._repository.batches(arguments.query(config, filter, before, limit))
-        while batch := await self._workers.run(lambda: next(batches, None)):
-            for found in batch:
-                yield found
+        async def listed() -> AsyncIterator[CheckpointTuple]:
+            batches: Iterator[builtins.list[CheckpointTuple]]
+            if _overridden(self.list):
+                own = partial(self.list, config, filter=filter, before=before, limit=limit)
+                batches = ([found] for found in await self._workers.run(own))
+            else:
+                batches = self._batches(arguments.query(config, filter, before, limit))
+            while batch := await self._workers.run(lambda: next(batches, None)):
+                for found in batch:
+                    yield found
 
+        async for found in telemetry.async_stream(self._telemetry, "list", listed()):
+            yield found
+
+    @traced("put")
     async def aput(
         self,
         config: RunnableConfig,
@@ -457,9 +470,10 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         if _overridden(self.put):
             return await self._workers.run(self.put, config, checkpoint, metadata, new_versions)
         new = arguments.new_checkpoint(config, checkpoint, metadata, new_versions)
-        await asyncio.wrap_future(self._repository.submit(new))
+        await asyncio.wrap_future(self._threads[new.at.thread_id].save(new))
         return config_of(new.at.thread_id, new.at.namespace, new.id)
 
+    @traced("put_writes")
     async def aput_writes(
         self,
         config: RunnableConfig,
@@ -470,8 +484,9 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         if _overridden(self.put_writes):
             await self._workers.run(self.put_writes, config, tuple(writes), task_id, task_path)
         elif (new := arguments.new_writes(config, writes, task_id, task_path)).writes:
-            await asyncio.wrap_future(self._repository.submit(new))
+            await asyncio.wrap_future(self._threads[new.at.thread_id].save(new))
 
+    @traced("get_delta_channel_history")
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
@@ -479,20 +494,29 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             self.get_delta_channel_history, config=config, channels=channels
         )
 
+    @traced("get_transcript")
     async def aget_transcript(
         self, *, config: RunnableConfig, ref: TranscriptRef
     ) -> LoadedTranscript:
         return await self._workers.run(self.get_transcript, config=config, ref=ref)
 
+    @traced("delete_thread")
     async def adelete_thread(self, thread_id: Id) -> None:
         await self._workers.run(self.delete_thread, thread_id)
 
+    @traced("delete_damaged")
+    async def adelete_damaged(self, digest: str, *, dry_run: bool = False) -> CleanupReport:
+        return await self._workers.run(self.delete_damaged, digest, dry_run=dry_run)
+
+    @traced("delete_for_runs")
     async def adelete_for_runs(self, run_ids: Sequence[Id]) -> None:
         await self._workers.run(self.delete_for_runs, run_ids)
 
+    @traced("copy_thread")
     async def acopy_thread(self, source_thread_id: Id, target_thread_id: Id) -> None:
         await self._workers.run(self.copy_thread, source_thread_id, target_thread_id)
 
+    @traced("prune")
     async def aprune(  # type: ignore[override]
         self,
         thread_ids: Sequence[Id],
@@ -505,12 +529,15 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             self.prune, thread_ids, strategy=strategy, keep_last=keep_last, dry_run=dry_run
         )
 
+    @traced("update_thread")
     async def aupdate_thread(self, thread_id: Id, *, metadata: Mapping[str, Any]) -> None:
         await self._workers.run(self.update_thread, thread_id, metadata=metadata)
 
+    @traced("get_thread")
     async def aget_thread(self, thread_id: Id) -> ThreadInfo | None:
         return await self._workers.run(self.get_thread, thread_id)
 
+    @traced("threads")
     async def athreads(
         self,
         *,
@@ -533,6 +560,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             forks=forks,
         )
 
+    @traced("delete_threads")
     async def adelete_threads(
         self,
         *,
@@ -549,6 +577,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             on_progress=on_progress,
         )
 
+    @traced("redact")
     async def aredact(
         self,
         thread_id: Id,
@@ -561,20 +590,25 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             self.redact, thread_id, text_or_pattern, replacement, dry_run=dry_run
         )
 
+    @traced("sweep")
     async def asweep(
         self, *, dry_run: bool = False, on_progress: Progress | None = None
     ) -> CleanupReport:
         return await self._workers.run(self.sweep, dry_run=dry_run, on_progress=on_progress)
 
+    @traced("rekey")
     async def arekey(self, *, on_progress: Progress | None = None) -> int:
         return await self._workers.run(self.rekey, on_progress=on_progress)
 
+    @traced("pin")
     async def apin(self, thread_id: Id) -> None:
         await self._workers.run(self.pin, thread_id)
 
+    @traced("unpin")
     async def aunpin(self, thread_id: Id) -> None:
         await self._workers.run(self.unpin, thread_id)
 
+    @traced("import_threads")
     async def aimport_threads(
         self,
         source_saver: BaseCheckpointSaver[Any],
@@ -583,7 +617,7 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
         include_deleted: bool = False,
         dry_run: bool = False,
         on_progress: Progress | None = None,
-    ) -> ImportReport:
+    ) -> TransferReport:
         return await self._workers.run(
             self.import_threads,
             source_saver,
@@ -593,32 +627,33 @@ class AerospikeSaver(BaseCheckpointSaver[Any]):
             on_progress=on_progress,
         )
 
+    @traced("export_threads")
     async def aexport_threads(
         self,
         target_saver: BaseCheckpointSaver[Any],
         thread_ids: Sequence[Id] | None = None,
         *,
         on_progress: Progress | None = None,
-    ) -> ImportReport:
+    ) -> TransferReport:
         return await self._workers.run(
             self.export_threads, target_saver, thread_ids, on_progress=on_progress
         )
 
 
-def repository_of(saver: AerospikeSaver) -> Repository:
+def threads_of(saver: AerospikeSaver) -> Threads:
     """Give the rooms above what they need beyond LangGraph's contract. This is not exported."""
-    return saver._repository  # noqa: SLF001
+    return saver._threads  # noqa: SLF001
 
 
-def onlooker(saver: AerospikeSaver, serde: SerializerProtocol) -> AerospikeSaver:
-    """Return a copy with another serde, whose reads extend no TTL. This is not exported."""
+def without_refreshing(saver: AerospikeSaver) -> AerospikeSaver:
+    """Return the saver as a tool needs it, whose reads extend no TTL. This is not exported."""
     twin = copy.copy(saver)
-    twin.serde, twin._opened = serde, repository_of(saver).without_refreshing()  # noqa: SLF001
+    twin._opened = threads_of(saver).without_refreshing()  # noqa: SLF001
     return twin
 
 
-def _own_repository(saver: object) -> Repository | None:
-    return repository_of(saver) if isinstance(saver, AerospikeSaver) else None
+def _own_threads(saver: object) -> Threads | None:
+    return threads_of(saver) if isinstance(saver, AerospikeSaver) else None
 
 
 _OWN_METHODS = (AerospikeSaver.put, AerospikeSaver.put_writes, AerospikeSaver.list)

@@ -4,34 +4,42 @@ Each call is written once, as a sync method. Its async twin runs that on a pool.
 """
 
 import asyncio
-import time
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, Self
 
 import aerospike
-from langgraph.store.base import BaseStore, IndexConfig, Op, Result, TTLConfig
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    IndexConfig,
+    ListNamespacesOp,
+    Op,
+    PutOp,
+    Result,
+    SearchOp,
+    TTLConfig,
+)
 
-from langgraph_aerospike import telemetry
-from langgraph_aerospike.arguments import EncryptionKeys
-from langgraph_aerospike.discretion import discreet
-from langgraph_aerospike.engines.opening import is_engine, open_client, open_url
+from langgraph_aerospike import transfer
+from langgraph_aerospike.connected import Connected
+from langgraph_aerospike.engines import ConnectionString, open_engine
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.memory import requests
-from langgraph_aerospike.memory.embedding import Embedder
-from langgraph_aerospike.memory.model import MemoryRequest
-from langgraph_aerospike.memory.repository import PREFIX_SUFFIX, MemoryRepository
-from langgraph_aerospike.moving import memories, memory_sources
-from langgraph_aerospike.moving.memories import MemoryImportReport, MemoryMove
-from langgraph_aerospike.reports import Progress
-from langgraph_aerospike.saver import DEFAULT_PREFIX
-from langgraph_aerospike.workers import Workers
+from langgraph_aerospike.memory import Embedder, Memories, MemoryRequest, requests
+from langgraph_aerospike.options import (
+    CACHE_SIZE,
+    DEFAULT_PREFIX,
+    MAX_VALUE_SIZE,
+    EncryptionKeys,
+    Options,
+)
+from langgraph_aerospike.reports import MemoryTransferReport, Progress
+from langgraph_aerospike.runtime import discreet, telemetry, traced
 
-_MAX_VALUE_SIZE = 256 * 1024 * 1024
-_CACHE_SIZE = 64 * 1024 * 1024
-_ASYNC_WORKERS = 32
+_OPERATIONS = {GetOp: "get", PutOp: "put", SearchOp: "search", ListNamespacesOp: "list_namespaces"}
 
 
 class _Awaiter:
@@ -73,8 +81,7 @@ class _Stopped(int):
         return asyncio.sleep(0, True).__await__()
 
 
-@telemetry.traced_class(but=("close", "start_ttl_sweeper", "stop_ttl_sweeper"))
-class AerospikeStore(BaseStore):
+class AerospikeStore(Connected, BaseStore):
     """A LangGraph store of long-term memories on Aerospike, for sync and async graphs alike.
 
     Args:
@@ -87,37 +94,35 @@ class AerospikeStore(BaseStore):
         timeout: Seconds after which a call that gets no answer raises. By default, 10.
         max_value_size: Bytes above which a value's JSON is refused.
         cache_size: Bytes of stored data that this process may keep in memory.
-        encryption_keys: Keys of 32 bytes. The first writes, and any reads. `None` among them
-            stands for no encryption, and lets memories from before it be read.
+        encryption_keys: Keys of 32 bytes. The first is for new namespaces, and any reads.
+            `None` among them stands for no encryption, and lets memories from before it be read.
     """
 
     supports_ttl = True
+    _opened: Memories
 
     @discreet
     def __init__(
         self,
-        client: aerospike.Client,
+        client: aerospike.Client | ConnectionString,
         namespace: str,
         *,
         prefix: str = DEFAULT_PREFIX,
         index: IndexConfig | None = None,
         ttl: TTLConfig | timedelta | None = None,
         timeout: float | None = None,
-        max_value_size: int = _MAX_VALUE_SIZE,
-        cache_size: int = _CACHE_SIZE,
+        max_value_size: int = MAX_VALUE_SIZE,
+        cache_size: int = CACHE_SIZE,
         encryption_keys: EncryptionKeys = None,
     ) -> None:
         self.ttl_config = requests.ttl_config(ttl)
-        options = requests.options(
-            prefix, self.ttl_config, max_value_size, cache_size, encryption_keys
-        )
+        options = Options.checked(prefix, max_value_size, cache_size, encryption_keys)
         self._embedder = None if index is None else Embedder(index)
         self.index_config = None if index is None else index.copy()
         self.embeddings = self._embedder.model if self._embedder else None
-        engine = client if is_engine(client) else open_client(client, namespace, timeout)
-        self._repository = MemoryRepository(engine, options)
-        self._workers = Workers(_ASYNC_WORKERS)
-        self._telemetry = telemetry.target(engine.location, options.prefix + PREFIX_SUFFIX)
+        needs_expiry = bool(self.ttl_config and self.ttl_config.get("default_ttl"))
+        engine = open_engine(client, namespace, timeout)
+        self._adopt(Memories.open(engine, options, needs_expiry=needs_expiry))
 
     @classmethod
     @discreet
@@ -129,8 +134,8 @@ class AerospikeStore(BaseStore):
         index: IndexConfig | None = None,
         ttl: TTLConfig | timedelta | None = None,
         timeout: float | None = None,
-        max_value_size: int = _MAX_VALUE_SIZE,
-        cache_size: int = _CACHE_SIZE,
+        max_value_size: int = MAX_VALUE_SIZE,
+        cache_size: int = CACHE_SIZE,
         encryption_keys: EncryptionKeys = None,
         client_config: Mapping[str, Any] | None = None,
     ) -> Self:
@@ -141,56 +146,36 @@ class AerospikeStore(BaseStore):
                 or `embedded:///file.db` for a machine with no server.
             client_config: More settings for `aerospike.client()`. They override the URL's.
         """
-        # A bad option is reported before anything connects, or creates a file.
-        requests.options(
-            prefix, requests.ttl_config(ttl), max_value_size, cache_size, encryption_keys
-        )
-        if index is not None:
-            # A model that is given by its name is loaded only once.
-            model = Embedder(index).model
-            index = {**index, "embed": model}
-        engine: Any = open_url(url, timeout, client_config)
         return cls(
-            engine,
+            ConnectionString(url, client_config),
             "",
             prefix=prefix,
             index=index,
             ttl=ttl,
+            timeout=timeout,
             max_value_size=max_value_size,
             cache_size=cache_size,
             encryption_keys=encryption_keys,
         )
 
-    def setup(self) -> None:
-        """Create the missing indexes, as opening does, and wait until they are built."""
-        self._repository.build_indexes()
-
-    def ping(self) -> float:
-        """Make one small read, and return the seconds that it took. Raise as any read would."""
-        started = time.perf_counter()
-        self._repository.ping()
-        return time.perf_counter() - started
-
-    def close(self) -> None:
-        """Finish the calls under way, and close the connection if it is the store's."""
-        self._workers.close()
-        self._repository.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
+    @discreet
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Run the operations in order. All are checked, and embedded, before the first runs."""
-        checked = self._checked(ops)
-        if self._embedder and (awaiter := _awaiter.get()):
-            awaiter.embed(self._embedder, checked)
-        elif self._embedder:
-            self._embedder.embed(checked)
-        return self._repository.run(checked)
+        with self._span(ops := list(ops)):
+            checked = self._checked(ops)
+            if self._embedder and (awaiter := _awaiter.get()):
+                awaiter.embed(self._embedder, checked)
+            elif self._embedder:
+                self._embedder.embed(checked)
+            return self._opened.run(checked)
 
+    @traced("count_memories")
+    def count_memories(self, prefix: Sequence[str] = ()) -> dict[tuple[str, ...], int]:
+        """Return how many memories each namespace under the prefix has, if it has any."""
+        counts = self._opened.counts(requests.labels(prefix))
+        return {labels: count for labels, count in sorted(counts.items()) if count}
+
+    @traced("delete_namespace")
     def delete_namespace(self, prefix: Sequence[str]) -> int:
         """Delete every memory in a namespace and in those below it. Return how many there were."""
         if not (labels := requests.labels(prefix)):
@@ -198,11 +183,12 @@ class AerospikeStore(BaseStore):
                 "An empty prefix would delete every memory. To do that, call delete_namespace "
                 "for each of list_namespaces(max_depth=1)."
             )
-        return self._repository.delete_namespaces(labels)
+        return self._opened.delete(labels)
 
-    def sweep_ttl(self) -> int:
+    @traced("sweep_ttl")
+    def sweep_ttl(self, *, dry_run: bool = False) -> int:
         """Free the expired memories that no later write has freed. Return how many."""
-        return self._repository.remove_expired()
+        return self._opened.remove_expired(dry_run=dry_run)
 
     def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> _NoSweeper:
         """Do nothing, for code written for the Postgres or SQLite stores. It may be awaited.
@@ -215,17 +201,20 @@ class AerospikeStore(BaseStore):
         """Say that no sweeper is running, with a true value. It may be awaited."""
         return _Stopped(True)
 
+    @traced("sweep")
     def sweep(self, *, dry_run: bool = False, on_progress: Progress | None = None) -> int:
         """Free the records that crashes and server restarts left behind. Return how many."""
-        return self._repository.free_garbage(on_progress, dry_run=dry_run)
+        return self._opened.database.garbage.sweep(on_progress, dry_run=dry_run)
 
+    @traced("rekey")
     def rekey(self, *, on_progress: Progress | None = None) -> int:
         """Bring every namespace under the first key. Safe at any time.
 
         Return how many had to change.
         """
-        return self._repository.rekey(on_progress)
+        return self._opened.database.rekey(on_progress)
 
+    @traced("import_memories")
     def import_memories(
         self,
         source_store: BaseStore,
@@ -234,7 +223,7 @@ class AerospikeStore(BaseStore):
         embed_again: bool = False,
         include_deleted: bool = False,
         dry_run: bool = False,
-    ) -> MemoryImportReport:
+    ) -> MemoryTransferReport:
         """Bring another store's memories, with their dates. A second call brings what is new.
 
         Args:
@@ -244,16 +233,17 @@ class AerospikeStore(BaseStore):
             include_deleted: Also bring those whose namespace has since been deleted here.
         """
         labels = requests.labels(prefix)
-        move = MemoryMove(labels, include_deleted, dry_run, self._embedder, embed_again)
+        move = transfer.MemoryMove(labels, include_deleted, dry_run, self._embedder, embed_again)
         if isinstance(source_store, AerospikeStore):
             own, has_index = memories_of(source_store), source_store.index_config is not None
-            return memories.copy_memories(own, self._repository, move, has_index=has_index)
-        source = memory_sources.of_store(source_store, self.ttl_config)
-        return memories.import_memories(self._repository, source, move)
+            return transfer.copy_memories(own, self._opened, move, has_index=has_index)
+        source = transfer.memories_in_store(source_store, self.ttl_config)
+        return transfer.import_memories(self._opened, source, move)
 
+    @traced("export_memories")
     def export_memories(
         self, target_store: BaseStore, prefix: Sequence[str] = ()
-    ) -> MemoryImportReport:
+    ) -> MemoryTransferReport:
         """Copy the memories under a prefix to another store. A second call copies what is new.
 
         To an `AerospikeStore` the copy is exact. Any other dates and embeds them anew.
@@ -261,39 +251,33 @@ class AerospikeStore(BaseStore):
         labels, has_index = requests.labels(prefix), self.index_config is not None
         if isinstance(target_store, AerospikeStore):
             ours: AerospikeStore = target_store
-            own, move = memories_of(ours), MemoryMove(labels, embedder=ours._embedder)
-            return memories.back_up(self._repository, own, move, has_index=has_index)
-        memory_sources.kinds_of(target_store, "target_store")
-        return memories.move_out(self._repository, target_store, labels, has_index=has_index)
+            own, move = memories_of(ours), transfer.MemoryMove(labels, embedder=ours._embedder)
+            return transfer.back_up(self._opened, own, move, has_index=has_index)
+        transfer.kinds_of(target_store, "target_store")
+        return transfer.move_out(self._opened, target_store, labels, has_index=has_index)
+
+    def _span(self, ops: Sequence[Op]) -> AbstractContextManager[None]:
+        """Every call of a store is a `batch`, so its span is named for what is in it."""
+        names = set(map(_operation, ops))
+        name = names.pop() if len(names) == 1 else ""
+        name = name if len(ops) == 1 and name else f"BATCH {name}".strip()
+        return telemetry.span(self._telemetry, name, len(ops))
 
     def _checked(self, ops: Iterable[Op]) -> list[MemoryRequest]:
-        return [requests.checked(op, self._embedder, self._repository.max_value_size) for op in ops]
+        return [requests.checked(op, self._embedder, self._opened.max_value_size) for op in ops]
 
-    async def asetup(self) -> None:
-        await self._workers.run(self.setup)
-
-    async def aping(self) -> float:
-        return await self._workers.run(self.ping)
-
-    async def aclose(self) -> None:
-        await asyncio.to_thread(self.close)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.aclose()
-
+    @discreet
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        # A subclass with an `abatch` of its own has done its work by now, and must not do it twice.
         own = type(self)
-        if own.batch is not AerospikeStore.batch and own.abatch is AerospikeStore.abatch:
-            return await self._batch_on_worker(list(ops))
-        # Otherwise no worker has to wait for the embedding model.
-        checked = self._checked(ops)
-        if self._embedder:
-            await self._embedder.aembed(checked)
-        return await self._workers.run(self._repository.run, checked)
+        with self._span(ops := list(ops)):
+            # A subclass with its own `abatch` has done its work by now, and must not do it twice.
+            if own.batch is not AerospikeStore.batch and own.abatch is AerospikeStore.abatch:
+                return await self._batch_on_worker(ops)
+            # Otherwise no worker has to wait for the embedding model.
+            checked = self._checked(ops)
+            if self._embedder:
+                await self._embedder.aembed(checked)
+            return await self._workers.run(self._opened.run, checked)
 
     async def _batch_on_worker(self, ops: list[Op]) -> list[Result]:
         token = _awaiter.set(awaiter := _Awaiter())
@@ -303,18 +287,27 @@ class AerospikeStore(BaseStore):
             awaiter.gone.set_result(None)
             _awaiter.reset(token)
 
+    @traced("count_memories")
+    async def acount_memories(self, prefix: Sequence[str] = ()) -> dict[tuple[str, ...], int]:
+        return await self._workers.run(self.count_memories, prefix)
+
+    @traced("delete_namespace")
     async def adelete_namespace(self, prefix: Sequence[str]) -> int:
         return await self._workers.run(self.delete_namespace, prefix)
 
-    async def asweep_ttl(self) -> int:
-        return await self._workers.run(self.sweep_ttl)
+    @traced("sweep_ttl")
+    async def asweep_ttl(self, *, dry_run: bool = False) -> int:
+        return await self._workers.run(self.sweep_ttl, dry_run=dry_run)
 
+    @traced("sweep")
     async def asweep(self, *, dry_run: bool = False, on_progress: Progress | None = None) -> int:
         return await self._workers.run(self.sweep, dry_run=dry_run, on_progress=on_progress)
 
+    @traced("rekey")
     async def arekey(self, *, on_progress: Progress | None = None) -> int:
         return await self._workers.run(self.rekey, on_progress=on_progress)
 
+    @traced("import_memories")
     async def aimport_memories(
         self,
         source_store: BaseStore,
@@ -323,7 +316,7 @@ class AerospikeStore(BaseStore):
         embed_again: bool = False,
         include_deleted: bool = False,
         dry_run: bool = False,
-    ) -> MemoryImportReport:
+    ) -> MemoryTransferReport:
         return await self._workers.run(
             self.import_memories,
             source_store,
@@ -333,12 +326,17 @@ class AerospikeStore(BaseStore):
             dry_run=dry_run,
         )
 
+    @traced("export_memories")
     async def aexport_memories(
         self, target_store: BaseStore, prefix: Sequence[str] = ()
-    ) -> MemoryImportReport:
+    ) -> MemoryTransferReport:
         return await self._workers.run(self.export_memories, target_store, prefix)
 
 
-def memories_of(store: AerospikeStore) -> MemoryRepository:
+def _operation(op: Op) -> str:
+    return "delete" if type(op) is PutOp and op.value is None else _OPERATIONS.get(type(op), "")
+
+
+def memories_of(store: AerospikeStore) -> Memories:
     """Give the rooms above what they need beyond LangGraph's contract. This is not exported."""
-    return store._repository  # noqa: SLF001
+    return store._opened  # noqa: SLF001

@@ -51,8 +51,8 @@ def pytest_terminal_summary(terminalreporter, config):
 def short_log(request, monkeypatch):
     """Let the tests' small threads reach beyond the log, into pages."""
     if not request.node.get_closest_marker("full_log"):
-        monkeypatch.setattr("langgraph_aerospike.storage.log.LARGEST_CONTENT", 8 * 1024)
-        monkeypatch.setattr("langgraph_aerospike.storage.tree._LEAF_SIZE", 32 * 1024)
+        monkeypatch.setattr("langgraph_aerospike.storage.records.log.LARGEST_CONTENT", 8 * 1024)
+        monkeypatch.setattr("langgraph_aerospike.storage.records.tree._LEAF_SIZE", 32 * 1024)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,6 @@ import sys
 
 import pytest
 
-from langgraph_aerospike.viewer import loopback
 from tests.support import command
 from tests.support.servers import ROOT, free_ports
 from tests.viewer.client import viewer
@@ -51,7 +50,7 @@ def test_path_correction_can_be_run_again_and_its_commands_work(backend, capsys,
     def print_first_page(site, port, page, announce):
         print(viewer(site.saver).get(page).text)
 
-    monkeypatch.setattr(loopback, "serve", print_first_page)
+    monkeypatch.setattr("langgraph_aerospike.viewer.serve", print_first_page)
     for _ in range(2):
         printed = run_demo("agent-path-correction", backend)
         assert "Refund selected for order ORD-10482" in printed

@@ -3,19 +3,27 @@
 Whatever belongs to the application is inside a `Value`, as its serde wrote it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from hashlib import sha256
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
+from langgraph.checkpoint.serde.types import INTERRUPT
 from msgspec import Struct
 from msgspec.structs import replace
 
-from langgraph_aerospike.storage.format import Count, Value, damaged, decode, encode
-from langgraph_aerospike.storage.keys import to_bytes
-from langgraph_aerospike.storage.schema import Schema
-from langgraph_aerospike.storage.snapshot import Snapshot
-from langgraph_aerospike.storage.transaction import Transaction
+from langgraph_aerospike.compat import CONTROL_CHANNELS, TranscriptConflictError
+from langgraph_aerospike.storage import (
+    Count,
+    Schema,
+    Snapshot,
+    Transaction,
+    Value,
+    damaged,
+    decode,
+    encode,
+    to_bytes,
+)
 
 
 class Pointer(Struct, array_like=True, frozen=True, gc=False):
@@ -85,13 +93,23 @@ Kind = TypeVar("Kind", bound=AnyItem)
 ITEM: msgspec.msgpack.Decoder[AnyItem] = msgspec.msgpack.Decoder(AnyItem)
 
 
-def get(thread: Snapshot, key: bytes, kind: type[Kind]) -> Kind | None:
-    stored = thread.get(key)
+def get(snapshot: Snapshot, key: bytes, kind: type[Kind]) -> Kind | None:
+    stored = snapshot.get(key)
     return None if stored is None else decode_as(stored, kind)
 
 
 def put(txn: Transaction, key: bytes, item: AnyItem) -> None:
     txn.put(key, encode(item))
+
+
+def replace_all(txn: Transaction, source: Snapshot, new: Mapping[bytes, AnyItem]) -> list[AnyItem]:
+    """Make these the thread's items, with no chunk that holds more than they read."""
+    shorter = txn.trim(source, {value for item in new.values() for value in values_in(item)})
+    written = [with_values(item, lambda value: shorter.get(value, value)) for item in new.values()]
+    txn.replace_all()
+    for key, item in zip(new, written, strict=True):
+        put(txn, key, item)
+    return written
 
 
 def decode_as(stored: bytes, kind: type[Kind]) -> Kind:
@@ -133,7 +151,7 @@ def runs_in(item: AnyItem) -> set[bytes]:
 
 
 def run_name(run_id: object) -> bytes:
-    """Name the part that marks a thread as written by a run. Empty if there is no run."""
+    """Return the marker of the threads that a run wrote to. Empty if there is no run."""
     return b"" if run_id is None else sha256(to_bytes(str(run_id))).digest()[:16]
 
 
@@ -181,4 +199,71 @@ def entry_key(transcript: bytes, seq: int) -> bytes:
     return transcript + seq.to_bytes(8)
 
 
-SCHEMA = Schema("thread", references)
+def key_range(space: bytes, checkpoint_id: str, before: str = "") -> tuple[bytes, bytes]:
+    low, high = space, space + END
+    if checkpoint_id:
+        low = checkpoint_key(space, to_bytes(checkpoint_id))
+        high = after_tasks(low)
+    return low, min(high, checkpoint_key(space, to_bytes(before))) if before else high
+
+
+class Step(NamedTuple):
+    """A checkpoint with its pending writes. Writes can arrive first, or be all there is."""
+
+    key: bytes
+    checkpoint: CheckpointItem | None
+    tasks: list[TaskItem]
+
+    @property
+    def live(self) -> CheckpointItem | None:
+        """The checkpoint, unless it is a stub."""
+        return self.checkpoint if self.checkpoint and self.checkpoint.details else None
+
+
+def step_at(snapshot: Snapshot, key: bytes) -> Step:
+    return next(steps_in(snapshot, key, after_tasks(key)), None) or Step(key, None, [])
+
+
+def all_steps(snapshot: Snapshot) -> dict[bytes, Step]:
+    """Return the steps of every namespace by key, each namespace's newest first."""
+    return {step.key: step for step in steps_in(snapshot, SUBGRAPHS, END)}
+
+
+def steps_in(snapshot: Snapshot, low: bytes, high: bytes) -> Iterator[Step]:
+    """Yield the steps in a range of keys, newest first."""
+    owner = b""
+    tasks: list[TaskItem] = []
+    # Going backwards, a checkpoint's tasks come just before it.
+    for key, stored in snapshot.scan(low, high):
+        item = decode(ITEM, stored)
+        if isinstance(item, TaskItem):
+            if not key.endswith(suffix := task_key(b"", item.id)):
+                raise damaged("a task's writes are under another task's key")
+            key = key[: -len(suffix)]
+        if key != owner and tasks:
+            yield Step(owner, None, tasks)
+            tasks = []
+        owner = key
+        if isinstance(item, TaskItem):
+            tasks.append(item)
+        elif isinstance(item, CheckpointItem):
+            yield Step(key, item, tasks)
+            tasks = []
+    if tasks:
+        yield Step(owner, None, tasks)
+
+
+def has_open_interrupt(tasks: Iterable[TaskItem]) -> bool:
+    """LangGraph's rule: a task that asked is waiting until it has written some output."""
+    channels = ({write.channel for write in task.writes} for task in tasks)
+    return any(INTERRUPT in written and written <= CONTROL_CHANNELS for written in channels)
+
+
+def open_questions(tasks: Iterable[TaskItem]) -> tuple[Value, ...]:
+    """Return them in the order of their tasks' paths, as LangGraph does."""
+    waiting = (task for task in tasks if has_open_interrupt([task]))
+    asked = (write for task in waiting for write in task.writes if write.channel == INTERRUPT)
+    return tuple(write.value for write in sorted(asked, key=lambda write: write.task_path))
+
+
+SCHEMA = Schema("thread", references, objections=(TranscriptConflictError,))

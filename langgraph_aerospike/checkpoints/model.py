@@ -1,4 +1,4 @@
-"""What the rooms above pass to the `Repository`, and what they get back."""
+"""What the rooms above pass to `Threads` and `Thread`, and what they get back."""
 
 import struct
 from base64 import urlsafe_b64decode, urlsafe_b64encode
@@ -12,31 +12,23 @@ from msgspec import Struct
 
 from langgraph_aerospike.checkpoints.run import GraphRun
 from langgraph_aerospike.compat import DELTA_COUNTERS
-from langgraph_aerospike.storage import format
-
-LARGEST_VALUE = format.LARGEST_VALUE
-NEVER = format.NEVER
+from langgraph_aerospike.storage import NEVER
 
 PER_STEP_KEYS = frozenset({"source", "step", "parents", DELTA_COUNTERS, "writes"})
 """Metadata that describes one checkpoint, and so is not the thread's."""
 
-DRAFT = "\0importing "
+STAGING = "\0importing "
 """Starts the id under which an import builds a thread, so that no run resumes from half of it."""
 
 _TIME = struct.Struct(">d")
 
 
-class Options(NamedTuple):
-    """A saver's keywords, checked."""
+class Expiry(NamedTuple):
+    """How long an idle thread lives."""
 
-    prefix: str
-    ttl: int | None
-    """In seconds."""
-    refresh_on_read: bool
-    max_value_size: int
-    cache_size: int
-    keys: Sequence[bytes | None]
-    """The first writes. `None` stands for no encryption."""
+    ttl: int | None = None
+    """In seconds, or `None` for good."""
+    refresh_on_read: bool = False
 
 
 class Address(Struct):
@@ -86,7 +78,7 @@ class CheckpointQuery(NamedTuple):
 
 
 class Cursor(NamedTuple):
-    """A place in the list of threads. Places sort as the list does."""
+    """A point in the list of threads. Cursors sort as the list does."""
 
     negated_time: float
     thread_id: bytes
@@ -106,7 +98,7 @@ class Cursor(NamedTuple):
         raise ValueError(text)
 
 
-class ThreadSearch(NamedTuple):
+class ThreadQuery(NamedTuple):
     """Which threads to find. The times are those of the last write."""
 
     since: float = 0
@@ -119,7 +111,7 @@ class ThreadSearch(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """A checkpoint's place in its thread, without its state."""
+    """What a checkpoint is and follows, without its state."""
 
     namespace: str
     id: str
@@ -170,7 +162,14 @@ Selection = Mapping[NamespacedId, bool]
 
 
 class ParentLink(dict[str, Any]):
-    """A `parent_config` through which `get_tuple` also finds a stub. `stubs.py` says why."""
+    """A `parent_config` through which `get_tuple` also finds a stub.
+
+    A saver that wraps this one, as the Agent Server's does, inherits LangGraph's
+    `get_delta_channel_history`. That calls `get_tuple` with each checkpoint's `parent_config`, and
+    takes `None` for the start of the thread, so a pruned thread would lose its state in silence.
+    But no run may start from a stub, which lacks all its other channels. The two are told apart by
+    the config's type: the walk passes on the very object it was given, and a run makes a new dict.
+    """
 
 
 def config_of(thread_id: str, namespace: str, checkpoint_id: str) -> RunnableConfig:

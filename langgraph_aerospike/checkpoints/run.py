@@ -5,29 +5,30 @@ thread can be deleted or redacted, or another run can go on from the same checkp
 `GraphRun` notes what the load saw, and each of its saves compares that with the header, inside the
 commit.
 
-The header counts the thread's saves, and names the run that made the last one. Of two runs from
-one head, the first to save anything therefore owns the thread, and the other stores nothing.
+The header counts the thread's `saves` and `redactions`, and names as `writer` the run that saved
+last. Of two runs from one head, the first to save anything therefore owns the thread, and the other
+stores nothing.
 """
 
 import asyncio
+import re
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from typing import Self
 
-from langgraph_aerospike.concurrency import random_id
 from langgraph_aerospike.errors import ConflictError
-from langgraph_aerospike.storage.format import Header
-from langgraph_aerospike.storage.keys import to_text
-from langgraph_aerospike.storage.locks import Claim
-from langgraph_aerospike.storage.snapshot import Snapshot
-from langgraph_aerospike.storage.transaction import Transaction
+from langgraph_aerospike.runtime import random_id
+from langgraph_aerospike.storage import Claim, Header, Snapshot, Transaction, to_text
 
 # From the end of one of a run's saves to the start of the next, with some to spare.
 _LOOP_TURNS = 8
 _PAUSE_SECONDS = 0.025
 # A run that is still going would keep its saves coming.
 _LONGEST_SETTLING = 5
+_UUID6 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-6([0-9a-f]{3})-")
+_UUID_TICKS_BEFORE_1970 = 0x01B21DD213814000
+_SKEW_WORTH_WAITING_FOR = 1.0
 
 
 class GraphRun:
@@ -105,7 +106,7 @@ class GraphRun:
 
     def check(self, txn: Transaction) -> None:
         header = txn.header
-        # The stored time is rounded, and a deletion adds more than that.
+        # The time is stored to the microsecond, and each deletion raises it by at least 1 ms.
         if txn.base.deleted_at > self._deleted_at + 1e-4:
             raise ConflictError(
                 f"Thread {self.thread_id!r} was deleted while this run was under way. Nothing was "
@@ -117,7 +118,7 @@ class GraphRun:
                 "still holds the old text. Nothing was saved. Resume the thread."
             )
         if self.claim:
-            self.claim.check(txn, is_overtaken=self.is_overtaken(header))
+            check_lock(self.claim, self.thread_id, txn, is_overtaken=self.is_overtaken(header))
         if self._is_at_head and self.is_overtaken(header):
             raise ConflictError(
                 f"Another run or update has saved to thread {self.thread_id!r} since this one "
@@ -125,6 +126,23 @@ class GraphRun:
                 "the input again if it is not there. To make runs wait for each other, put each "
                 "inside `with saver.lock(thread_id):`."
             )
+
+
+def check_lock(claim: Claim, thread_id: str, txn: Transaction, *, is_overtaken: bool) -> None:
+    """Refuse a save, unless its lock is held, or was left and nobody has come since."""
+    if claim.holds(txn.base):
+        return
+    if not claim.was_left:
+        raise ConflictError(
+            f"This run has lost its lock on thread {thread_id!r}: it stalled, or could not reach "
+            "the server, until the lock ran out. Nothing was saved. Take the lock again, and "
+            "start from the thread's latest state."
+        )
+    if txn.base.lock or is_overtaken:
+        raise ConflictError(
+            f"This run went on after its lock on thread {thread_id!r} was left, and another has "
+            "taken over. Nothing was saved. Let a run end inside the lock."
+        )
 
 
 def count_save(header: Header, run: GraphRun | None) -> None:
@@ -135,3 +153,15 @@ def count_save(header: Header, run: GraphRun | None) -> None:
 def _progress(header: Header) -> tuple[int, bytes]:
     # The latest id also moves when checkpoints are copied in or removed, which counts no save.
     return header.saves, header.latest
+
+
+def wait_out_small_skew(checkpoint_id: str) -> None:
+    """Clocks always differ a little. A short wait puts the next checkpoint after this one."""
+    if 0 < (ahead := made_at(checkpoint_id) - time.time()) <= _SKEW_WORTH_WAITING_FOR:
+        time.sleep(ahead)
+
+
+def made_at(checkpoint_id: str) -> float:
+    """Return the time in one of LangGraph's ids, or zero for any other."""
+    found = _UUID6.match(checkpoint_id)
+    return (int("".join(found.groups()), 16) - _UUID_TICKS_BEFORE_1970) / 1e7 if found else 0

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from langgraph_aerospike.checkpoints import items
-from langgraph_aerospike.checkpoints.codec import Codec
 from langgraph_aerospike.checkpoints.items import (
     AnyItem,
     CheckpointItem,
@@ -15,6 +14,7 @@ from langgraph_aerospike.checkpoints.items import (
     space_of,
     transcript_key,
 )
+from langgraph_aerospike.checkpoints.values.codec import Codec
 from langgraph_aerospike.compat import (
     LoadedTranscript,
     TranscriptConflictError,
@@ -23,10 +23,7 @@ from langgraph_aerospike.compat import (
     TranscriptWrite,
 )
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.storage.format import Value
-from langgraph_aerospike.storage.keys import to_bytes, to_text
-from langgraph_aerospike.storage.snapshot import Snapshot
-from langgraph_aerospike.storage.transaction import Transaction
+from langgraph_aerospike.storage import Snapshot, Transaction, Value, to_bytes, to_text
 
 KINDS = (TranscriptRef, TranscriptWrite)
 """What a transcript channel puts in a checkpoint."""
@@ -158,7 +155,7 @@ def read(snapshot: Snapshot, codec: Codec, namespace: str, ref: TranscriptRef) -
         head = min(head, transcript.fork_seq)
         if head == 0:
             break
-    load = codec.loader(snapshot.parts, [entry.value for entry in entries])
+    load = codec.loader(snapshot, [entry.value for entry in entries])
     numbered = zip(range(1, ref.head + 1), reversed(entries), strict=True)
     return LoadedTranscript(
         ref.transcript_id,

@@ -1,7 +1,6 @@
 """The terminal and JSON. Stored text is only ever printed as text."""
 
 import json
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +10,9 @@ from rich.console import Console
 from rich.progress import Progress as ProgressBars
 from rich.text import Text
 
+from langgraph_aerospike.presentation import plain, visible
 from langgraph_aerospike.reports import Progress
-from langgraph_aerospike.timetravel.plain import plain as plain
 
-# Control characters, the marks that reverse text, and what UTF-8 cannot encode.
-_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PIPED_WIDTH = 160
 
 
@@ -31,7 +28,7 @@ def console(*, errors: bool = False) -> Console:
 
 
 def safe(text: str, style: str = "") -> Text:
-    return Text(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text), style)
+    return Text(visible(text), style)
 
 
 def safe_lines(text: str, style: str = "") -> Text:
@@ -40,6 +37,14 @@ def safe_lines(text: str, style: str = "") -> Text:
 
 def say(text: str, style: str = "", *, errors: bool = False) -> None:
     console(errors=errors).print(safe_lines(text, style), soft_wrap=True)
+
+
+def warn(text: str) -> None:
+    say(text, "yellow", errors=True)
+
+
+def warn_of_more(limit: int) -> None:
+    warn(f"There are more than {limit}. --limit 0 lists them all.")
 
 
 def print_json(value: Any) -> None:

@@ -6,13 +6,13 @@ import sys
 from typing import Annotated
 
 import typer
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike.cli import output
-from langgraph_aerospike.cli.options import Graph, Json, Prefix, Url, Yes, confirm, opened
+from langgraph_aerospike.cli.application import graph_named, serde_of
+from langgraph_aerospike.cli.options import Graph, Json, Prefix, Url, Yes, confirm, location
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.options import DEFAULT_PREFIX
 from langgraph_aerospike.reports import Redaction
-from langgraph_aerospike.saver import DEFAULT_PREFIX, onlooker
 
 commands = typer.Typer()
 _PLACES_SHOWN = 10
@@ -36,9 +36,9 @@ def redact(
     as_json: Json = False,
 ) -> None:
     """Take a card number or a password out of all of a thread's history, for good."""
-    with opened(url, prefix, graph) as history:
-        # The command's own serde reads a value that it does not know as a placeholder.
-        saver = history.saver if graph else onlooker(history.saver, JsonPlusSerializer())
+    # Not the serde that reads plain data: that would write a placeholder for what it cannot read.
+    here = location(url, prefix).with_saver()
+    with here.saver(serde_of(graph_named(graph) if graph else None)) as saver:
         given = _typed() if text == "-" else text
         wanted = _compiled(given) if regex else given
         if not (dry_run or yes) and (

@@ -1,14 +1,12 @@
 """The commands that remove data, protect it, and check the server."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Annotated
 
 import typer
 
-from langgraph_aerospike.cli import output, parsing, views
-from langgraph_aerospike.cli.memories import counted, opened_store
+from langgraph_aerospike.cli import output, views
 from langgraph_aerospike.cli.options import (
     DryRun,
     Graph,
@@ -18,17 +16,19 @@ from langgraph_aerospike.cli.options import (
     Where,
     Yes,
     confirm,
-    existing_url,
+    location,
     opened,
 )
-from langgraph_aerospike.diagnosis import diagnose, prefixes_in_use
-from langgraph_aerospike.errors import NotFoundError, UnreadableError, UsageError
+from langgraph_aerospike.errors import NotFoundError, UsageError
+from langgraph_aerospike.locations import diagnose
+from langgraph_aerospike.options import DEFAULT_PREFIX
+from langgraph_aerospike.presentation import counted, typed
 from langgraph_aerospike.reports import CleanupReport, Progress
-from langgraph_aerospike.saver import DEFAULT_PREFIX, AerospikeSaver, repository_of
-from langgraph_aerospike.store import AerospikeStore, memories_of
+from langgraph_aerospike.saver import AerospikeSaver
+from langgraph_aerospike.store import AerospikeStore
 
 commands = typer.Typer()
-Threads = Annotated[list[str], typer.Argument(metavar="THREAD...")]
+ThreadIds = Annotated[list[str], typer.Argument(metavar="THREAD...")]
 Work = Callable[[bool, Progress], list[CleanupReport]]
 _NAMES_SHOWN = 10
 
@@ -105,19 +105,12 @@ def _each(saver: AerospikeSaver, thread_ids: list[str], strategy: str, keep: int
 
 
 def _by_digest(saver: AerospikeSaver, digest: str) -> Work:
-    if not re.fullmatch(r"[0-9a-fA-F]{40}", digest.strip()):
-        raise UsageError("--digest takes the 40 hexadecimal digits that the error gave.")
-
-    def work(dry: bool, progress: Progress) -> list[CleanupReport]:
-        repository_of(saver).delete(bytes.fromhex(digest), report := CleanupReport(dry))
-        return [report]
-
-    return work
+    return lambda dry, _: [saver.delete_damaged(digest, dry_run=dry)]
 
 
 @commands.command()
 def prune(
-    thread_ids: Threads,
+    thread_ids: ThreadIds,
     keep_last: Annotated[int, typer.Option(min=1, help="Checkpoints to keep.")] = 1,
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -126,9 +119,9 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Remove old checkpoints, keeping all that the newest ones need."""
-    with opened(url, prefix) as history:
+    with opened(url, prefix) as histories:
         _destroy(
-            _each(history.saver, thread_ids, "keep_latest", keep_last),
+            _each(histories.saver, thread_ids, "keep_latest", keep_last),
             "prune",
             dry_run,
             yes,
@@ -159,18 +152,22 @@ def delete(
             "Name the threads, give a --digest, or choose them with --older-than and --where; "
             "not both."
         )
-    cutoff = parsing.moment(older_than)
-    if where:
-        _note_memories(url, prefix)
-    with opened(url, prefix, graph) as history:
-        saver = history.saver
+    cutoff = typed.moment(older_than)
+    if where and location(url, prefix).has_any_memory():
+        # Someone who erases a customer must not take the threads for all that is stored.
+        output.warn(
+            "Memories are not threads, and this deletes none. `memories list` shows their "
+            "namespaces, and `memories delete NAMESPACE` deletes one with all below it."
+        )
+    with opened(url, prefix, graph) as histories:
+        saver = histories.saver
 
         def matching(dry: bool, progress: Progress) -> list[CleanupReport]:
             return [
                 saver.delete_threads(
                     older_than=cutoff, filter=wanted, dry_run=dry, on_progress=progress
                 )
-                for wanted in parsing.filters(where)
+                for wanted in typed.filters(where)
             ]
 
         work = _each(saver, thread_ids, "delete", None) if thread_ids else matching
@@ -178,36 +175,18 @@ def delete(
         _destroy(work, "delete", dry_run, yes, as_json)
 
 
-def _note_memories(url: str | None, prefix: str) -> None:
-    """Someone who erases a customer must not take the threads for all that is stored."""
-    if prefix not in prefixes_in_use(existing_url(url), of_stores=True):
-        return
-    with opened_store(url, prefix) as store:
-        try:
-            has_any = next(memories_of(store).everything(), None) is not None
-        except UnreadableError:
-            # They are damaged or under other keys, and stay all the same.
-            has_any = True
-    if has_any:
-        output.say(
-            "Memories are not threads, and this deletes none. `memories list` shows their "
-            "namespaces, and `memories delete NAMESPACE` deletes one with all below it.",
-            "yellow",
-            errors=True,
-        )
-
-
 @contextmanager
 def _saver_and_store(
     url: str | None, prefix: str
 ) -> Iterator[tuple[AerospikeSaver | None, AerospikeStore | None]]:
     """Open whichever of the two the application uses."""
-    has_store = prefix in prefixes_in_use(existing_url(url), of_stores=True)
-    has_saver = not has_store or prefix in prefixes_in_use(existing_url(url))
+    here = location(url, prefix)
+    has_store = here.has_store()
+    has_saver = not has_store or here.has_saver()
     with ExitStack() as stack:
         yield (
             stack.enter_context(opened(url, prefix)).saver if has_saver else None,
-            stack.enter_context(opened_store(url, prefix)) if has_store else None,
+            stack.enter_context(here.store()) if has_store else None,
         )
 
 
@@ -229,7 +208,7 @@ def sweep(
 
         report = _once_agreed(work, "free", dry_run, yes)
         # These need no consent: nothing can read them, and any write would free them too.
-        expired = memories_of(store).remove_expired(dry_run=dry_run) if store else 0
+        expired = store.sweep_ttl(dry_run=dry_run) if store else 0
     opening = _opening("free", dry_run)
     if as_json:
         output.print_json({**vars(report), **({"expired_memories": expired} if store else {})})
@@ -237,7 +216,7 @@ def sweep(
     if report.records or report.threads or not expired:
         output.say(_told(report, opening))
     if expired:
-        output.say(f"{opening} {counted(expired)} that had expired.")
+        output.say(f"{opening} {counted(expired, 'memory', 'memories')} that had expired.")
 
 
 @commands.command()
@@ -257,9 +236,9 @@ def rekey(url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: Json = Fals
 def _set_pins(
     thread_ids: list[str], url: str | None, prefix: str, as_json: bool, *, pinned: bool
 ) -> None:
-    with opened(url, prefix) as history:
+    with opened(url, prefix) as histories:
         for name in thread_ids:
-            (history.saver.pin if pinned else history.saver.unpin)(name)
+            (histories.saver.pin if pinned else histories.saver.unpin)(name)
             if not as_json:
                 output.say(f"{'Pinned' if pinned else 'Unpinned'} {name!r}.")
     if as_json:
@@ -268,7 +247,7 @@ def _set_pins(
 
 @commands.command()
 def pin(
-    thread_ids: Threads, url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: Json = False
+    thread_ids: ThreadIds, url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: Json = False
 ) -> None:
     """Exempt threads from expiry and from deletion by age."""
     _set_pins(thread_ids, url, prefix, as_json, pinned=True)
@@ -276,7 +255,7 @@ def pin(
 
 @commands.command()
 def unpin(
-    thread_ids: Threads, url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: Json = False
+    thread_ids: ThreadIds, url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: Json = False
 ) -> None:
     """Let threads expire again."""
     _set_pins(thread_ids, url, prefix, as_json, pinned=False)
@@ -285,7 +264,7 @@ def unpin(
 @commands.command()
 def doctor(url: Url = None, prefix: Prefix = DEFAULT_PREFIX, as_json: Json = False) -> None:
     """Check that the server is fit for the saver and the store. Changes nothing."""
-    found = diagnose(existing_url(url), prefix)
+    found = diagnose(location(url, prefix).existing().url, prefix)
     (output.print_json if as_json else views.findings)(found)
     if any(finding.status == "failed" for finding in found):
         raise typer.Exit(1)

@@ -8,11 +8,11 @@ from typing import TypeVar
 import aerospike
 from aerospike.exception import AerospikeError, ParamError
 
-from langgraph_aerospike.concurrency import randomness
 from langgraph_aerospike.engines import codes
 from langgraph_aerospike.engines.connection import Connection, Policy
-from langgraph_aerospike.engines.protocol import Facts, Index, version_numbers
+from langgraph_aerospike.engines.protocol import Facts, SecondaryIndex, version_numbers
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.runtime import randomness
 
 T = TypeVar("T")
 _Ask = Callable[[str], str]
@@ -69,7 +69,7 @@ class Cluster:
 
         return self._on_every_node(facts)
 
-    def create_index(self, index: Index) -> None:
+    def create_index(self, index: SecondaryIndex) -> None:
         # The client's own call blocks for two seconds.
         def create(ask: _Ask) -> str:
             shape, kind = _INDEX_KINDS[index.kind]

@@ -69,7 +69,7 @@ BROKEN = frozenset(
 REFUSALS = {
     code: advice
     for codes, advice in [
-        (FULL, "the server is full. Add storage or memory, or delete threads"),
+        (FULL, "the server is full. Add storage or memory, or delete threads or memories"),
         (
             _codes(exception.RecordTooBig),
             "a record is over max-record-size. Set that to its default, 1M, or more",

@@ -10,11 +10,10 @@ from typing import Any, TypeVar
 import aerospike
 from aerospike.exception import AerospikeError
 
-from langgraph_aerospike import telemetry
-from langgraph_aerospike.concurrency import Backoff, ForkAware, Mutex
 from langgraph_aerospike.engines import codes
-from langgraph_aerospike.engines.protocol import refusal_for_room
+from langgraph_aerospike.engines.protocol import FullError
 from langgraph_aerospike.errors import RefusedError, SaverError, UnavailableError, UsageError
+from langgraph_aerospike.runtime import Backoff, Mutex, ProcessAware, telemetry
 
 logger = logging.getLogger("langgraph_aerospike")
 
@@ -22,7 +21,7 @@ T = TypeVar("T")
 Policy = dict[str, Any]
 
 
-class Connection(ForkAware):
+class Connection(ProcessAware):
     """Runs requests on this process's client, retrying them until the deadline."""
 
     def __init__(
@@ -49,7 +48,7 @@ class Connection(ForkAware):
             self._client: aerospike.Client | None = client or aerospike.client(self._config)
         except AerospikeError as error:
             raise self._opening_error(error) from error
-        self.watch_forks()
+        self.watch_os_forks()
 
     def run(
         self,
@@ -98,15 +97,15 @@ class Connection(ForkAware):
 
     def close(self) -> None:
         # The client closes with its last reference. Closing it here would free memory
-        # under a request in another thread, and a caller's client is not ours to close.
+        # under a request in another OS thread, and a caller's client is not ours to close.
         self._closed = True
         self._client = None
 
-    def after_fork(self, *, in_child: bool) -> None:
+    def after_os_fork(self, *, in_child: bool) -> None:
         if not in_child:
             return
         # The inherited client shares its sockets with the parent, and freeing it would
-        # wait for threads that do not exist here. It has to outlive the interpreter.
+        # wait for OS threads that do not exist here. It has to outlive the interpreter.
         if self._client is not None:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._client))
         self._client = None
@@ -187,7 +186,7 @@ class Connection(ForkAware):
     def _refusal(self, error: AerospikeError) -> RefusedError:
         text = codes.REFUSALS.get(error.args[0], "see the server's log")
         message = f"Aerospike at {self.hosts} refused: {text} ({_reason(error)})."
-        return refusal_for_room(message) if error.args[0] in codes.FULL else RefusedError(message)
+        return FullError(message) if error.args[0] in codes.FULL else RefusedError(message)
 
 
 def code_of(refusal: RefusedError) -> int | None:
@@ -200,7 +199,7 @@ def is_in_doubt(error: AerospikeError) -> bool:
 
     A dynamic configuration can make the client resend by itself, and report only the last answer.
     """
-    # Not the attribute `in_doubt`: the client sets that on the class, which all threads share.
+    # Not the attribute `in_doubt`: the client sets that on the class, for all OS threads.
     return error.args[4:5] == (True,)
 
 

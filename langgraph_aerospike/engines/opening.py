@@ -1,17 +1,17 @@
 """From a connection string, or a caller's client, to an engine."""
 
 from collections.abc import Mapping
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple
 
 import aerospike
 from aerospike.exception import ClientError
 from aerospike_helpers import expressions
 
 from langgraph_aerospike.engines import client_settings
+from langgraph_aerospike.engines.aerospike import AerospikeEngine
 from langgraph_aerospike.engines.connection import Connection
-from langgraph_aerospike.engines.embedded import EmbeddedEngine
 from langgraph_aerospike.engines.protocol import Engine
-from langgraph_aerospike.engines.server import AerospikeEngine
+from langgraph_aerospike.engines.sqlite import EmbeddedEngine
 from langgraph_aerospike.engines.url import EmbeddedAddress, check_namespace, parse_url
 from langgraph_aerospike.errors import UsageError
 
@@ -22,6 +22,13 @@ _CONVERTS_BYTES = (
     "The client has a `serialization` setting, which the saver cannot work with. Open the saver "
     "with from_conn_string() and without that setting; its own serializer is `serde`."
 )
+
+
+class ConnectionString(NamedTuple):
+    """Where to connect, for a saver or store that is to own its connection."""
+
+    url: str
+    client_config: Mapping[str, Any] | None
 
 
 def open_url(
@@ -44,9 +51,12 @@ def open_url(
     return AerospikeEngine(connection, address.namespace)
 
 
-def is_engine(client: object) -> TypeGuard[Engine]:
-    """`from_conn_string` passes its engine to the constructor, in place of a client."""
-    return isinstance(client, AerospikeEngine | EmbeddedEngine)
+def open_engine(
+    client: aerospike.Client | ConnectionString, namespace: str, timeout: float | None
+) -> Engine:
+    if isinstance(client, ConnectionString):
+        return open_url(client.url, timeout, client.client_config)
+    return open_client(client, namespace, timeout)
 
 
 def open_client(client: aerospike.Client, namespace: str, timeout: float | None) -> Engine:

@@ -31,7 +31,7 @@ class Record(Struct):
     ttl: int
 
 
-class Index(NamedTuple):
+class SecondaryIndex(NamedTuple):
     """A secondary index on one bin of a set. With "ints", each item of a list is a value."""
 
     set_name: str
@@ -90,20 +90,12 @@ def version_numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)))
 
 
-def refusal_for_room(message: str) -> RefusedError:
-    """Make an error that `is_full` knows. Its type is that of any other refusal."""
-    error = RefusedError(message)
-    vars(error)["_full"] = True
-    return error
-
-
-def is_full(error: BaseException) -> bool:
-    """Return whether a write was refused for lack of room. Removals still work then."""
-    return "_full" in vars(error)
+class FullError(RefusedError):
+    """A write was refused for lack of room. Removals still work then."""
 
 
 class Engine(Protocol):
-    """A place that holds records. Threads and forked processes may share one."""
+    """Holds records. OS threads and forked processes may share one."""
 
     timeout: float
     """Seconds after which a call that gets no answer raises `UnavailableError`."""
@@ -173,11 +165,13 @@ class Engine(Protocol):
         A restart can bring removed records back.
         """
 
-    def find(self, index: Index, match: bytes | int | range, bins: Sequence[str]) -> list[Record]:
+    def find(
+        self, index: SecondaryIndex, match: bytes | int | range, bins: Sequence[str]
+    ) -> list[Record]:
         """Return the records with a value in the index, each once, in no order."""
 
     def sample(
-        self, index: Index, match: range, bins: Sequence[str], most: int
+        self, index: SecondaryIndex, match: range, bins: Sequence[str], most: int
     ) -> tuple[list[Record], bool]:
         """Return what `find` would and true or, if that is over `most`, any `most` and false."""
 
@@ -190,7 +184,7 @@ class Engine(Protocol):
         that of the node which took the write, so allow for the error of `now` and between nodes.
         """
 
-    def create_index(self, index: Index) -> None:
+    def create_index(self, index: SecondaryIndex) -> None:
         """Start to build an index. Queries wait for it."""
 
     def describe(self) -> Facts:

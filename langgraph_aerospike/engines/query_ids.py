@@ -1,6 +1,6 @@
 """Keeping forked processes from sending the same query ids, which the server refuses.
 
-The C library inside the client draws the ids from a generator in each thread, and seeds
+The C library inside the client draws the ids from a generator in each OS thread, and seeds
 those from one pool of random bytes. A fork copies both, and a new client resets neither.
 """
 

@@ -1,14 +1,14 @@
 """How a namespace's memories lie in its map. Field order is the format.
 
-A memory's *place* is the time of its last update and then a hash of its key. Each kind of item
+A memory's *position* is the time of its last update and then a hash of its key. Each kind of item
 has a range of keys, and so pages, of its own:
 
 | Key | Item | Serves |
 | --- | --- | --- |
-| `e` place | The `Entry`, with the value | Listing, newest first |
-| `k` hash of the key | The place | `get` |
-| `v` place, number | One vector | Scoring, without reading any value |
-| `x` expiry, place | Nothing | Finding what has expired |
+| `e` position | The `Entry`, with the value | Listing, newest first |
+| `k` hash of the key | The position | `get` |
+| `v` position, number | One vector | Scoring, without reading any value |
+| `x` expiry, position | Nothing | Finding what has expired |
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,10 +19,16 @@ import msgspec
 from msgspec import Struct
 
 from langgraph_aerospike.memory.model import Labels
-from langgraph_aerospike.storage import bulk
-from langgraph_aerospike.storage.format import NEVER, Count, Header, Value, decode, encode
-from langgraph_aerospike.storage.schema import Schema
-from langgraph_aerospike.storage.snapshot import Snapshot
+from langgraph_aerospike.storage import (
+    NEVER,
+    Count,
+    Header,
+    Schema,
+    Snapshot,
+    Value,
+    decode,
+    encode,
+)
 
 ENTRIES, KEYS, VECTORS, EXPIRIES = b"e", b"k", b"v", b"x"
 END = b"\xff" * 32
@@ -30,7 +36,7 @@ END = b"\xff" * 32
 NOT_AN_ENTRY = b"\0"
 """How every other kind of item begins."""
 
-_PLACE_SIZE = 16
+_POSITION_SIZE = 16
 # So that a date before 1970 sorts right too.
 _TIME_OFFSET = 2**62
 
@@ -47,7 +53,7 @@ class Entry(Struct, array_like=True, frozen=True, gc=False):
     expires: int
 
 
-class Summary(Struct, array_like=True, gc=False):
+class Totals(Struct, array_like=True, gc=False):
     """What a namespace's header says of its memories, the expired ones included."""
 
     count: Count = 0
@@ -64,14 +70,14 @@ class Summary(Struct, array_like=True, gc=False):
     garbage: Count = 0
     """At most how many bytes of chunks lost their memory since garbage was last collected."""
     has_below: bool = False
-    """Whether a namespace was created below this one. See `nesting`."""
+    """Whether a namespace was created below this one. See `descendants`."""
     large: Count = 0
     """How many have a value in chunks, or a key so long that the entry may be."""
 
 
 ENTRY = msgspec.msgpack.Decoder(Entry)
 _MANY_ENTRIES = msgspec.msgpack.Decoder(list[Entry])
-_SUMMARY = msgspec.msgpack.Decoder(Summary)
+_TOTALS = msgspec.msgpack.Decoder(Totals)
 
 
 def entries(stored: Sequence[bytes]) -> list[Entry]:
@@ -79,12 +85,12 @@ def entries(stored: Sequence[bytes]) -> list[Entry]:
     return decode(_MANY_ENTRIES, b"".join([b"\xdd", len(stored).to_bytes(4), *stored]))
 
 
-def summary_of(header: Header) -> Summary:
-    return decode(_SUMMARY, header.metadata.data) if header.metadata else Summary()
+def totals_of(header: Header) -> Totals:
+    return decode(_TOTALS, header.metadata.data) if header.metadata else Totals()
 
 
-def set_summary(header: Header, summary: Summary) -> None:
-    header.metadata = Value("", encode(summary))
+def set_totals(header: Header, totals: Totals) -> None:
+    header.metadata = Value("", encode(totals))
 
 
 def name_of_map(namespace: Labels) -> str:
@@ -100,24 +106,24 @@ def pointer_key(key: bytes) -> bytes:
     return KEYS + sha256(key).digest()[:16]
 
 
-def place_of(entry: Entry) -> bytes:
+def position_of(entry: Entry) -> bytes:
     return _sortable(entry.updated) + sha256(entry.key).digest()[:8]
 
 
-def vector_keys(place: bytes, count: int) -> list[bytes]:
-    return [VECTORS + place + number.to_bytes(4) for number in range(count)]
+def vector_keys(position: bytes, count: int) -> list[bytes]:
+    return [VECTORS + position + number.to_bytes(4) for number in range(count)]
 
 
 def entry_key_of_vector(vector_key: bytes) -> bytes:
-    return ENTRIES + vector_key[1 : 1 + _PLACE_SIZE]
+    return ENTRIES + vector_key[1 : 1 + _POSITION_SIZE]
 
 
-def expiry_key(expires: int, place: bytes) -> bytes:
-    return EXPIRIES + _sortable(expires) + place
+def expiry_key(expires: int, position: bytes) -> bytes:
+    return EXPIRIES + _sortable(expires) + position
 
 
 def entry_key_of_expiry(key: bytes) -> bytes:
-    return ENTRIES + key[-_PLACE_SIZE:]
+    return ENTRIES + key[-_POSITION_SIZE:]
 
 
 def time_in(key: bytes) -> int:
@@ -133,7 +139,7 @@ def find(namespace: Snapshot, key: bytes) -> Entry | None:
 
 def expiries(namespace: Snapshot, until: int) -> Iterator[bytes]:
     """Yield the keys of the expiries up to that time, the latest first."""
-    spans = bulk.spans(namespace, EXPIRIES, expiry_key(until, END))
+    spans = namespace.spans(EXPIRIES, expiry_key(until, END))
     return (key for keys, _ in spans for key in reversed(keys))
 
 
@@ -142,7 +148,7 @@ def newest(namespace: Snapshot, most: int) -> tuple[int, bytes]:
 
     It never parts entries of one date, because their keys are not in the order of the results.
     """
-    spans = bulk.spans(namespace, ENTRIES, ENTRIES + END)
+    spans = namespace.spans(ENTRIES, ENTRIES + END)
     keys = list(islice(chain.from_iterable(reversed(keys) for keys, _ in spans), most + 1))
     end = (keys[-1][:9] if keys else ENTRIES) + END
     while keys and keys[-1] < end:

@@ -1,4 +1,4 @@
-"""What the rooms above give to the repository. Times and spans are whole microseconds."""
+"""What the rooms above give to `Memories`. Times and spans are whole microseconds."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -26,22 +26,15 @@ def to_moment(aware: datetime) -> int:
     return (aware - _EPOCH) // timedelta(microseconds=1)
 
 
-class MemoryOptions(NamedTuple):
-    """A store's checked settings."""
-
-    prefix: str
-    needs_expiry: bool
-    max_value_size: int
-    cache_size: int
-    keys: Sequence[bytes | None]
-
-
 class Dates(NamedTuple):
     """The times of a memory that comes from another store. Zero is an expiry of never."""
 
     created: int
     updated: int
     expires: int
+
+    def has_expired(self) -> bool:
+        return 0 < self.expires <= now()
 
 
 class MemoryWrite(Struct):
@@ -96,6 +89,24 @@ class NamespaceSearch(Struct):
     max_depth: int | None
     limit: int
     offset: int
+
+
+class MemoryBatch(NamedTuple):
+    """Some memories of one namespace, as the writes that would copy them."""
+
+    writes: list[MemoryWrite]
+    is_encrypted: bool
+
+
+class Difference(NamedTuple):
+    """What another store's memories would change here."""
+
+    new: list[MemoryWrite]
+    """Those that are missing here, older, or without vectors."""
+    extended: list[MemoryWrite]
+    """Memories as they are stored here, with the later expiry that reads gave them there."""
+    deleted: list[MemoryWrite]
+    """Those whose namespace has been deleted here since."""
 
 
 MemoryRequest = MemoryWrite | MemoryGet | MemorySearch | NamespaceSearch

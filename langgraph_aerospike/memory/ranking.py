@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from langgraph_aerospike.memory.items import Entry
 from langgraph_aerospike.memory.model import Labels
-from langgraph_aerospike.storage.parts import Parts
+from langgraph_aerospike.storage import Snapshot
 
-Hit = tuple[float, int, Labels, bytes, Entry, Parts]
+Hit = tuple[float, int, Labels, bytes, Entry, Snapshot]
 """Begins with what it sorts by: minus the score, minus the update time, namespace and key."""
 
 UNSCORED = math.inf

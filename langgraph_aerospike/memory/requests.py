@@ -1,4 +1,4 @@
-"""Checks on what callers pass in. Each turns it into what the repository takes, or says why not."""
+"""Checks on what callers pass in. Each turns it into what `Memories` takes, or says why not."""
 
 import math
 import sys
@@ -15,39 +15,24 @@ from langgraph.store.base import (
     TTLConfig,
 )
 
-from langgraph_aerospike import arguments
-from langgraph_aerospike.arguments import LONGEST_ID, EncryptionKeys, whole_number
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.memory import values
-from langgraph_aerospike.memory.embedding import Embedder, checked_paths
+from langgraph_aerospike.memory.embedder import Embedder, checked_paths
 from langgraph_aerospike.memory.filters import compile_filter
 from langgraph_aerospike.memory.model import (
     SECOND,
     Labels,
     MemoryGet,
-    MemoryOptions,
     MemoryRequest,
     MemorySearch,
     MemoryWrite,
     NamespaceSearch,
 )
-from langgraph_aerospike.storage.format import LARGEST_VALUE
-from langgraph_aerospike.storage.keys import to_bytes
+from langgraph_aerospike.options import LONGEST_ID, whole_number
+from langgraph_aerospike.storage import to_bytes
 
 _TTL_SETTINGS = {"default_ttl", "refresh_on_read", "omit_expired", "sweep_interval_minutes"}
 _LONGEST_TTL_MINUTES = 1000 * 365 * 24 * 60
-
-
-def options(
-    prefix: str, ttl: TTLConfig | None, max_value_size: int, cache_size: int, keys: EncryptionKeys
-) -> MemoryOptions:
-    return MemoryOptions(
-        arguments.checked_prefix(prefix),
-        ttl is not None and ttl.get("default_ttl") is not None,
-        whole_number("max_value_size", max_value_size, 1, LARGEST_VALUE),
-        whole_number("cache_size", cache_size, 0),
-        arguments.encryption_keys(keys),
-    )
 
 
 def ttl_config(option: object) -> TTLConfig | None:
@@ -110,7 +95,7 @@ def checked(op: object, embedder: Embedder | None, max_value_size: int) -> Memor
                 f"Cannot put a memory in {op.namespace!r}. A namespace cannot be empty, and its "
                 'root label cannot be "langgraph". Begin it with another, as in ("users", "c100").'
             )
-        return write(op, embedder, max_value_size)
+        return checked_write(op, embedder, max_value_size)
     if isinstance(op, SearchOp):
         if not isinstance(op.query, str | None):
             raise UsageError(f"query takes text, not a {type(op.query).__name__}.")
@@ -127,7 +112,7 @@ def checked(op: object, embedder: Embedder | None, max_value_size: int) -> Memor
     raise UsageError(f"batch takes GetOp, PutOp, SearchOp and ListNamespacesOp, not {op!r:.60}.")
 
 
-def write(op: PutOp, embedder: Embedder | None, max_value_size: int) -> MemoryWrite:
+def checked_write(op: PutOp, embedder: Embedder | None, max_value_size: int) -> MemoryWrite:
     namespace, key = labels(op.namespace), _key(op.key)
     if op.value is None:
         return MemoryWrite(namespace, key, None)

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.storage.format import damaged
+from langgraph_aerospike.storage import damaged
 
 _DEEPEST = 100
 _LARGEST_INTEGER = 10**4000
@@ -57,7 +57,7 @@ def encode(value: dict[str, Any]) -> bytes:
         ) from None
 
 
-def decode(data: bytes) -> dict[str, Any]:
+def decode_value(data: bytes) -> dict[str, Any]:
     try:
         return _decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

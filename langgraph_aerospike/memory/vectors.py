@@ -12,7 +12,7 @@ _WIDTH = 4
 _MATRIX_SIZE = 256 * 1024
 
 
-def pack(numbers: Any, dims: int) -> bytes:
+def pack_vector(numbers: Any, dims: int) -> bytes:
     try:
         length, count = math.hypot(*numbers), len(numbers)
     except TypeError:

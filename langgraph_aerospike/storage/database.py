@@ -1,274 +1,159 @@
-"""Reading and changing threads while other threads and processes change them too."""
+"""Everything under one prefix: its maps, and its index, its garbage and its keys."""
 
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Self
 
-from langgraph_aerospike import telemetry
-from langgraph_aerospike.engines.fitness import require_fit
-from langgraph_aerospike.engines.protocol import FOREVER, Engine
-from langgraph_aerospike.errors import (
-    NotFoundError,
-    RefusedError,
-    UnavailableError,
-    UnreadableError,
-)
-from langgraph_aerospike.storage import leases
-from langgraph_aerospike.storage.cache import Cache
-from langgraph_aerospike.storage.commit import Commit
-from langgraph_aerospike.storage.contention import Contention
-from langgraph_aerospike.storage.encryption import Cipher, Keyring
-from langgraph_aerospike.storage.format import NewerFormatError, locate
-from langgraph_aerospike.storage.full_server import OwedWrites
-from langgraph_aerospike.storage.keys import Layout
-from langgraph_aerospike.storage.parts import MissingPartError, Parts
-from langgraph_aerospike.storage.schema import Schema
-from langgraph_aerospike.storage.snapshot import Snapshot
-from langgraph_aerospike.storage.transaction import Transaction
-from langgraph_aerospike.storage.usage import PartsInUse
-from langgraph_aerospike.storage.watermarks import Watermarks
-
-T = TypeVar("T")
-Build = Callable[[Transaction], T]
-ThreadRef = str | bytes
-"""A thread's id or, where that is not known, the key of its record."""
-
-# Reads come in bursts. After a pause, another worker may well have served the thread.
-_QUIET_SECONDS = 1.0
+from langgraph_aerospike.engines import require_fit
+from langgraph_aerospike.errors import UnreadableError, UsageError
+from langgraph_aerospike.reports import Progress
+from langgraph_aerospike.runtime import telemetry
+from langgraph_aerospike.storage.garbage import Collector
+from langgraph_aerospike.storage.index import Index, Listed, Problems, everything
+from langgraph_aerospike.storage.maps import Maps
+from langgraph_aerospike.storage.records.encryption import NO_KEY, Cipher
+from langgraph_aerospike.storage.records.format import FORMAT, DamagedError
+from langgraph_aerospike.storage.transaction import Transaction, changes_of
 
 
-class Database:
-    """Everything under one prefix."""
+class Database(Maps):
+    """The way into storage. It owns its engine. `Maps` has `read` and `update`."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        prefix: str,
-        cache_size: int,
-        schema: Schema,
-        keys: Sequence[bytes | None] = (None,),
-    ) -> None:
-        self.engine = engine
-        self.layout = Layout(prefix)
-        self.cache = Cache(cache_size)
-        self.schema = schema
-        self.keyring = Keyring(keys)
-        self.watermarks = Watermarks(engine, self.layout.threads)
-        self.owed_writes = OwedWrites()
-        self.expires_records = False
-        """Whether the server takes a TTL. `prepare` finds out."""
+    expires_records = False
+    """Whether the server takes a TTL. `open` finds out."""
 
-    def prepare(self, *, needs_expiry: bool) -> None:
-        """Create the missing indexes. No read or commit uses one, so this does not wait."""
+    def open(self, *, needs_expiry: bool) -> Self:
+        """Check the server, and create the missing indexes. No read or commit waits for them."""
+        try:
+            self._prepare(needs_expiry=needs_expiry)
+        except BaseException:
+            self.engine.close()
+            raise
+        return self
+
+    def build_indexes(self) -> None:
+        self._prepare(needs_expiry=False)
+        for index in self.layout.indexes:
+            self.engine.find(index, b"-" if index.kind == "bytes" else 0, ["format"])
+
+    def ping(self) -> float:
+        """Return the seconds that one small read takes. No cache answers it."""
+        started = time.perf_counter()
+        self.engine.read(self.layout.maps, self.key_of(""), "tip")
+        return time.perf_counter() - started
+
+    def close(self) -> None:
+        self.owed_writes.close()
+        self.engine.close()
+
+    @cached_property
+    def garbage(self) -> Collector:
+        return Collector(self)
+
+    def problems(self, kind: type[UnreadableError] = DamagedError) -> Problems:
+        return Problems(self.schema.noun, kind)
+
+    def index(self, problems: Problems, wanted: int | None = None) -> Index:
+        """Begin the searches of one call, which will take about `wanted` maps."""
+        return Index(self, problems, wanted)
+
+    def everything(self, problems: Problems) -> Iterator[Listed]:
+        """Stream all map records in no order, tombstones too, without using an index."""
+        return everything(self, problems)
+
+    def have_records(self, names: Sequence[str]) -> list[bool]:
+        return self.engine.exists_many(self.layout.maps, list(map(self.key_of, names)))
+
+    def lost_at(self, key: bytes) -> float:
+        """Return when this process last found that the server had lost writes to a map, or zero."""
+        return self.watermarks.lost_at(key)
+
+    def telemetry_target(self) -> telemetry.Attributes:
+        return telemetry.target(self.engine.location, self.layout.maps)
+
+    @property
+    def encrypts(self) -> bool:
+        return self.keyring.keys[0].box is not None
+
+    def rekey(
+        self, progress: Progress | None, also_upgrade: Callable[[Listed], bool] = lambda _: False
+    ) -> int:
+        """Bring every map to the first key and the present format. Return how many changed.
+
+        Args:
+            also_upgrade: Does the room above's part for a map, and says if it changed anything.
+        """
+        first = self.keyring.keys[0]
+
+        def is_behind(cipher: Cipher, version: int) -> bool:
+            return version < FORMAT or (first.box is not None and cipher.master is not first)
+
+        def move(txn: Transaction) -> bool:
+            """The commit does the work."""
+            if txn.base.alive and is_behind(txn.base.tree.parts.cipher, txn.base.format):
+                changes_of(txn).master = first
+            return txn.changes_anything
+
+        noun = self.schema.noun
+        total = sum(1 for _ in self.everything(self.problems(UnreadableError)))
+        changed, problems = 0, self.problems(UnreadableError)
+        for done, found in enumerate(self.everything(problems), 1):
+            if found.header.incarnation:
+                with problems.noted():
+                    is_moved = is_behind(found.cipher, found.format) and self.update(
+                        found.key, move
+                    )
+                    changed += also_upgrade(found) or is_moved
+            if progress:
+                progress(done, max(done, total))
+        problems.raise_any(f"The call changed {changed} {noun}(s)")
+        if NO_KEY in self.keyring.keys:
+            # Older formats' unused parts are plain, and a crash can have left some that were used.
+            self.garbage.sweep(None, dry_run=False)
+        return changed
+
+    def receivers(self, source: "Database") -> tuple["Database", "Database"]:
+        """Return where the source's plain maps go, and where its encrypted ones go and stay so.
+
+        A database that has no key takes the source's. The results share this one's engine.
+        """
+        own = self.keyring.secrets
+        keys = own if any(own) else source.keyring.secrets
+        if own[0] or not any(keys):
+            return self, self
+        plain, encrypted = (
+            Database(self.engine, self.layout.prefix, self.cache.size, self.schema, ordered)
+            for ordered in (keys, sorted(keys, key=lambda key: key is None))
+        )
+        try:
+            plain.index(self.problems())
+        except UnreadableError as error:
+            # No search could list them together.
+            noun = self.schema.noun
+            raise UsageError(
+                f"The source has encrypted {noun}s, and the target has {noun}s without its keys. "
+                "Nothing was moved. Give the target encryption_keys, or choose an empty one."
+            ) from error
+        return plain, encrypted
+
+    def rekey_as_receiver(self, source: "Database") -> list[str]:
+        """Come to the first key or, with none, the source's, also for what was not copied.
+
+        Otherwise a restore would still need the old key. Return any problem.
+        """
+        keyed, _ = self.receivers(source)
+        try:
+            if keyed.encrypts and len(keyed.keyring.keys) > 1:
+                keyed.rekey(None)
+        except UnreadableError as error:
+            return [f"Not all of the target is under the first key. {error}"]
+        return []
+
+    def _prepare(self, *, needs_expiry: bool) -> None:
         facts = self.engine.describe()
         require_fit(facts, needs_expiry=needs_expiry)
         self.expires_records = facts.expires_records
         for index in self.layout.indexes:
             if index.name not in facts.indexes:
                 self.engine.create_index(index)
-
-    def wait_for_indexes(self) -> None:
-        for index in self.layout.indexes:
-            self.engine.find(index, b"-" if index.kind == "bytes" else 0, ["format"])
-
-    def close(self) -> None:
-        self.owed_writes.close()
-        self.engine.close()
-
-    def key_of(self, thread: ThreadRef) -> bytes:
-        return thread if isinstance(thread, bytes) else self.layout.thread_key(thread)
-
-    def describe(self, thread: ThreadRef) -> str:
-        if isinstance(thread, str):
-            return f"{self.schema.noun} {thread!r}"
-        return f"the {self.schema.noun} with digest {thread.hex()}"
-
-    def parts_of(self, key: bytes, incarnation: int, cipher: Cipher) -> Parts:
-        return Parts(self.engine, self.layout.parts, self.cache, key, incarnation, cipher)
-
-    def cached(self, thread: ThreadRef) -> Snapshot | None:
-        """Return the thread as this process last saw it, as a `guess` for `update`."""
-        known: Snapshot | None = self.cache.get(self.key_of(thread))
-        return known
-
-    def read(self, thread: ThreadRef, look: Callable[[Snapshot], T]) -> T:
-        """Call `look` on the thread as it is now, and again if parts are freed under it."""
-        key = self.key_of(thread)
-        missed: set[bytes] = set()
-        try:
-            while True:
-                try:
-                    return look(self._confirm_cached(key) or self._fetch(key))
-                except MissingPartError as error:
-                    _allow_once(error, missed)
-        except UnreadableError as error:
-            locate(error, f"Cannot read {self.describe(thread)}")
-            raise
-
-    def update(
-        self,
-        thread: ThreadRef,
-        build: Build[T],
-        *,
-        guess: Snapshot | None = None,
-        even_if_damaged: bool = False,
-    ) -> T:
-        """Commit what `build` stages. It is called again whenever another writer got in first.
-
-        A `guess` at the present snapshot saves a read. Only the swap checks it, so it suits
-        only a `build` that always stages something.
-        """
-        key = self.key_of(thread)
-        commit = Commit(
-            self.engine,
-            self.layout.threads,
-            self.parts_of,
-            self.keyring,
-            self.schema,
-            key,
-        )
-        contention = Contention(commit, self.describe(thread), self.engine.timeout)
-        fetch = partial(self._fetch, key, even_if_damaged=even_if_damaged)
-        missed: set[bytes] = set()
-        has_renewed = False
-        try:
-            while True:
-                base = guess or contention.when_free(fetch)
-                commit.remove_uploads_if_deleted(base.header.incarnation)
-                txn = Transaction.begin(base)
-                try:
-                    result = build(txn)
-                    if not txn.changes_anything:
-                        return result
-                    if after := commit.attempt(txn):
-                        if after.revision is None and after.was_ever_used:
-                            self.watermarks.forget(key)
-                            self.owed_writes.add(key, partial(self._write_tombstone, key))
-                        self._remember(after)
-                        return result
-                    telemetry.count_conflict(self.layout.threads)
-                except leases.RenewalDueError as due:
-                    if has_renewed:
-                        contention.pause("its writers keep changing its ttl. Give them the same")
-                    self._renew(key, due.ttl)
-                    has_renewed, guess = True, self.cached(key)
-                    continue
-                except MissingPartError as error:
-                    _allow_once(error, missed)
-                except (UnavailableError, RefusedError):
-                    raise
-                except Exception:
-                    # `build` may object only because the guess is out of date.
-                    if guess is None:
-                        raise
-                if guess is None:
-                    contention.lose()
-                guess = None
-        except UnreadableError as error:
-            locate(error, f"Cannot change {self.describe(thread)}")
-            raise
-
-    def write(self, thread_id: str, build: Build[T], ttl: int | None) -> T:
-        """Update a thread, or create it, as activity: it then lives for `ttl`, or for good."""
-
-        def build_as_activity(txn: Transaction) -> T:
-            if not txn.base.alive:
-                txn.create(thread_id)
-            txn.header.ttl, txn.header.updated = ttl, time.time()
-            leases.claim(txn, ttl)
-            return build(txn)
-
-        return self.update(thread_id, build_as_activity, guess=self.cached(thread_id))
-
-    def extend(self, thread_id: str, seen: Snapshot, ttl: int) -> None:
-        """Let a thread that was just read live for at least `ttl` more."""
-
-        def is_due(thread: Snapshot) -> bool:
-            return thread.alive and thread.expires < int(time.time()) + ttl
-
-        if is_due(seen):
-            self.update(thread_id, lambda txn: leases.claim(txn, ttl) if is_due(txn.base) else None)
-
-    def set_pinned(self, thread_id: str, ttl: int | None, *, pinned: bool) -> None:
-        def set_flag(txn: Transaction) -> None:
-            if not txn.base.alive:
-                raise NotFoundError(f"There is no thread {thread_id!r}. threads() lists them.")
-            if txn.header.pinned != pinned:
-                txn.header.pinned, txn.header.edited = pinned, time.time()
-
-        def set_expiry(txn: Transaction) -> None:
-            set_flag(txn)
-            leases.claim(txn, ttl or txn.header.ttl)
-
-        # The flag is committed first, so that other writers do not renew the other way meanwhile.
-        self.update(thread_id, set_flag)
-        self.update(thread_id, set_expiry)
-
-    def _renew(self, key: bytes, ttl: int | None) -> None:
-        if announced := self.update(key, partial(leases.announce, wanted=ttl)):
-            in_use = PartsInUse(self.schema.references)
-            cipher = self.read(key, in_use.add).parts.cipher
-            self.parts_of(key, announced.incarnation, cipher).renew(announced, in_use.names)
-            self.update(key, partial(leases.finish, announced=announced))
-
-    def _write_tombstone(self, key: bytes) -> None:
-        def build(txn: Transaction) -> None:
-            if not txn.base.was_ever_used:
-                txn.ttl, txn.deleted_at = FOREVER, time.time()
-
-        self.update(key, build)
-
-    def _fetch(self, key: bytes, *, even_if_damaged: bool = False) -> Snapshot:
-        """Ask the server for the whole thread record, and decode it unless it is cached."""
-        telemetry.count_lookups(self.layout.threads, misses=1)
-        record = self.watermarks.read(key)
-        known = self.cached(key)
-        if record is None:
-            thread = Snapshot.empty(key, None, self.parts_of)
-        elif known and known.revision == record.bins.get("tip"):
-            known.quiet_until = time.monotonic() + _QUIET_SECONDS
-            return known
-        else:
-            expires = leases.expiry_time(record.ttl)
-            try:
-                thread = Snapshot.of_record(key, record.bins, expires, self.parts_of, self.keyring)
-            except UnreadableError as error:
-                if not even_if_damaged or isinstance(error, NewerFormatError):
-                    raise
-                return Snapshot.of_damaged_record(key, record.bins, expires, self.parts_of)
-        self._remember(thread, others_write=known is not None)
-        return thread
-
-    def _confirm_cached(self, key: bytes) -> Snapshot | None:
-        """Return the cached snapshot if it is likely to be current, and the server agrees.
-
-        Asking for the revision alone spares sending the log, and wastes a request if it differs.
-        """
-        known = self.cached(key)
-        if known and known.revision and (now := time.monotonic()) < known.quiet_until:
-            record = self.engine.read(self.layout.threads, key, "tip")
-            if record and record.bins.get("tip") == known.revision:
-                known.quiet_until = now + _QUIET_SECONDS
-                telemetry.count_lookups(self.layout.threads, hits=1)
-                return known
-        return None
-
-    def _remember(self, thread: Snapshot, *, others_write: bool = False) -> None:
-        if not self.watermarks.note(thread):
-            return
-        if not others_write:
-            thread.quiet_until = time.monotonic() + _QUIET_SECONDS
-        ids = len(thread.header.thread_id) + 8 * len(thread.header.latest) + 40 * len(thread.tags)
-        end = thread.log_end
-        log = (end.content_size + len(end.window) if end else 16 * 1024) + 150 * len(
-            thread.tree.log
-        )
-        self.cache.put(thread.key, thread, ids + log + 4096)
-
-
-def _allow_once(error: MissingPartError, missed: set[bytes]) -> None:
-    """If a fresh snapshot still refers to the missing part, it was not freed but lost."""
-    if error.key in missed:
-        raise error
-    missed.add(error.key)

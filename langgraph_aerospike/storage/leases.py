@@ -1,8 +1,8 @@
-"""How a thread expires as one, although its records each have an expiry of their own.
+"""How a map expires as one, although its records each have an expiry of their own.
 
-Only the thread record has the thread's TTL. When it expires the thread is gone, for every reader
+Only the map record has the map's TTL. When it expires the map is gone, for every reader
 at once. The parts must outlive it, and touching them all at each step would be too slow. So they
-hold a *lease* of up to twice the TTL, and a commit may extend the thread only as far as the lease
+hold a *lease* of up to twice the TTL, and a commit may extend the map only as far as the lease
 reaches. When the lease no longer suits the TTL, it is renewed in three steps:
 
 1. `announce` raises the epoch and records the next lease. Commits in flight fail, and upload their
@@ -16,50 +16,49 @@ Every change to a header's lease is made here.
 
 import time
 
-from langgraph_aerospike.engines.protocol import FOREVER
-from langgraph_aerospike.storage.format import NEVER, Header
-from langgraph_aerospike.storage.transaction import Transaction
+from langgraph_aerospike.engines import FOREVER
+from langgraph_aerospike.storage.changes import Changes
+from langgraph_aerospike.storage.records.format import NEVER, Header
 
 
 class RenewalDueError(Exception):
-    """Tells `Database.update` to renew the lease for this TTL, and to stage the change again."""
+    """Tells `Maps.update` to renew the lease for this TTL, and to stage the change again."""
 
     def __init__(self, ttl: int | None) -> None:
         self.ttl = ttl
 
 
-def claim(txn: Transaction, wanted: int | None) -> None:
-    """Let the thread live for `wanted` seconds from this commit, or for good."""
-    header = txn.header
+def cover(changes: Changes, wanted: int | None) -> None:
+    """Let the map live for `wanted` seconds from this commit, or for good."""
+    header = changes.header
     ttl = None if header.pinned else wanted
-    if not txn.base.alive:
+    if not changes.base.alive:
         header.lease = header.next_lease = _full_lease(ttl)
     elif not _suits(header.lease, ttl):
         raise RenewalDueError(wanted)
-    txn.ttl = ttl or FOREVER
+    changes.ttl = ttl or FOREVER
     if ttl:
-        # Sent any later, the commit would make the thread outlive its parts.
-        txn.valid_until = header.lease - ttl - 1
+        # Sent any later, the commit would make the map outlive its parts.
+        changes.valid_until = header.lease - ttl - 1
 
 
-def announce(txn: Transaction, wanted: int | None) -> Header | None:
+def announce(changes: Changes, wanted: int | None) -> Header | None:
     """Return the header whose epoch and next lease the parts need, or `None` if they need none."""
-    header = txn.header
+    header = changes.header
     ttl = None if header.pinned else wanted
-    if not txn.base.alive or _suits(header.lease, ttl):
+    if not changes.base.alive or _suits(header.lease, ttl):
         return None
     # If the next lease suits, a renewal is under way or was interrupted, and this one joins it.
     if not _suits(header.next_lease, ttl):
         header.epoch += 1
         header.next_lease = _full_lease(ttl)
         if ttl and header.next_lease < header.lease:
-            # The parts are about to expire sooner, so the thread must do so first.
-            header.lease, txn.ttl = header.next_lease, ttl
+            # The parts are about to expire sooner, so the map must do so first.
+            header.lease, changes.ttl = header.next_lease, ttl
     return header
 
 
-def finish(txn: Transaction, announced: Header) -> None:
-    header = txn.header
+def finish(header: Header, announced: Header) -> None:
     if (header.incarnation, header.epoch) == (announced.incarnation, announced.epoch):
         header.lease = announced.next_lease
 

@@ -1,40 +1,38 @@
-"""A thread as one read of its record found it."""
+"""A map as one read of its record found it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from zlib import crc32
 
 from msgspec import Struct, field
 
-from langgraph_aerospike.engines.protocol import Bins
-from langgraph_aerospike.storage import chunks
-from langgraph_aerospike.storage.encryption import PLAIN, Cipher, Keyring
-from langgraph_aerospike.storage.format import (
+from langgraph_aerospike.engines import Bins
+from langgraph_aerospike.storage.records import chunks
+from langgraph_aerospike.storage.records.encryption import PLAIN, Cipher, Keyring
+from langgraph_aerospike.storage.records.format import (
     FORMAT,
     HALF_DELETED,
-    HEADER,
     NEVER,
     ROOT,
-    SPILLED,
     SPILLED_START,
     Header,
     Value,
-    check_format,
     damaged,
     decode,
-    encode,
+    spilled_value,
 )
-from langgraph_aerospike.storage.log import LogEnd, items_in, read_log
-from langgraph_aerospike.storage.parts import Parts
-from langgraph_aerospike.storage.tree import Tree
+from langgraph_aerospike.storage.records.log import LogEnd, items_in, read_log
+from langgraph_aerospike.storage.records.parts import Parts
+from langgraph_aerospike.storage.records.record import read_header
+from langgraph_aerospike.storage.records.tree import Span, Tree
 
 PartsOf = Callable[[bytes, int, Cipher], Parts]
-"""Takes a thread's key, an incarnation and its cipher."""
+"""Takes a map's key, an incarnation and its cipher."""
 
 _LONG_AGO = 1.0
 
 
 class Snapshot(Struct):
-    """One version of a thread's map. Later commits do not show in it."""
+    """One version of a map. Later commits do not show in it, and pages are fetched as needed."""
 
     key: bytes
     revision: int | None
@@ -43,7 +41,6 @@ class Snapshot(Struct):
     tree: Tree
     log_end: LogEnd | None = field(default_factory=LogEnd)
     """`None` in format 1, whose log the next commit writes anew."""
-    tags: Sequence[int] = ()
     expires: int = NEVER
     priority_ms: int = 0
     """For how long a writer that keeps losing has asked the others to wait."""
@@ -52,12 +49,14 @@ class Snapshot(Struct):
     lock: Sequence[int] = ()
     """The holder's token, when it runs out, and the tokens of those who wait. See `locks`."""
     deleted_at: float = 0
-    """If the id was ever deleted: the time of the last write that went with it."""
+    """If the name was ever deleted: the time of the last write that went with it."""
+    is_half_deleted: bool = False
+    """Whether the parts of a deleted incarnation may still have to be freed."""
     format: int = FORMAT
     is_damaged: bool = False
-    """Whether the record could not be decoded. The thread then looks empty."""
+    """Whether the record could not be decoded. The map then looks empty."""
     quiet_until: float = 0
-    """Until then, on the monotonic clock, others have probably not changed the thread."""
+    """Until then, on the monotonic clock, others have probably not changed the map."""
 
     @classmethod
     def empty(cls, key: bytes, revision: int | None, parts_of: PartsOf) -> "Snapshot":
@@ -68,7 +67,7 @@ class Snapshot(Struct):
         cls, key: bytes, bins: Bins, expires: int, parts_of: PartsOf, keyring: Keyring
     ) -> "Snapshot":
         header, cipher = read_header(key, bins, keyring)
-        thread = cls.of_damaged_record(key, bins, expires, parts_of)
+        found = cls.of_damaged_record(key, bins, expires, parts_of)
         root, log = bins.get("root", b""), bins.get("log", b"")
         indexed, priority_ms = bins.get("tags", []), bins.get("hold", 0)
         if not (
@@ -76,46 +75,46 @@ class Snapshot(Struct):
             and isinstance(log, bytes)
             and isinstance(indexed, list)
             and isinstance(priority_ms, int)
-            and thread.revision
+            and found.revision
         ):
             raise damaged("its record has a bin of the wrong type")
-        thread.format = bins["format"]
-        if thread.format == FORMAT and header.incarnation and header.commits != thread.commits:
+        found.format, found.is_half_deleted = bins["format"], HALF_DELETED in indexed
+        if found.format == FORMAT and header.incarnation and header.commits != found.commits:
             raise damaged("its record was put together from two of its versions")
-        if thread.format < FORMAT and not header.incarnation:
+        if found.format < FORMAT and not header.incarnation:
             # Older formats did not always note the time, and this may be such a tombstone.
-            thread.deleted_at = thread.deleted_at or _LONG_AGO
-        if thread.format > 1:
-            content, thread.log_end = read_log(root, log, cipher, header.checksum)
-            thread.tags = [*header.tags, *([HALF_DELETED] if HALF_DELETED in indexed else [])]
+            found.deleted_at = found.deleted_at or _LONG_AGO
+        if found.format > 1:
+            content, found.log_end = read_log(root, log, cipher, header.checksum)
         elif crc32(log, crc32(root)) == header.checksum:
-            content, thread.log_end, thread.tags = log, None, indexed
+            content, found.log_end = log, None
+            header.tags = [tag for tag in indexed if tag != HALF_DELETED]
         else:
             raise damaged("its record fails its checksum")
-        thread.tree = Tree(
+        found.tree = Tree(
             parts_of(key, header.incarnation, cipher),
             decode(ROOT, cipher.open(root, b"root")) if root else (),
             items_in(content, header.log_entries),
         )
-        thread.header, thread.priority_ms, thread.is_damaged = header, priority_ms, False
-        return thread
+        found.header, found.priority_ms, found.is_damaged = header, priority_ms, False
+        return found
 
     @classmethod
     def of_damaged_record(
         cls, key: bytes, bins: Bins, expires: int, parts_of: PartsOf
     ) -> "Snapshot":
-        """Keep only what outlasts an incarnation, which is enough to delete the thread."""
+        """Keep only what outlasts an incarnation, which is enough to delete the map."""
 
         def number(name: str) -> int:
-            return found if isinstance(found := bins.get(name), int) else 0
+            return value if isinstance(value := bins.get(name), int) else 0
 
         # With no revision every swap fails, until a priority request has written one.
-        thread = cls.empty(key, number("tip"), parts_of)
-        thread.expires, thread.commits, thread.is_damaged = expires, number("commits"), True
-        thread.deleted_at = number("deleted") / 1e6
+        found = cls.empty(key, number("tip"), parts_of)
+        found.expires, found.commits, found.is_damaged = expires, number("commits"), True
+        found.deleted_at = number("deleted") / 1e6
         lock = bins.get("lock")
-        thread.lock = tuple(lock) if isinstance(lock, list) and len(lock) >= 2 else ()
-        return thread
+        found.lock = tuple(lock) if isinstance(lock, list) and len(lock) >= 2 else ()
+        return found
 
     @property
     def alive(self) -> bool:
@@ -123,49 +122,61 @@ class Snapshot(Struct):
 
     @property
     def was_ever_used(self) -> bool:
-        """False if there is no record, or one that only holds the lock of an id with no thread."""
-        return bool(self.alive or self.deleted_at or self.is_damaged)
+        """False if there is no record, or one that only holds the lock of a name with no map."""
+        return bool(self.header.incarnation or self.deleted_at or self.is_damaged)
 
     @property
-    def parts(self) -> Parts:
-        return self.tree.parts
+    def has_items(self) -> bool:
+        return bool(self.tree.log or self.tree.root)
+
+    @property
+    def is_encrypted(self) -> bool:
+        return self.tree.parts.cipher.is_encrypted
+
+    def has(self, key: bytes) -> bool:
+        return bool(self.tree.get(key))
+
+    def is_recent(self, key: bytes) -> bool:
+        """Whether an item is still in the log, where what the next ones repeat of it is cheap."""
+        return key in self.tree.log
 
     def get(self, key: bytes) -> bytes | None:
         stored = self.tree.get(key)
-        return stored and self.item_of(stored)
+        return self.whole([stored])[0] if stored and stored.startswith(SPILLED_START) else stored
+
+    def get_many(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
+        """Return the items that exist, with one round of reads for each level of the tree."""
+        found = self.tree.get_many(keys)
+        return dict(zip(found, self.whole(list(found.values())), strict=True))
 
     def scan(self, low: bytes, high: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """Yield the items with `low <= key < high`, greatest first, reading pages lazily."""
-        return ((key, self.item_of(stored)) for key, stored in self.tree.scan(low, high))
+        """Yield the items with `low <= key < high`, greatest first."""
+        for keys, items in self.tree.spans(low, high):
+            for key, item in zip(reversed(keys), reversed(items), strict=True):
+                yield key, self.whole([item])[0] if item.startswith(SPILLED_START) else item
 
-    def item_of(self, stored: bytes) -> bytes:
-        """Return the item that a log or page holds, fetching it if it was spilled."""
-        if (value := spilled_value(stored)) is None:
+    def spans(self, low: bytes, high: bytes, *, to_the_end: bool = False) -> Iterator[Span]:
+        """Like `scan`, with less work for each item. Pass those that may be large to `whole`.
+
+        `to_the_end` says that the caller will take them all, which allows fewer and larger reads.
+        """
+        return self.tree.spans(low, high, to_the_end=to_the_end)
+
+    def whole(self, stored: Sequence[bytes]) -> Sequence[bytes]:
+        """Return the items that a span holds, fetching together those too large for a page."""
+        values = {item: spilled_value(item) for item in stored if item.startswith(SPILLED_START)}
+        if not values:
             return stored
-        return chunks.load(self.parts, [value]).get(value, b"")
+        loaded = self.load(filter(None, values.values()))
+        return [loaded[value] if (value := values.get(item)) else item for item in stored]
 
+    def load(self, values: Iterable[Value]) -> dict[Value, bytes]:
+        """Return the bytes of those values that are in chunks, with one round of reads a level."""
+        return chunks.load(self.tree.parts, values)
 
-def spilled_value(stored: bytes) -> Value | None:
-    return decode(SPILLED, stored).value if stored.startswith(SPILLED_START) else None
+    def bytes_of(self, value: Value) -> bytes:
+        return self.load([value])[value] if value.chunks else value.data
 
-
-def stored_header(header: Header, cipher: Cipher) -> bytes:
-    body = encode(header)
-    return cipher.seal(crc32(body).to_bytes(4) + body, b"header")
-
-
-def read_header(
-    key: bytes, bins: Bins, keyring: Keyring, *, must_exist: bool = False
-) -> tuple[Header, Cipher]:
-    """Return a thread record's header, which is empty in a tombstone, and its cipher."""
-    check_format(bins)
-    stored = bins.get("state")
-    if stored is None and not must_exist and bins.keys().isdisjoint(("root", "log", "key")):
-        return Header(), PLAIN
-    if not isinstance(stored, bytes):
-        raise damaged("its record has lost its header")
-    cipher = keyring.cipher_of(key, bins)
-    checked = cipher.open(stored, b"header")
-    if crc32(checked[4:]).to_bytes(4) != checked[:4]:
-        raise damaged("its record fails its checksum")
-    return decode(HEADER, checked[4:]), cipher
+    def has_unread_bytes(self, values: Collection[Value]) -> bool:
+        """Whether the values' chunks hold bytes that none of them reads. See `Transaction.trim`."""
+        return bool(chunks.trimmed(self.tree.parts, values)[0])

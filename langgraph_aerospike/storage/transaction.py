@@ -1,106 +1,126 @@
-"""Staging one change to one thread, against a snapshot. Nothing here writes to the server.
+"""Staging one change to one map, against a snapshot. Nothing here writes to the server.
 
 The commit succeeds only if the record is still the one that the snapshot was read from.
 So a change may refer to any part that its snapshot refers to, without sending it.
 """
 
 import time
-from collections.abc import Collection, Iterable, Sequence, Set
+from collections.abc import Collection, Iterable
 from typing import Self
 
-from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec import Struct
 
-from langgraph_aerospike.concurrency import random_id
-from langgraph_aerospike.engines.protocol import FOREVER, KEEP
-from langgraph_aerospike.storage import chunks
-from langgraph_aerospike.storage.chunks import LARGEST_INLINE
-from langgraph_aerospike.storage.encryption import MasterKey
-from langgraph_aerospike.storage.format import HALF_DELETED, NEVER, Header, Spilled, Value, encode
-from langgraph_aerospike.storage.keys import to_bytes
-from langgraph_aerospike.storage.parts import Content, Parts, new_salt
+from langgraph_aerospike.engines import FOREVER
+from langgraph_aerospike.runtime import random_id
+from langgraph_aerospike.storage import leases
+from langgraph_aerospike.storage.changes import Changes
+from langgraph_aerospike.storage.records import chunks
+from langgraph_aerospike.storage.records.chunks import LARGEST_INLINE
+from langgraph_aerospike.storage.records.format import NEVER, Header, Spilled, Value, encode
+from langgraph_aerospike.storage.records.keys import to_bytes
+from langgraph_aerospike.storage.records.parts import Parts, new_salt
 from langgraph_aerospike.storage.snapshot import Snapshot
-from langgraph_aerospike.storage.tree import Tree
+from langgraph_aerospike.storage.usage import PartsInUse, References
 
 _LARGEST_ITEM = 32 * 1024
 
 
-class Transaction(Struct):
-    """What one attempt at a change would write. A caller may set any field but the first two."""
+class Transaction(Struct, frozen=True):
+    """One attempt at a change. `Database.update` begins it, and commits what it has staged."""
 
     base: Snapshot
+    """The map as it is stored."""
     view: Snapshot
-    """The thread with the items that are staged so far."""
+    """The map with the items that are staged so far."""
     header: Header
-    tags: Sequence[int]
-    lock: Sequence[int]
-    deleted_at: float
-    ttl: int = KEEP
-    valid_until: int = NEVER
-    """The last second in which the commit may be sent."""
-    items: dict[bytes, bytes] = field(default_factory=dict)
-    replaces_all: bool = False
-    """Whether `items` become the whole map."""
-    folds: bool = False
-    """Whether to fold the log even if it has room, so that no record keeps what was removed."""
-    chunks: dict[bytes, Content] = field(default_factory=dict)
-    runs: set[bytes] = field(default_factory=set)
-    """The run markers to write."""
-    borrowed: set[bytes] = field(default_factory=set)
-    """Chunks to copy from another thread."""
-    freed: set[bytes] = field(default_factory=set)
-    """Chunks to remove after the commit."""
-    master: MasterKey | None = None
-    """The application's key that the thread is to move to."""
-    changes_data_key: bool = False
+    """The header that the commit will store, for the caller to bring up to date."""
+    _changes: Changes
 
     @classmethod
     def begin(cls, base: Snapshot) -> Self:
-        header = replace(base.header)
-        tree = Tree(base.tree.parts, base.tree.root, base.tree.log.copy())
-        return cls(
-            base,
-            Snapshot(base.key, None, header, tree),
-            header,
-            base.tags,
-            base.lock,
-            base.deleted_at,
-        )
+        changes = Changes.none_yet(base)
+        return cls(base, changes.view, changes.header, changes)
+
+    # The map as a whole
 
     @property
     def changes_anything(self) -> bool:
-        return (
-            bool(self.items or self.replaces_all or self.master or self.ttl != KEEP)
-            or self.header != self.base.header
-            or self.tags != self.base.tags
-            or (self.lock, self.deleted_at) != (self.base.lock, self.base.deleted_at)
-        )
+        return self._changes.are_any
 
-    def create(self, thread_id: str) -> None:
-        """Begin a new incarnation of a thread that is absent or deleted."""
+    def create(self, name: str) -> None:
+        """Begin a new incarnation of a map that is absent or deleted."""
         now, was_deleted = time.time(), self.base.was_ever_used
-        header = Header(to_bytes(thread_id), random_id(), 0, now, now, truncated=was_deleted)
-        self.header = self.view.header = header
+        self._become(Header(to_bytes(name), random_id(), 0, now, now, truncated=was_deleted))
 
     def delete(self) -> None:
-        """Leave a tombstone, if there is a thread. `garbage.finish_deleting` frees its parts."""
-        if self.base.alive or self.base.is_damaged:
-            # It rises with each deletion, which tells a run that its thread has gone.
-            self.deleted_at = max(self.deleted_at + 0.001, self.header.updated or time.time())
-            if (longest := self.header.longest_expiry) > self.base.expires:
-                # Once the tombstone had expired, a restart could bring back that older copy.
-                self.ttl = FOREVER if longest == NEVER else longest - int(time.time()) + 1
-            self.header = self.view.header = Header()
-            self.items, self.replaces_all, self.tags = {}, True, [HALF_DELETED]
+        """Leave a tombstone, if there is a map. `Collector.finish_deleting` frees its parts."""
+        if not (self.base.alive or self.base.is_damaged):
+            return
+        changes = self._changes
+        # It rises with each deletion, so that whoever read the map before can tell.
+        changes.deleted_at = max(changes.deleted_at + 0.001, self.header.updated or time.time())
+        if (longest := self.header.longest_expiry) > self.base.expires:
+            # Once the tombstone had expired, a restart could bring back that older copy.
+            changes.ttl = FOREVER if longest == NEVER else longest - int(time.time()) + 1
+        self._become(Header())
+        changes.items, changes.replaces_all, changes.is_half_deleted = {}, True, True
+        changes.chunks.clear()
+
+    def live_for(self, ttl: int | None) -> None:
+        """Let the map live for that many seconds from this commit or, with `None`, for good."""
+        leases.cover(self._changes, ttl)
+
+    def discard(self) -> None:
+        """Commit nothing, whatever was staged."""
+        self._changes.is_discarded = True
+
+    def change_data_key(self) -> None:
+        """Seal all that stays anew, so that not even a guess at what went can be confirmed."""
+        self._changes.changes_data_key = True
+
+    def encrypt_like(self, source: Snapshot) -> None:
+        """Keep a copy of an encrypted map encrypted, also where new maps are not."""
+        if source.is_encrypted and not self.base.is_encrypted:
+            self._changes.master = source.tree.parts.cipher.master
+
+    # Items
+
+    @property
+    def has_new_items(self) -> bool:
+        return bool(self._changes.items)
 
     def put(self, key: bytes, item: bytes) -> None:
         if len(item) > _LARGEST_ITEM:
             item = encode(Spilled(self.add(Value("", item))))
-        self.items[key] = self.view.tree.log[key] = item
+        self._changes.items[key] = self.view.tree.log[key] = item
 
     def remove(self, key: bytes) -> None:
         """Hide an item behind an empty one. The next fold drops both."""
         self.put(key, b"")
+
+    def purge(self) -> None:
+        """Fold the log with this commit, so that no record keeps an item that was removed."""
+        self._changes.folds = True
+
+    @property
+    def is_purging(self) -> bool:
+        return self._changes.folds
+
+    def replace_all(self) -> None:
+        """Keep only the items that this transaction puts."""
+        self._changes.replaces_all = True
+
+    def mark(self, markers: Iterable[bytes]) -> None:
+        """Let `Index.marked_with` find the map by these names."""
+        self._changes.markers.update(markers)
+
+    def mark_next(self, marker: bytes) -> None:
+        """Like `mark`, and naming the last one again costs nothing."""
+        if marker and marker != self.header.marker:
+            self._changes.markers.add(marker)
+            self.header.marker = marker
+
+    # Large values
 
     def add(self, whole: Value, inline_limit: int = LARGEST_INLINE) -> Value:
         """Return a value as an item holds it: itself, or else the names of its staged chunks."""
@@ -115,65 +135,72 @@ class Transaction(Struct):
             whole, chunks.reusable(parts, earlier) if earlier else {}, loose=loose
         )
         stored = chunks.names_in(parts, [earlier, *similar] if earlier else similar)
-        self.chunks.update((name, chunk) for name, chunk in cut.items() if name not in stored)
+        self._changes.chunks.update((n, chunk) for n, chunk in cut.items() if n not in stored)
         return value
+
+    def tighten(self, value: Value) -> Value:
+        """Return a loose value with its ends in chunks too."""
+        return self.add_chunks(Value(value.type, self.view.bytes_of(value)), value, ())
+
+    def copy_chunks(self) -> None:
+        """Staged chunks are views of their values. Copy them, so that those can be dropped."""
+        staged = self._changes.chunks
+        staged.update({name: bytes(c) for name, c in staged.items() if type(c) is memoryview})
 
     def add_apart(self, whole: Value, replaced: Value | None) -> Value:
         """Stage a value whose chunks no other shares, so that `free` can remove them at once.
 
         It keeps the unchanged chunks of the value that it replaces, which is freed first.
         """
+        changes = self._changes
         salt = (replaced and replaced.chunks and replaced.chunks.salt) or new_salt()
         value, cut = chunks.pack_apart(whole, salt)
         self._with_staged()
-        self.chunks.update((name, chunk) for name, chunk in cut.items() if name not in self.freed)
-        self.freed -= cut.keys()
+        changes.chunks.update((n, chunk) for n, chunk in cut.items() if n not in changes.freed)
+        changes.freed -= cut.keys()
         return value
 
     def free(self, value: Value) -> None:
         """Remove the chunks of a value from `add_apart`, once the change is committed."""
-        for name in chunks.names_in(self.view.parts, [value]):
-            if self.chunks.pop(name, None) is None:
-                self.freed.add(name)
-        if self.freed:
+        changes = self._changes
+        for name in chunks.names_in(self.view.tree.parts, [value]):
+            if changes.chunks.pop(name, None) is None:
+                changes.freed.add(name)
+        if changes.freed:
             # Another writer's commit may be on its way with the same chunks. See `garbage`.
             self.header.epoch = self.base.header.epoch + 1
 
-    def trim(self, source: Parts, values: Collection[Value]) -> dict[Value, Value]:
+    def trim(self, source: Snapshot, values: Collection[Value]) -> dict[Value, Value]:
         """Return replacements for the values whose chunks hold bytes that none of them reads."""
-        changed, cut = chunks.trimmed(source.including(self.chunks), values)
+        changed, cut = chunks.trimmed(source.tree.parts.including(self._changes.chunks), values)
         self._with_staged()
-        self.chunks.update(cut)
+        self._changes.chunks.update(cut)
         return changed
 
     def borrow(
-        self, source: Parts, values: Iterable[Value], stored: Set[bytes] = frozenset()
+        self, source: Snapshot, values: Iterable[Value], references: References | None = None
     ) -> None:
-        """Have the commit copy the chunks of another thread's values, except the `stored` ones."""
-        names = chunks.names_in(source.including(self.chunks), values)
-        self.borrowed = names - self.chunks.keys() - stored
-        self.view.tree.parts = self.view.parts.borrowing(source, self.borrowed)
+        """Have the commit copy the chunks of another map's values.
 
-    def move_to(self, master: MasterKey) -> None:
-        """Put the thread under another key. With no key, an encrypted thread keeps its own."""
-        self.master = master
+        With `references`, this map's own items are looked through, to send no chunk that it has.
+        """
+        changes, lender = self._changes, source.tree.parts
+        stored = PartsInUse(references).add(self.base).names if references else set()
+        names = chunks.names_in(lender.including(changes.chunks), values)
+        changes.borrowed = names - changes.chunks.keys() - stored
+        self.view.tree.parts = self.view.tree.parts.borrowing(lender, changes.borrowed)
 
-    def change_data_key(self) -> None:
-        """Seal all that stays anew, so that not even a guess at what went can be confirmed."""
-        self.changes_data_key = True
-
-    def tighten(self, value: Value) -> Value:
-        """Return a loose value with its ends in chunks too."""
-        whole = chunks.load(self.view.parts, [value])[value]
-        return self.add_chunks(Value(value.type, whole), value, ())
-
-    def mark_run(self, run: bytes) -> None:
-        """Let an index find the thread by this name. Naming the last one again costs nothing."""
-        if run and run != self.header.run:
-            self.runs.add(run)
-            self.header.run = run
+    def _become(self, header: Header) -> None:
+        for name in Header.__struct_fields__:
+            setattr(self.header, name, getattr(header, name))
 
     def _with_staged(self) -> Parts:
         """Let the view read the chunks that are staged, now or later."""
-        parts = self.view.tree.parts = self.view.parts.including(self.chunks)
-        return parts
+        tree = self.view.tree
+        tree.parts = tree.parts.including(self._changes.chunks)
+        return tree.parts
+
+
+def changes_of(txn: Transaction) -> Changes:
+    """For storage's own modules, which also change the lock, the lease and the key."""
+    return txn._changes  # noqa: SLF001

@@ -1,57 +1,71 @@
-"""Which parts a thread uses. Renewing and freeing both start from that."""
+"""Which parts a map uses. Renewing, freeing and sealing them anew all start from that."""
 
-from collections.abc import Callable, Iterable
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Self
 
-from langgraph_aerospike.storage import chunks
-from langgraph_aerospike.storage.format import Value
-from langgraph_aerospike.storage.snapshot import Snapshot, spilled_value
+from langgraph_aerospike.storage.records import chunks
+from langgraph_aerospike.storage.records.format import Child, Value, spilled_value
+from langgraph_aerospike.storage.snapshot import Snapshot
 
 References = Callable[[bytes], tuple[Iterable[Value], Iterable[bytes]]]
-"""Takes an item, and returns the values and the run markers that it refers to.
+"""Takes an item, and returns the values and the markers that it refers to.
 
 The room above supplies it, because only that room can decode an item.
 """
 
-_LEAVES_AT_ONCE = 64
+
+class Schema(NamedTuple):
+    """What storage has to know of one kind of map, such as threads or namespaces of memories."""
+
+    noun: str
+    """What errors call one of the maps."""
+    references: References
+    least_log: int = 0
+    """Bytes of items that the log takes however badly they compress. Below 64 KiB."""
+    objections: tuple[type[Exception], ...] = ()
+    """Errors, beside the package's own, with which a change refuses the map that it finds."""
 
 
 class PartsInUse:
-    """Gathers the names of parts. A second call looks only at the pages that are new."""
+    """Gathers the names of parts. A second call looks only at the leaves that are new."""
 
     def __init__(self, references: References) -> None:
         self.names: set[bytes] = set()
-        self.runs: set[bytes] = set()
-        """Those of the names that are run markers."""
+        self.markers: set[bytes] = set()
+        """Those of the names that are markers."""
+        self.snapshot: Snapshot
+        """The last one that was added."""
         self._references = references
 
-    def add(self, thread: Snapshot) -> Snapshot:
-        header, parts = thread.header, thread.parts
-        self.names |= chunks.names_in(parts, [header.metadata] if header.metadata else [])
-        self.runs |= {header.run} - {b""}
-        self._add_items(thread, thread.tree.log.values())
-        leaves: list[bytes] = []
-        level = thread.tree.root
-        # Branches are read first, before a busy writer can replace them. Leaves mostly stay.
-        while level:
-            leaves += [c.name for c in level if not c.height and c.name not in self.names]
-            branches = [child.name for child in level if child.height]
-            level = tuple(child for page in parts.pages(branches) for child in page.children)
-            self.names.update(branches)
-        while some := leaves[-_LEAVES_AT_ONCE:]:
-            pairs = (zip(page.keys, page.items, strict=True) for page in parts.pages(some))
-            # What the log hides is never read again, and its chunks may be gone.
-            self._add_items(thread, [i for key, i in chain(*pairs) if key not in thread.tree.log])
-            self.names.update(some)
-            del leaves[-_LEAVES_AT_ONCE:]
-        self.names |= self.runs
-        return thread
+    def add(self, snapshot: Snapshot) -> Self:
+        header, tree = snapshot.header, snapshot.tree
+        self.snapshot = snapshot
+        self.names |= chunks.names_in(tree.parts, [header.metadata] if header.metadata else [])
+        self.markers |= {header.marker} - {b""}
+        self._add_items(list(tree.log.values()))
 
-    def _add_items(self, thread: Snapshot, stored_items: Iterable[bytes]) -> None:
+        def unseen(children: Sequence[Child]) -> list[Child]:
+            return [child for child in children if child.height or child.name not in self.names]
+
+        for pages in tree.pages(unseen, to_the_end=True):
+            pairs = (
+                pair for page in pages.values() for pair in zip(page.keys, page.items, strict=True)
+            )
+            # What the log hides is never read again, and its chunks may be gone.
+            self._add_items([item for key, item in pairs if key not in tree.log])
+            self.names.update(pages)
+        self.names |= self.markers
+        return self
+
+    def _add_items(self, stored: Sequence[bytes]) -> None:
         values: list[Value] = []
-        for stored in stored_items:
-            own_values, runs = self._references(thread.item_of(stored))
+        for item in stored:
+            # Those too large for a page are fetched one by one, which bounds the memory.
+            spilled = spilled_value(item)
+            values += [spilled] if spilled else []
+            own_values, markers = self._references(
+                self.snapshot.bytes_of(spilled) if spilled else item
+            )
             values += own_values
-            values += filter(None, [spilled_value(stored)])
-            self.runs.update(runs)
-        self.names |= chunks.names_in(thread.parts, values)
+            self.markers.update(markers)
+        self.names |= chunks.names_in(self.snapshot.tree.parts, values)

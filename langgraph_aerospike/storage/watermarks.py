@@ -1,27 +1,27 @@
-"""Noticing a thread record that is older than one which this process has seen.
+"""Noticing a map record that is older than one which this process has seen.
 
 A node that was frozen or cut off answers with its old copy until it has rejoined. If all nodes
 with a record are away, it looks absent. A commit on top of either answer would lose history.
 
 So each record counts its commits, and the process remembers the highest count that it has seen.
 It waits for a record that has caught up. If the cluster is whole and at rest and the record is
-still old, the writes are lost for good: that is reported once, and the thread goes on from there.
+still old, the writes are lost for good: that is reported once, and the map goes on from there.
 """
 
 import logging
 import time
 from typing import NamedTuple
 
-from langgraph_aerospike.concurrency import Backoff, ContentionError, randomness
-from langgraph_aerospike.engines.protocol import Engine, Record
+from langgraph_aerospike.engines import Engine, Record
 from langgraph_aerospike.errors import ConflictError
-from langgraph_aerospike.storage.cache import Cache
+from langgraph_aerospike.runtime import Backoff, ContentionError, randomness
+from langgraph_aerospike.storage.records.cache import Cache
 from langgraph_aerospike.storage.snapshot import Snapshot
 
 logger = logging.getLogger("langgraph_aerospike")
 
 _COUNT_BITS = 32
-# For about 20,000 threads. It is apart from the cache, which can be turned off.
+# For about 20,000 maps. It is apart from the cache, which can be turned off.
 _MEMORY = 5 * 1024 * 1024
 _EXPIRY_MARGIN = 2
 
@@ -32,7 +32,7 @@ def next_count(commits: int) -> int:
 
 
 class _Watermark(NamedTuple):
-    """The newest version of one thread record that this process has seen."""
+    """The newest version of one map record that this process has seen."""
 
     commits: int
     expires: int
@@ -56,31 +56,32 @@ class _Watermark(NamedTuple):
 
 
 class Watermarks:
-    """Reads thread records, and never returns an older one without a word."""
+    """Reads map records, and never returns an older one without a word."""
 
-    def __init__(self, engine: Engine, set_name: str) -> None:
+    def __init__(self, engine: Engine, set_name: str, noun: str) -> None:
+        self._noun = noun
         self._engine = engine
         self._set_name = set_name
         self._marks = Cache(_MEMORY)
 
-    def note(self, thread: Snapshot) -> bool:
+    def note(self, found: Snapshot) -> bool:
         """Remember a version. Return false if a concurrent call has already seen a newer one."""
-        mark: _Watermark | None = self._marks.get(thread.key)
-        commits = None if thread.revision is None else thread.commits
+        mark: _Watermark | None = self._marks.get(found.key)
+        commits = None if found.revision is None else found.commits
         if mark and not mark.is_reached_by(commits):
             return False
         # A record that holds only a lock is removed when that is freed.
-        if commits is not None and thread.was_ever_used:
+        if commits is not None and found.was_ever_used:
             lost_at = mark.lost_at if mark else 0
-            mark = _Watermark(commits, thread.expires, thread.format, lost_at)
-            self._marks.put(thread.key, mark, 0)
+            mark = _Watermark(commits, found.expires, found.format, lost_at)
+            self._marks.put(found.key, mark, 0)
         return True
 
     def forget(self, key: bytes) -> None:
         self._marks.drop(key)
 
     def lost_at(self, key: bytes) -> float:
-        """Return when writes to the thread were last found to be lost, or zero."""
+        """Return when writes to the map were last found to be lost, or zero."""
         mark: _Watermark | None = self._marks.get(key)
         return mark.lost_at if mark else 0
 
@@ -90,7 +91,7 @@ class Watermarks:
         record = self._engine.read(self._set_name, key)
         if mark is None or mark.is_reached_in(record):
             return record
-        what = f"the thread record with digest {key.hex()}"
+        what = f"the {self._noun} record with digest {key.hex()}"
         backoff = Backoff(time.monotonic() + self._engine.timeout, first=0.02, longest=0.25)
         while True:
             is_final = self._engine.is_settled()
@@ -103,7 +104,7 @@ class Watermarks:
                 raise ContentionError(
                     f"Aerospike answers with an older version of {what} than this process has "
                     "seen, and its cluster is not whole or not at rest. Bring its nodes back, "
-                    "and repeat the call. If they are gone for good, open a new saver."
+                    "and repeat the call. If they are gone for good, open a new saver or store."
                 )
         self._marks.put(key, _Watermark(0, 0, lost_at=time.time()), 0)
         logger.warning("Aerospike has lost acknowledged writes to %s", what)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
-from langgraph_aerospike.checkpoints.model import Outline
+from langgraph_aerospike.checkpoints import Outline
 from langgraph_aerospike.timetravel.frames import Frame, Frames
 
 
@@ -40,8 +40,8 @@ def _in_subgraphs(frames: Frames, caller: Outline, ended: str) -> Iterator[Remar
     def is_of_this_step(checkpoint: Outline) -> bool:
         return bool(checkpoint.metadata.get("parents", {}).get(caller.namespace) == caller.id)
 
-    for last in sorted(frames.thread.calls_at(caller), key=lambda call: call.id):
-        call = [*takewhile(is_of_this_step, frames.thread.lineage(last))][::-1]
+    for last in sorted(frames.tree.calls_at(caller), key=lambda call: call.id):
+        call = [*takewhile(is_of_this_step, frames.tree.lineage(last))][::-1]
         ends = [*(later.time for later in call[1:]), ended]
         for (_, frame), end in zip(frames.steps(call), ends, strict=True):
             yield from remarks(frames, frame, end)

@@ -5,26 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
-from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from langgraph_aerospike.checkpoints.model import Outline
 from langgraph_aerospike.compat import DeltaSnapshot
 from langgraph_aerospike.timetravel.approvals import remarks
-from langgraph_aerospike.timetravel.changes import field_of, fields_of, shared_start
+from langgraph_aerospike.timetravel.differences import field_of, fields_of, shared_start
 from langgraph_aerospike.timetravel.frames import Frame, Frames
-from langgraph_aerospike.timetravel.references import ThreadTree
+from langgraph_aerospike.timetravel.messages import ROLES, MessageParts, as_message
 from langgraph_aerospike.timetravel.steps import was_written
-
-_ROLES = {
-    **{role: role for role in ("human", "ai", "system", "tool", "function", "chat")},
-    "user": "human",
-    "assistant": "ai",
-    "developer": "system",
-    "AIMessageChunk": "ai",
-}
 
 
 @dataclass(frozen=True)
@@ -49,67 +39,9 @@ class Utterance:
     """Whether the branch's last state lacks it. `None` if that takes the graph to tell."""
 
 
-class MessageParts(NamedTuple):
-    """What matters of a message, in whichever form it is stored."""
-
-    id: str | None
-    role: str
-    text: str
-    tool_calls: tuple[dict[str, Any], ...]
-
-    @property
-    def content(self) -> tuple[str, str, str]:
-        return self.role, self.text, repr(self.tool_calls)
-
-    @property
-    def key(self) -> tuple[str | None, str, str, str]:
-        return self.id, *self.content
-
-
-def as_message(value: Any) -> MessageParts | None:
-    """Read a message object, its stored fields, or a dict with `role` and `content`."""
-    if not (isinstance(value, BaseMessage) or (isinstance(value, dict) and "content" in value)):
-        return None
-    kind = field_of(value, "role") or field_of(value, "type")
-    if not isinstance(kind, str) or not (kind in _ROLES or field_of(value, "role")):
-        return None
-    calls = field_of(value, "tool_calls")
-    return MessageParts(
-        str(name) if (name := field_of(value, "id")) else None,
-        _ROLES.get(kind, kind),
-        _text_of(field_of(value, "content")),
-        tuple(map(_as_tool_call, calls)) if isinstance(calls, list | tuple) else (),
-    )
-
-
-def _as_tool_call(call: Any) -> dict[str, Any]:
-    # An application's own dicts can hold anything here, such as just the tool's name.
-    if (fields := fields_of(call)) is None:
-        return {"name": str(call), "args": None, "id": None}
-    # OpenAI's form nests a call's name and arguments.
-    flat = {**fields, **(fields_of(fields.get("function")) or {})}
-    arguments = flat.get("args", flat.get("arguments"))
-    return {"name": flat.get("name"), "args": arguments, "id": flat.get("id")}
-
-
-def _text_of(content: Any) -> str:
-    if isinstance(content, list):
-        return " ".join(filter(None, map(_text_of, content)))
-    if isinstance(content, dict):
-        kind = content.get("type")
-        return str(content.get("text", "" if kind in ("tool_use", "tool_call") else f"<{kind}>"))
-    return "" if content is None else str(content)
-
-
-def conversation(thread: ThreadTree, frames: Frames, tip: Outline) -> list[Utterance]:
-    return said_in(thread, frames, frames.steps([*thread.lineage(tip)][::-1]))
-
-
-def said_in(
-    thread: ThreadTree, frames: Frames, steps: Iterable[tuple[Frame | None, Frame]]
-) -> list[Utterance]:
+def said_in(frames: Frames, steps: Iterable[tuple[Frame | None, Frame]]) -> list[Utterance]:
     """Gather from one or more steps of one branch, which come oldest first."""
-    minutes = _Minutes(thread, frames)
+    minutes = _Minutes(frames)
     for position, (old, new) in enumerate(steps):
         if old and not position:
             minutes.begin_after(old)
@@ -124,12 +56,12 @@ def said_in(
 class _Minutes:
     """What has been said so far."""
 
-    def __init__(self, thread: ThreadTree, frames: Frames) -> None:
-        self._thread = thread
+    def __init__(self, frames: Frames) -> None:
+        self._tree = frames.tree
         self._frames = frames
         self._said: list[Utterance] = []
         self._messages: defaultdict[str, dict[int, MessageParts]] = defaultdict(dict)
-        """By channel, and by place in `_said`."""
+        """By channel, and by index in `_said`."""
         self._by_id: dict[tuple[str, str | None], MessageParts] = {}
 
     def begin_after(self, frame: Frame) -> None:
@@ -159,11 +91,11 @@ class _Minutes:
         state, said = _lists_in(last), list(self._said)
         for channel, messages in {} if last.is_entrypoint else self._messages.items():
             # Of equal messages, a trim takes the oldest.
-            places, newest_first = [*messages][::-1], [*messages.values()][::-1]
+            indexes, newest_first = [*messages][::-1], [*messages.values()][::-1]
             kept = _messages_in(state.get(channel, []))
             for position in _missing(newest_first, kept, ids_may_differ=True):
                 removed = None if channel in last.unknown else True
-                said[places[position]] = replace(said[places[position]], removed=removed)
+                said[indexes[position]] = replace(said[indexes[position]], removed=removed)
         return said
 
     def _add(self, at: Frame, channel: str, items: list[Any], had: list[MessageParts]) -> None:
@@ -183,7 +115,7 @@ class _Minutes:
 
     def _utterance(self, frame: Frame, role: str, text: str, value: Any) -> Utterance:
         at, time = frame.outline, datetime.fromisoformat(frame.outline.time)
-        return Utterance(self._thread.ref(at), self._thread.config(at), time, role, text, value)
+        return Utterance(self._tree.ref(at), self._tree.config(at), time, role, text, value)
 
 
 def _missing(
@@ -220,7 +152,7 @@ def _written_items(write: Any, *, is_chat: bool) -> list[Any]:
         match item:
             case str() if is_chat:
                 return {"role": "human", "content": item}
-            case [str(role), str() | list() as content] if role in _ROLES:
+            case [str(role), str() | list() as content] if role in ROLES:
                 return {"role": role, "content": content}
         return item
 

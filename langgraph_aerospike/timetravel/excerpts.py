@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice, takewhile
-from typing import Any
+from functools import cached_property
+from itertools import islice
 
-from langgraph_aerospike.checkpoints.model import Outline
+from langgraph_aerospike.checkpoints import Outline
 from langgraph_aerospike.timetravel.conversation import Utterance, said_in
 from langgraph_aerospike.timetravel.frames import Frame, Frames
-from langgraph_aerospike.timetravel.history import common_ancestor
-from langgraph_aerospike.timetravel.references import Place, ThreadTree
 from langgraph_aerospike.timetravel.steps import LogEntry, entry_of
 
 STEPS_ON_A_PAGE = 48
@@ -36,64 +34,67 @@ class Excerpt:
     """Of every branch, oldest first."""
     story: Story
     """The branch that ends at `tip`, as far as this page reaches."""
+    branch: list[str]
+    """The refs of that whole branch, newest first."""
     tip: Outline
-    tips: list[Outline]
-    """The head first."""
-    earlier: Outline | None
-    later: Outline | None
+    tips: dict[str, Outline]
+    """Of all branches, by ref. The head is first."""
+    earlier: str | None
+    later: str | None
+    """The nearest refs on the pages beside this one."""
+
+    @property
+    def head(self) -> str:
+        return next(iter(self.tips))
+
+    @cached_property
+    def after_chosen(self) -> set[str]:
+        return set(self.branch[: self.branch.index(self.chosen.ref)])
+
+    @property
+    def after_page(self) -> str | None:
+        """The branch's first step beyond this page."""
+        end = self.branch.index(self.story.steps[-1].ref)
+        return self.branch[end - 1] if end else None
 
 
-def excerpt(thread: ThreadTree, graph: Any, chosen: Outline, tip: Outline | None) -> Excerpt:
+def excerpt(frames: Frames, chosen: Outline, tip: Outline | None) -> Excerpt:
     """`tip` says which branch to follow from `chosen`. By default it is the newest."""
-    newest_first = [c for c in thread.checkpoints if c.namespace == chosen.namespace]
+    tree = frames.tree
+    newest_first = [c for c in tree.checkpoints if c.namespace == chosen.namespace]
     position = next(n for n, c in enumerate(newest_first) if c.id == chosen.id)
     start = position - position % STEPS_ON_A_PAGE
     page = newest_first[start : start + STEPS_ON_A_PAGE]
     descendants = _descendants(chosen, newest_first[:position])
     tip = tip if tip and tip.id in descendants else descendants[max(descendants)]
-    reached = (c for c in thread.lineage(tip) if c.id <= page[0].id)
+    reached = (c for c in tree.lineage(tip) if c.id <= page[0].id)
     branch = [*islice(reached, STEPS_ON_A_PAGE)][::-1]
 
-    frames = Frames(thread, graph)
     wanted = {c.id: c for c in (*page, *branch)}
     loaded = {s[1].outline.id: s for s in frames.steps([wanted[name] for name in sorted(wanted)])}
-    entries = {name: entry_of(thread, *step) for name, step in loaded.items()}
-    said = said_in(thread, frames, [loaded[c.id] for c in branch])
+    entries = {name: entry_of(tree, *step) for name, step in loaded.items()}
+    said = said_in(frames, [loaded[c.id] for c in branch])
     parents = {c.parent for c in newest_first}
     return Excerpt(
         chosen=entries[chosen.id],
         frame=loaded[chosen.id][1],
         steps=[entries[c.id] for c in reversed(page)],
-        story=Story(thread.id, [entries[c.id] for c in branch], said),
+        story=Story(tree.id, [entries[c.id] for c in branch], said),
+        branch=[*map(tree.ref, tree.lineage(tip))],
         tip=tip,
-        tips=[c for c in newest_first if c is newest_first[0] or c.id not in parents],
-        earlier=next(iter(newest_first[start + STEPS_ON_A_PAGE :]), None),
-        later=newest_first[start - 1] if start else None,
+        tips={tree.ref(c): c for c in newest_first if c is newest_first[0] or c.id not in parents},
+        earlier=next(map(tree.ref, newest_first[start + STEPS_ON_A_PAGE :]), None),
+        later=tree.ref(newest_first[start - 1]) if start else None,
     )
 
 
-def story_until(thread: ThreadTree, graph: Any, tip: Outline) -> Story:
-    """Tell the last steps that led to a checkpoint."""
-    lineage = [*thread.lineage(tip)][::-1]
-    return _story(thread, graph, lineage[-STEPS_ON_A_PAGE:], len(lineage))
-
-
-def stories_since_parting(left: Place, right: Place, graph: Any) -> tuple[Story, Story]:
-    """Tell the first steps that each side took after the last checkpoint that they share."""
-    common = common_ancestor(left[0].lineage(left[1]), right[0].lineage(right[1]))
-
-    def story(thread: ThreadTree, tip: Outline) -> Story:
-        own = [*takewhile(lambda c: not common or c.id != common.id, thread.lineage(tip))][::-1]
-        return _story(thread, graph, own[:STEPS_ON_A_PAGE], len(own))
-
-    return story(*left), story(*right)
-
-
-def _story(thread: ThreadTree, graph: Any, stretch: Sequence[Outline], total: int) -> Story:
-    frames = Frames(thread, graph)
-    steps = list(frames.steps(stretch))
-    said = said_in(thread, frames, steps) if steps else []
-    return Story(thread.id, [entry_of(thread, *step) for step in steps], said, total - len(steps))
+def story(frames: Frames, branch: Sequence[Outline], *, from_the_end: bool) -> Story:
+    """Tell the first or the last page of a branch, which comes oldest first."""
+    told = branch[-STEPS_ON_A_PAGE:] if from_the_end else branch[:STEPS_ON_A_PAGE]
+    steps = list(frames.steps(told))
+    entries = [entry_of(frames.tree, *step) for step in steps]
+    said = said_in(frames, steps) if steps else []
+    return Story(frames.tree.id, entries, said, len(branch) - len(told))
 
 
 def _descendants(checkpoint: Outline, newer: Iterable[Outline]) -> dict[str, Outline]:

@@ -16,7 +16,7 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 from langgraph.constants import END, START
 
 from langgraph_aerospike import compat
-from langgraph_aerospike.checkpoints.model import Outline
+from langgraph_aerospike.checkpoints import Outline
 from langgraph_aerospike.compat import (
     CONTROL_CHANNELS,
     DELTA_COUNTERS,
@@ -28,8 +28,8 @@ from langgraph_aerospike.compat import (
     TranscriptRef,
 )
 from langgraph_aerospike.timetravel import schedules
-from langgraph_aerospike.timetravel.changes import field_of
-from langgraph_aerospike.timetravel.references import ThreadTree
+from langgraph_aerospike.timetravel.differences import field_of
+from langgraph_aerospike.timetravel.tree import ThreadTree
 
 _STEPS_THAT_A_SAVE_CAN_LAG = 100
 _CONTAINERS = frozenset({list, dict, set})
@@ -49,7 +49,8 @@ class Frame:
     unknown: tuple[str, ...]
     """Channels that `values` lacks, for want of the graph that wrote them."""
     is_mended: bool
-    """Whether its joins are stored with nodes that had not reached them yet."""
+    """Whether loading repaired a join that was stored with a node that had not reached it yet.
+    A fork must then store the repaired checkpoint."""
 
     @property
     def stored(self) -> dict[str, Any]:
@@ -132,9 +133,9 @@ class Frame:
 class Frames:
     """Loads the frames of one thread."""
 
-    def __init__(self, thread: ThreadTree, graph: Any) -> None:
-        self.thread = thread
-        self._root = graph
+    def __init__(self, tree: ThreadTree, graph: Any) -> None:
+        self.tree = tree
+        self.graph = graph
         self._graphs: dict[str, Any] = {}
         self._is_delta: dict[str, bool] = {}
 
@@ -144,7 +145,7 @@ class Frames:
         held: dict[str, Frame] = {}
         for checkpoint in oldest_first:
             old = held.pop(checkpoint.parent, None)
-            if old is None and (parent := self.thread.parent(checkpoint)):
+            if old is None and (parent := self.tree.parent(checkpoint)):
                 old = self.at(parent)
             new = self.at(checkpoint, old)
             children[checkpoint.parent] -= 1
@@ -155,14 +156,14 @@ class Frames:
         """Return a frame whose joins have been checked against the steps before it."""
         frame = self.at(checkpoint)
         if any(schedules.arrived(v) for name, v in frame.stored.items() if name.startswith(JOIN)):
-            recent = [*islice(self.thread.lineage(checkpoint), _STEPS_THAT_A_SAVE_CAN_LAG)]
+            recent = [*islice(self.tree.lineage(checkpoint), _STEPS_THAT_A_SAVE_CAN_LAG)]
             _, frame = deque(self.steps(recent[::-1]), maxlen=1).pop()
         return frame
 
     def at(self, checkpoint: Outline, parent: Frame | None = None) -> Frame:
         compat.check_time_travel(has_deltas=DELTA_COUNTERS in checkpoint.metadata)
         graph = self.graph_of(checkpoint)
-        saved = self.thread.reader.load(checkpoint)
+        saved = self.tree.reader.load(checkpoint)
         saved = saved._replace(checkpoint=schedules.in_present_format(graph, saved.checkpoint))
         is_mended = False
         if parent and parent.writes and _follows(checkpoint, parent.outline):
@@ -194,19 +195,19 @@ class Frames:
 
     def graph_of(self, checkpoint: Outline) -> Any:
         if checkpoint.namespace not in self._graphs:
-            self._graphs[checkpoint.namespace] = graph_at(self._root, checkpoint.namespace)
+            self._graphs[checkpoint.namespace] = graph_at(self.graph, checkpoint.namespace)
         return self._graphs[checkpoint.namespace]
 
     def past_writes(self, checkpoint: Outline, name: str) -> list[Any]:
         """Return a DeltaChannel's last snapshot, if it has one, and each write since."""
-        history = self.thread.reader.delta_history(checkpoint, name)
+        history = self.tree.reader.delta_history(checkpoint, name)
         seed = [self._whole(checkpoint, name, history["seed"])] if "seed" in history else []
         return [*seed, *(value for _, _, value in history["writes"])]
 
     def _whole(self, at: Outline, name: str, value: Any, parent: Frame | None = None) -> Any:
         if type(value) is not TranscriptRef:
             return value.value if type(value) is DeltaSnapshot else value
-        read = self.thread.reader.transcript
+        read = self.tree.reader.transcript
         if parent and name in parent.channels and type(parent.stored.get(name)) is TranscriptRef:
             return read(at.namespace, value, parent.stored[name], parent.channels[name])
         return read(at.namespace, value)
@@ -214,7 +215,7 @@ class Frames:
     def _rebuilt(self, at: Outline, name: str, spec: Any, parent: Frame | None) -> Any:
         if parent and name in parent.channels.keys() & parent.saved.checkpoint["channel_versions"]:
             return advanced(spec, parent.channels[name], parent.written_to(name))
-        history = self.thread.reader.delta_history(at, name)
+        history = self.tree.reader.delta_history(at, name)
         seed = self._whole(at, name, history.get("seed", compat.no_value()))
         return compat.replayed(spec, seed, [value for _, _, value in history["writes"]])
 
@@ -225,7 +226,7 @@ class Frames:
         empty = checkpoint["channel_versions"].keys() - checkpoint["channel_values"].keys()
         empty = {name for name in empty.difference(known) if not name.startswith(PLUMBING)}
         if undecided := empty - self._is_delta.keys():
-            deltas = self.thread.reader.delta_channels(at, undecided)
+            deltas = self.tree.reader.delta_channels(at, undecided)
             self._is_delta.update({name: name in deltas for name in undecided})
         return {name for name in empty if self._is_delta[name]}
 

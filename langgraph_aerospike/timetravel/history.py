@@ -1,28 +1,31 @@
-"""The one read model of a thread's past. `TimeTravel` and the command are both thin over it."""
+"""One thread, as seen from one of its checkpoints: all that a tool may ask of it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from itertools import groupby, islice, takewhile, zip_longest
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
 
-from langgraph_aerospike import arguments, compat
-from langgraph_aerospike.checkpoints.model import Outline
+from langgraph_aerospike import arguments
+from langgraph_aerospike.checkpoints import Outline, Threads
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.reports import Progress, ThreadInfo
+from langgraph_aerospike.options import whole_number
 from langgraph_aerospike.saver import AerospikeSaver
-from langgraph_aerospike.timetravel.changes import Change
-from langgraph_aerospike.timetravel.checkout import checkout
-from langgraph_aerospike.timetravel.conversation import Utterance, conversation
-from langgraph_aerospike.timetravel.forking import Fork
+from langgraph_aerospike.timetravel import excerpts, schedules
+from langgraph_aerospike.timetravel.conversation import Utterance, said_in
+from langgraph_aerospike.timetravel.differences import Change
+from langgraph_aerospike.timetravel.excerpts import Excerpt, Story
+from langgraph_aerospike.timetravel.fork.checkout import checkout
+from langgraph_aerospike.timetravel.fork.fork import Fork
 from langgraph_aerospike.timetravel.frames import Frame, Frames
 from langgraph_aerospike.timetravel.phrases import Phrase
-from langgraph_aerospike.timetravel.references import Ref, ThreadTree, resolve
+from langgraph_aerospike.timetravel.settings import last_settings
 from langgraph_aerospike.timetravel.steps import LogEntry, compare, entry_of
+from langgraph_aerospike.timetravel.tree import ThreadTree
 
 # A run's input takes one checkpoint that changes nothing, and a fork can add another.
 _STEPS_TO_FIRST_CHANGE = 4
@@ -57,36 +60,122 @@ class Diff:
     """If both went on from there, the first step of each that changed something."""
 
 
+@dataclass(frozen=True, repr=False, eq=False)
 class History:
-    """Reads and forks threads, through their graph if there is one."""
+    """A thread, its graph if there is one, and the checkpoint that was named: the `tip`.
 
-    def __init__(self, saver: AerospikeSaver, graph: Any = None) -> None:
-        self.saver = saver
-        self.graph = graph
+    `Histories` opens one. It reads from one snapshot of the thread, and no more than is asked for.
+    """
+
+    tip: Outline
+    _frames: Frames
+    _saver: AerospikeSaver
+    _threads: Threads
+
+    # What it is
+
+    @property
+    def thread_id(self) -> str:
+        return self._tree.id
+
+    @property
+    def ref(self) -> str:
+        return self._tree.ref(self.tip)
+
+    @property
+    def config(self) -> RunnableConfig:
+        return self._tree.config(self.tip)
+
+    @property
+    def is_head(self) -> bool:
+        return self.tip == self._tree.head()
+
+    @property
+    def has_graph(self) -> bool:
+        return self._frames.graph is not None
+
+    @property
+    def graph(self) -> Any:
+        """The graph or the subgraph that the tip is in, if it is known."""
+        return self._frames.graph_of(self.tip)
+
+    def has_foreign_graph(self) -> bool:
+        """Whether none of the thread's nodes is in the graph. Graphs can share a prefix."""
+        if self._frames.graph is None or not (head := self._tree.head()):
+            return False
+        checkpoint = self._tree.reader.load(head).checkpoint
+        named = {*checkpoint["versions_seen"], *schedules.inferred_next(checkpoint)}
+        nodes = {name for name in named if not name.startswith("__")}
+        return bool(nodes) and nodes.isdisjoint(self._frames.graph.nodes)
+
+    # The same thread, seen otherwise
+
+    def without_graph(self) -> Self:
+        return replace(self, _frames=Frames(self._tree, None))
+
+    def matching(self, selector: str) -> list[Self]:
+        """Find checkpoints by their step, by the end of their id, or as `head`."""
+        return [replace(self, tip=found) for found in self._tree.matching(selector)]
+
+    def caller(self) -> Self | None:
+        """Return the checkpoint whose step called the subgraph that the tip is in."""
+        if not (callers := self.tip.metadata.get("parents")):
+            return None
+        innermost = max(callers, key=len)
+        found = self._tree.get(innermost, callers[innermost])
+        return replace(self, tip=found) if found else None
+
+    def parting_from(self, other: Self) -> Self | None:
+        """Return the newest checkpoint that both tips descend from, in this thread."""
+        # A fork into another thread keeps its ancestors' ids.
+        seen: set[str] = set()
+        for pair in zip_longest(self._tree.lineage(self.tip), other._tree.lineage(other.tip)):
+            for checkpoint in filter(None, pair):
+                if checkpoint.id in seen:
+                    return replace(self, tip=checkpoint)
+                seen.add(checkpoint.id)
+        return None
+
+    def beside(self, other: Self) -> Self:
+        """Read through `other` if it is the same thread, so that what they share is read once."""
+        return replace(other, tip=self.tip) if other.thread_id == self.thread_id else self
+
+    # Reading
+
+    def frame(self) -> Frame:
+        """Return the state at the tip."""
+        return self._frames.at(self.tip)
+
+    def step(self) -> tuple[LogEntry, Frame]:
+        """Return the step that led to the tip, and the state there."""
+        old, new = next(self._frames.steps([self.tip]))
+        return entry_of(self._tree, old, new), new
 
     def log(
         self,
-        ref: Ref,
         *,
-        all_branches: bool | None = False,
+        all_branches: bool = False,
         limit: int | None = None,
-        before: Ref | None = None,
+        before: Self | None = None,
         grep: str | None = None,
     ) -> list[LogEntry]:
-        """With `all_branches=None`, a bare thread id means all of them, and any other ref one."""
-        limit = None if limit is None else arguments.whole_number("limit", limit, 0)
+        limit = None if limit is None else whole_number("limit", limit, 0)
         phrase = None if grep is None else Phrase(grep)
-        thread, tip = self._resolve(ref)
-        last = self._last_of_page(thread, tip, before) if before is not None else None
-        if all_branches or (all_branches is None and ref == thread.id):
-            chosen = thread.within(tip.namespace, last.id if last else "")
+        tree, frames, namespace = self._tree, self._frames, self.tip.namespace
+        if before and (before.thread_id, before.tip.namespace) != (tree.id, namespace):
+            raise UsageError(
+                f"{before.ref} is not in the log of {self.ref}. "
+                "As `before`, pass the last entry of the page before."
+            )
+        if all_branches:
+            chosen = tree.within(namespace, before.tip.id if before else "")
         else:
-            chosen = thread.lineage(thread.parent(last) if last else tip)
-        frames, size = Frames(thread, self.graph), limit
+            chosen = tree.lineage(tree.parent(before.tip) if before else self.tip)
         found: list[LogEntry] = []
+        size = limit
         while (limit is None or len(found) < limit) and (page := list(islice(chosen, size))):
             entries = [
-                entry_of(thread, old, new)
+                entry_of(tree, old, new)
                 for old, new in frames.steps(page[::-1])
                 if phrase is None or phrase.is_in_step(frames, old, new)
             ]
@@ -94,131 +183,108 @@ class History:
             size = size and 4 * size
         return found[:limit]
 
-    def show(self, ref: Ref) -> tuple[LogEntry, Frame]:
-        thread, checkpoint = self._resolve(ref)
-        old, new = next(Frames(thread, self.graph).steps([checkpoint]))
-        return entry_of(thread, old, new), new
-
-    def branches(self, ref: Ref) -> list[Branch]:
-        thread, _ = self._resolve(ref)
-        root = list(thread.within(""))
+    def branches(self) -> list[Branch]:
+        tree = self._tree
+        root = list(tree.within(""))
         children = Counter(checkpoint.parent for checkpoint in root)
         return [
             Branch(
-                thread.ref(tip),
-                thread.config(tip),
+                tree.ref(tip),
+                tree.config(tip),
                 tip.metadata.get("step"),
                 datetime.fromisoformat(tip.time),
-                next((thread.ref(c) for c in thread.lineage(tip) if children[c.id] > 1), None),
+                next((tree.ref(c) for c in tree.lineage(tip) if children[c.id] > 1), None),
                 is_head=tip is root[0],
             )
             for tip in root
             if tip is root[0] or not children[tip.id]
         ]
 
-    def find(self, ref: Ref, predicate: Callable[[Any], object]) -> RunnableConfig | None:
-        thread, tip = self._resolve(ref)
-        for _, frame in Frames(thread, self.graph).steps([*thread.lineage(tip)][::-1]):
+    def find(self, predicate: Callable[[Any], object]) -> RunnableConfig | None:
+        for _, frame in self._frames.steps(self._since(None)):
             try:
                 if frame.values is not None and predicate(frame.own_values()):
-                    return thread.config(frame.outline)
+                    return self._tree.config(frame.outline)
             except LookupError:
                 # Early states lack keys and items. What even the last one lacks is a mistake.
-                if frame.outline.id == tip.id:
+                if frame.outline.id == self.tip.id:
                     raise
         return None
 
-    def diff(self, a: Ref, b: Ref | None = None) -> Diff:
-        thread, after = self._resolve(a if b is None else b)
-        frames = Frames(thread, self.graph)
-        if b is None:
-            old, new = next(frames.steps([after]))
-            parent = thread.ref(old.outline) if old else None
-            return Diff(parent, thread.ref(after), parent, *compare(old, new))
-        old_thread, before = self._resolve(a)
-        old_frames = frames if old_thread.id == thread.id else Frames(old_thread, self.graph)
-        common = common_ancestor(old_thread.lineage(before), thread.lineage(after))
-        first_steps = []
-        if common and common.id not in (before.id, after.id):
-            sides = (old_thread, old_frames, before), (thread, frames, after)
-            first_steps = [_first_step(*side, common) for side in sides]
+    def diff(self, earlier: Self | None = None) -> Diff:
+        """Compare another checkpoint with the tip. By default that is the tip's parent."""
+        if earlier is None:
+            old, new = next(self._frames.steps([self.tip]))
+            parent = self._tree.ref(old.outline) if old else None
+            return Diff(parent, self.ref, parent, *compare(old, new))
+        earlier = earlier.beside(self)
+        common = earlier.parting_from(self)
+        first_steps: tuple[LogEntry, ...] = ()
+        if common and common.tip.id not in (earlier.tip.id, self.tip.id):
+            first_steps = earlier.first_change_since(common), self.first_change_since(common)
+        differences = compare(earlier.frame(), self.frame())
         return Diff(
-            old_thread.ref(before),
-            thread.ref(after),
-            old_thread.ref(common) if common else None,
-            *compare(old_frames.at(before), frames.at(after)),
-            tuple(first_steps),
+            earlier.ref, self.ref, common.ref if common else None, *differences, first_steps
         )
 
-    def messages(self, ref: Ref) -> list[Utterance]:
-        thread, tip = self._resolve(ref)
-        return conversation(thread, Frames(thread, self.graph), tip)
+    def first_change_since(self, start: Self) -> LogEntry:
+        steps = self._frames.steps(self._since(start)[:_STEPS_TO_FIRST_CHANGE])
+        entries = [entry_of(self._tree, *step) for step in steps]
+        return next((entry for entry in entries if entry.changes), entries[0])
 
-    def mentioning(
-        self, threads: Sequence[ThreadInfo], phrase: Phrase, progress: Progress
-    ) -> Iterator[ThreadInfo]:
-        """Yield the threads in which any step has the phrase, on any branch or in any subgraph."""
-        for done, thread in enumerate(threads):
-            progress(done, len(threads))
-            if self._mentions(thread.thread_id, phrase):
-                yield thread
+    def messages(self) -> list[Utterance]:
+        return said_in(self._frames, self._frames.steps(self._since(None)))
 
-    def _mentions(self, thread_id: str, phrase: Phrase) -> bool:
-        thread = ThreadTree(self._reading_saver(), thread_id)
-        frames = Frames(thread, self.graph)
+    def said_at_tip(self) -> list[Utterance]:
+        return said_in(self._frames, self._frames.steps([self.tip]))
+
+    def mentions(self, phrase: Phrase) -> bool:
+        """Whether any step has the phrase, on any branch or in any subgraph."""
         return any(
-            phrase.is_in_step(frames, old, new)
-            for _, checkpoints in groupby(thread.checkpoints, attrgetter("namespace"))
-            for old, new in frames.steps([*checkpoints][::-1])
+            phrase.is_in_step(self._frames, old, new)
+            for _, checkpoints in groupby(self._tree.checkpoints, attrgetter("namespace"))
+            for old, new in self._frames.steps([*checkpoints][::-1])
         )
 
-    def ttl(self, ref: Ref) -> timedelta | None:
-        """Return the ttl of the saver that last wrote a thread."""
-        seconds = self._resolve(ref)[0].reader.ttl
-        return timedelta(seconds=seconds) if seconds else None
+    # Reading a page at a time
 
-    def fork(
-        self, ref: Ref, values: Any, as_node: str | None, thread_id: arguments.Id | None
-    ) -> Fork:
+    def excerpt(self, following: Self | None) -> Excerpt:
+        """Return the page that the tip is on. By default the newest branch from there is told."""
+        return excerpts.excerpt(self._frames, self.tip, following.tip if following else None)
+
+    def last_steps(self) -> Story:
+        return excerpts.story(self._frames, self._since(None), from_the_end=True)
+
+    def first_steps_since(self, parting: Self | None) -> Story:
+        return excerpts.story(self._frames, self._since(parting), from_the_end=False)
+
+    # Going on
+
+    def config_to_run(self, *, is_fork: bool) -> RunnableConfig:
+        """Return the config that goes on from the tip, with what the application gave its run."""
+        settings = {**self.settings(), "thread_id": self.thread_id}
+        tree, tip = self._tree, self.tip
+        # A subgraph with `checkpointer=True` takes new input only if the config names a checkpoint.
+        if is_fork and tree.has_stateful_subgraph():
+            has_begun = tree.called_from(tip) or tree.reader.load(tip).pending_writes
+            settings |= {} if has_begun else {"checkpoint_id": tip.id}
+        return {"configurable": settings}
+
+    def settings(self) -> dict[str, Any]:
+        return last_settings(self._tree, self.tip)
+
+    def fork(self, values: Any, as_node: str | None, thread_id: arguments.Id | None) -> Fork:
         """Check and plan a fork. Nothing is stored until it is made."""
-        saver = self._reading_saver()
-        return Fork(saver, self.graph, resolve(saver, ref), values, as_node, thread_id)
+        return Fork(self._saver, self._threads, self._frames, self.tip, values, as_node, thread_id)
 
-    def checkout(self, ref: Ref) -> RunnableConfig:
-        if self.graph is None:
-            raise UsageError("A checkout goes through the graph. Pass --graph module:name.")
-        saver = self._reading_saver()
-        return checkout(saver, self.graph, resolve(saver, ref))
+    def checkout(self) -> RunnableConfig:
+        return checkout(self._saver, self._frames, self.tip)
 
-    def _resolve(self, ref: Ref) -> tuple[ThreadTree, Outline]:
-        return resolve(self._reading_saver(), ref)
+    @property
+    def _tree(self) -> ThreadTree:
+        return self._frames.tree
 
-    def _reading_saver(self) -> AerospikeSaver:
-        saver: AerospikeSaver = compat.with_allowlists(self.saver, self.graph)
-        return saver
-
-    def _last_of_page(self, thread: ThreadTree, tip: Outline, before: Ref) -> Outline:
-        other, last = self._resolve(before)
-        if (other.id, last.namespace) != (thread.id, tip.namespace):
-            raise UsageError(
-                f"{other.ref(last)} is not in the log of {thread.ref(tip)}. "
-                "As `before`, pass the last entry of the page before."
-            )
-        return last
-
-
-def common_ancestor(left: Iterator[Outline], right: Iterator[Outline]) -> Outline | None:
-    """Walk back on both sides in turn. A fork into another thread keeps its ancestors' ids."""
-    seen: set[str] = set()
-    for pair in zip_longest(left, right):
-        for checkpoint in filter(None, pair):
-            if checkpoint.id in seen:
-                return checkpoint
-            seen.add(checkpoint.id)
-    return None
-
-
-def _first_step(thread: ThreadTree, frames: Frames, tip: Outline, common: Outline) -> LogEntry:
-    since = [*takewhile(lambda c: c.id != common.id, thread.lineage(tip))][::-1]
-    entries = [entry_of(thread, *step) for step in frames.steps(since[:_STEPS_TO_FIRST_CHANGE])]
-    return next((entry for entry in entries if entry.changes), entries[0])
+    def _since(self, start: Self | None) -> list[Outline]:
+        """Return the checkpoints after `start` that led to the tip, oldest first."""
+        end = start.tip.id if start else None
+        return [*takewhile(lambda c: c.id != end, self._tree.lineage(self.tip))][::-1]

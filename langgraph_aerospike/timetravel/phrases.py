@@ -7,9 +7,10 @@ from typing import Any
 from langgraph.constants import START
 
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.timetravel.changes import fields_of
-from langgraph_aerospike.timetravel.conversation import as_message, unread_writes
+from langgraph_aerospike.timetravel.conversation import unread_writes
+from langgraph_aerospike.timetravel.differences import fields_of
 from langgraph_aerospike.timetravel.frames import Frame, Frames
+from langgraph_aerospike.timetravel.messages import as_message
 from langgraph_aerospike.timetravel.steps import compare
 
 # Phones type the curly ones.
@@ -29,7 +30,7 @@ class Phrase:
         values = [change.after for change in changed if change.kind != "reordered"]
         values += [value for _, value in unread_writes(frames, old, new, unknown)]
         values += [new.questions(only_open=False), new.answers(), new.errors(), new.results()]
-        if not frames.thread.is_continued(new.outline):
+        if not frames.tree.is_continued(new.outline):
             values += [new.stored.get(START), [value for _, value in new.outputs()]]
         return self.is_in(values)
 

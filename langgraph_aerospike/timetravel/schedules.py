@@ -15,7 +15,7 @@ from langgraph.types import Send
 
 from langgraph_aerospike import compat
 from langgraph_aerospike.compat import JOIN, TRIGGER
-from langgraph_aerospike.timetravel.changes import field_of
+from langgraph_aerospike.timetravel.differences import field_of
 
 Route = str | Send
 """Where an edge, a router or a `goto` leads."""

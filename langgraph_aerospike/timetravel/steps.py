@@ -10,9 +10,9 @@ from langgraph.checkpoint.serde.types import TASKS
 from langgraph.constants import START
 
 from langgraph_aerospike.compat import NO_TASK
-from langgraph_aerospike.timetravel.changes import Change, changes, field_of
+from langgraph_aerospike.timetravel.differences import Change, changes, field_of
 from langgraph_aerospike.timetravel.frames import Frame
-from langgraph_aerospike.timetravel.references import ThreadTree
+from langgraph_aerospike.timetravel.tree import ThreadTree
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class LogEntry:
     """What each `@task` that they called returned."""
 
 
-def entry_of(thread: ThreadTree, old: Frame | None, new: Frame) -> LogEntry:
+def entry_of(tree: ThreadTree, old: Frame | None, new: Frame) -> LogEntry:
     checkpoint = new.outline
     changed, unknown = compare(old, new)
     if new.is_entrypoint:
@@ -54,12 +54,12 @@ def entry_of(thread: ThreadTree, old: Frame | None, new: Frame) -> LogEntry:
         changed = tuple(changes({}, new.shown))
     questions = new.questions(only_open=True)
     outputs = [*new.outputs(), *(("task", result) for result in new.results())]
-    is_open = bool(questions or outputs) and not thread.is_continued(checkpoint)
+    is_open = bool(questions or outputs) and not tree.is_continued(checkpoint)
     began = old if checkpoint.metadata.get("source") == "loop" else None
     return LogEntry(
-        ref=thread.ref(checkpoint),
-        config=thread.config(checkpoint),
-        parent=thread.ref(old.outline) if old else None,
+        ref=tree.ref(checkpoint),
+        config=tree.config(checkpoint),
+        parent=tree.ref(old.outline) if old else None,
         step=checkpoint.metadata.get("step"),
         time=datetime.fromisoformat(checkpoint.time),
         source=checkpoint.metadata.get("source"),
@@ -70,9 +70,9 @@ def entry_of(thread: ThreadTree, old: Frame | None, new: Frame) -> LogEntry:
         errors=new.errors(),
         pending=tuple(Change(c, "written", after=v) for c, v in outputs if is_open),
         answers=new.answers(),
-        subgraphs=thread.called_from(checkpoint),
+        subgraphs=tree.called_from(checkpoint),
         unknown=new.unknown,
-        called=thread.called_from(began.outline) if began else (),
+        called=tree.called_from(began.outline) if began else (),
         results=began.results() if began else (),
     )
 

@@ -8,5 +8,8 @@ if not all(map(find_spec, ("jinja2", "markdown_it", "starlette", "uvicorn"))):
     raise UsageError("The viewer needs more packages. Install this package with its [ui] extra.")
 
 from langgraph_aerospike.viewer.app import create_app
+from langgraph_aerospike.viewer.links import first_page
+from langgraph_aerospike.viewer.loopback import serve
+from langgraph_aerospike.viewer.site import Site
 
-__all__ = ["create_app"]
+__all__ = ["Site", "create_app", "first_page", "serve"]

@@ -19,7 +19,7 @@ from starlette.staticfiles import StaticFiles
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.viewer import failures
-from langgraph_aerospike.viewer.actions import answering, forking, upkeep
+from langgraph_aerospike.viewer.actions import answers, forks, upkeep
 from langgraph_aerospike.viewer.guard import AccessCheck, Authorize
 from langgraph_aerospike.viewer.links import Fields
 from langgraph_aerospike.viewer.pages import comparison, memories, thread, threads, values
@@ -42,9 +42,9 @@ _PAGES: dict[str, Page] = {
 }
 # A GET gives the dialog that asks first, and a POST to the same URL makes the change.
 _ACTIONS: dict[str, tuple[Page, Action]] = {
-    "fork": (forking.dialog, forking.fork),
-    "answer": (answering.answer_dialog, answering.answer),
-    "run": (answering.run_dialog, answering.run),
+    "fork": (forks.dialog, forks.fork),
+    "answer": (answers.answer_dialog, answers.answer),
+    "run": (answers.run_dialog, answers.run),
     "pin": (upkeep.dialog("pin"), upkeep.pin),
     "rename": (upkeep.dialog("rename"), upkeep.rename),
     "export": (upkeep.dialog("export"), upkeep.export),

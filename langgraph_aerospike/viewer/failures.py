@@ -7,7 +7,7 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from langgraph_aerospike import errors
-from langgraph_aerospike.viewer.rendering import render
+from langgraph_aerospike.viewer.responses import render
 from langgraph_aerospike.viewer.site import Site
 
 logger = logging.getLogger("langgraph_aerospike")

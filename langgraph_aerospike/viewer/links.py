@@ -11,8 +11,8 @@ from urllib.parse import parse_qsl, urlencode
 
 from starlette.requests import Request
 
+from langgraph_aerospike.credentials import HIDDEN
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.timetravel.credentials import HIDDEN
 
 _MOST_DIGITS = 12
 _LONGEST_FILTER = 200

@@ -10,14 +10,10 @@ from typing import Any
 
 from langgraph.store.base import BaseStore
 
-from langgraph_aerospike import compat
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.reports import ThreadInfo
-from langgraph_aerospike.saver import AerospikeSaver, onlooker, repository_of
-from langgraph_aerospike.timetravel import schedules
-from langgraph_aerospike.timetravel.history import History
-from langgraph_aerospike.timetravel.inert import InertSerializer
-from langgraph_aerospike.timetravel.references import Place, ThreadTree
+from langgraph_aerospike.saver import AerospikeSaver
+from langgraph_aerospike.timetravel import Histories, History
 
 OpenWriter = Callable[[timedelta | None], AbstractAsyncContextManager[AerospikeSaver]]
 """Gives the saver that is to change a thread which has that ttl."""
@@ -32,8 +28,8 @@ class Site:
     store: BaseStore | None = None
     open_writer: OpenWriter | None = None
     """`None` if the viewer is read-only."""
-    foreign_graph: Any = None
-    """The graph that was given, where it is not that of the thread at hand."""
+    is_graph_foreign: bool = False
+    """Whether another graph than `graph` wrote the thread at hand."""
 
     @property
     def writable(self) -> bool:
@@ -41,74 +37,56 @@ class Site:
 
     @property
     def was_given_graph(self) -> bool:
-        return self.graph is not None or self.foreign_graph is not None
+        return self.graph is not None
 
     @property
     def can_run(self) -> bool:
-        return self.writable and self.graph is not None
+        return self.writable and self.was_given_graph and not self.is_graph_foreign
 
     @cached_property
-    def history(self) -> History:
-        return self.history_on(self.saver)
-
-    def history_on(self, saver: AerospikeSaver) -> History:
-        """Looking through this extends no ttl and, without the graph, builds no stored class."""
-        given = self.graph or self.foreign_graph
-        serde = compat.with_allowlists(saver, given).serde if given else InertSerializer()
-        saver = onlooker(saver, serde)
-        return History(saver, self.graph and self.graph.copy({"checkpointer": saver}))
-
-    def fitted_to(self, thread: ThreadTree) -> "Site":
-        """Put the graph aside if none of a thread's nodes is in it. Graphs can share a prefix."""
-        if self.graph is None or not (head := thread.head()):
-            return self
-        checkpoint = thread.reader.load(head).checkpoint
-        named = {*checkpoint["versions_seen"], *schedules.inferred_next(checkpoint)}
-        nodes = {name for name in named if not name.startswith("__")}
-        if nodes and nodes.isdisjoint(self.graph.nodes):
-            return replace(self, graph=None, foreign_graph=self.graph)
-        return self
-
-    def require_graph_of(self, thread_id: str) -> None:
-        if not self.was_given_graph:
-            raise UsageError("Editing and running need the graph. Start the viewer with --graph.")
-        if self.fitted_to(self.tree(thread_id)).graph is None:
-            raise UsageError("Another graph wrote this thread. Start the viewer with that --graph.")
-
-    @asynccontextmanager
-    async def writer_of(self, thread_id: str) -> AsyncIterator[AerospikeSaver]:
-        """Yield a saver whose writes leave a thread the ttl that it has."""
-        assert self.open_writer
-        reader = await asyncio.to_thread(repository_of(self.history.saver).reader, thread_id)
-        ttl = timedelta(seconds=reader.ttl) if reader.ttl else None
-        async with await asyncio.to_thread(self.open_writer, ttl) as saver:
-            yield saver
-
-    def info(self, thread_id: str) -> ThreadInfo | None:
-        return self.history.saver.get_thread(thread_id)
+    def histories(self) -> Histories:
+        return Histories(self.saver, self.graph, extends_ttls=False)
 
     def existing(self, thread_id: str) -> ThreadInfo:
-        if found := self.info(thread_id):
+        if found := self.histories.info(thread_id):
             return found
         raise _no_thread(thread_id)
 
-    def tree(self, thread_id: str) -> ThreadTree:
-        thread = ThreadTree(self.history.saver, thread_id)
-        if not thread.head():
-            raise _no_thread(thread_id)
-        return thread
+    def history(self, thread_id: str, selector: str = "") -> History:
+        """Find a checkpoint by the end of its id or by its step. By default it is the head.
 
-    def place(self, thread_id: str, selector: str = "") -> Place:
-        """Find a checkpoint by the end of its id or by its step. By default it is the head."""
-        thread = self.tree(thread_id)
-        found = thread.matching(selector or "head")
+        A thread that another graph wrote is read without the graph.
+        """
+        if not (head := self.histories.head_of(thread_id)):
+            raise _no_thread(thread_id)
+        found = (head.without_graph() if head.has_foreign_graph() else head).matching(
+            selector or "head"
+        )
         if len(found) > 1:
             raise UsageError(f"{selector!r} fits several checkpoints. Give the end of one's id.")
         if not found:
             raise NotFoundError(
                 f"Thread {thread_id!r} has no checkpoint {selector!r}. It may have been pruned."
             )
-        return thread, found[0]
+        return found[0]
+
+    def showing(self, history: History) -> "Site":
+        """Return the site as a page about that thread is to describe it."""
+        return replace(self, is_graph_foreign=self.was_given_graph and not history.has_graph)
+
+    def require_graph_of(self, thread_id: str) -> None:
+        if not self.was_given_graph:
+            raise UsageError("Editing and running need the graph. Start the viewer with --graph.")
+        if not self.history(thread_id).has_graph:
+            raise UsageError("Another graph wrote this thread. Start the viewer with that --graph.")
+
+    @asynccontextmanager
+    async def writer_of(self, thread_id: str) -> AsyncIterator[AerospikeSaver]:
+        """Yield a saver whose writes leave a thread the ttl that it has."""
+        assert self.open_writer
+        ttl = await asyncio.to_thread(self.histories.ttl_of, thread_id)
+        async with await asyncio.to_thread(self.open_writer, ttl) as saver:
+            yield saver
 
 
 def _no_thread(thread_id: str) -> NotFoundError:

@@ -57,7 +57,7 @@ def test_a_commit_that_the_client_resends_keeps_its_pages(direct, proxy, resendi
 
 
 def test_each_resent_write_lands_once_and_counts_as_a_disruption(direct, proxy, resending):
-    engine, name, key = engine_of(resending), direct.layout.threads, b"twenty bytes of key."
+    engine, name, key = engine_of(resending), direct.layout.maps, b"twenty bytes of key."
     admin = Admin(direct.url)
     for write, expected in [
         (lambda: engine.swap(name, key, None, {"tip": 1}, {}, FOREVER), {"tip": 1}),

@@ -13,9 +13,9 @@ from contextlib import closing, suppress
 import pytest
 
 from langgraph_aerospike import SaverError, UnavailableError
-from langgraph_aerospike.diagnosis import diagnose
 from langgraph_aerospike.engines.opening import open_url
 from langgraph_aerospike.engines.protocol import FOREVER, Guard
+from langgraph_aerospike.locations.diagnosis import diagnose
 from tests.support.graphs import id_of, on, put, put_chain
 from tests.support.servers import url_of
 

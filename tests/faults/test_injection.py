@@ -69,7 +69,7 @@ def assert_parts_outlive_their_thread(backend):
     def lives(set_name, bins):
         return [(r, r.ttl % 2**32) for r in backend.engine.scan(set_name, bins)]
 
-    threads = {record.key: ttl for record, ttl in lives(backend.layout.threads, ["tip"])}
+    threads = {record.key: ttl for record, ttl in lives(backend.layout.maps, ["tip"])}
     assert all(
         ttl >= threads[r.bins["thread"]] for r, ttl in lives(backend.layout.parts, ["thread"])
     )

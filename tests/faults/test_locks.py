@@ -18,11 +18,10 @@ from langchain_core.messages import HumanMessage
 from langgraph.types import Command, interrupt
 
 from langgraph_aerospike import AerospikeSaver, ConflictError, UsageError
-from langgraph_aerospike.locking import ThreadLock
-from langgraph_aerospike.saver import repository_of
+from langgraph_aerospike.lock import ThreadLock
+from langgraph_aerospike.runtime.timer import Timer
+from langgraph_aerospike.saver import threads_of
 from langgraph_aerospike.storage import locks
-from langgraph_aerospike.timer import Timer
-from tests.faults.work import processes, running
 from tests.support.backend import before_next, count_calls, intercept, lose_answer
 from tests.support.graphs import (
     Log,
@@ -36,6 +35,7 @@ from tests.support.graphs import (
     say,
     transcript_of,
 )
+from tests.support.processes import processes, running
 
 
 def is_free(saver, thread_id="t"):
@@ -402,7 +402,7 @@ def test_a_waiter_that_gave_up_or_died_does_not_block_the_thread(backend):
         pass
     assert is_free(saver)
     with saver.lock("t"):
-        assert not repository_of(other).new_claim("t").try_to_take(joins_line=True)
+        assert not threads_of(other)["t"].claim().try_to_take(joins_line=True)
     with saver.lock("t", wait=10):
         assert len(backend.thread().lock) == 2
 
@@ -430,7 +430,7 @@ def test_a_lock_that_cannot_be_renewed_is_freed(saver, monkeypatch):
         raise RuntimeError("can't start new thread")
 
     with monkeypatch.context() as patch:
-        patch.setattr(repository_of(saver)._locks, "timer", Timer())
+        patch.setattr(threads_of(saver)._writers.locks, "timer", Timer())
         patch.setattr("_thread.start_new_thread", refuse)
         with pytest.raises(RuntimeError, match="new thread"), saver.lock("t"):
             pass

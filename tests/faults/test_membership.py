@@ -7,15 +7,15 @@ from contextlib import closing
 
 import pytest
 
-from langgraph_aerospike.diagnosis import diagnose
 from langgraph_aerospike.engines.opening import open_url
-from langgraph_aerospike.engines.protocol import FOREVER, Index
+from langgraph_aerospike.engines.protocol import FOREVER, SecondaryIndex
+from langgraph_aerospike.locations.diagnosis import diagnose
 from tests.support.admin import Admin
 from tests.support.servers import url_of
 
 pytestmark = pytest.mark.slow_fault
 
-TAGS = Index("set", "tags", "ints")
+TAGS = SecondaryIndex("set", "tags", "ints")
 
 
 @pytest.fixture

@@ -145,11 +145,11 @@ def test_a_write_that_sets_the_revision_is_never_sent_twice(direct, proxy, remot
     """One revision would then stand for two contents, and a stale cache would pass for current."""
     saver = remote()
     put(saver, on())
-    engine, key = engine_of(saver), direct.layout.thread_key("t")
+    engine, key = engine_of(saver), direct.layout.map_key("t")
     admin = Admin(direct.url)
     writes = admin.statistic("client_write_success")
     proxy.drop_reply_to = b"hold"
-    assert not engine.overwrite(direct.layout.threads, key, {"tip": 7, "hold": 1})
+    assert not engine.overwrite(direct.layout.maps, key, {"tip": 7, "hold": 1})
     assert admin.statistic("client_write_success") == writes + 1
 
 
@@ -172,7 +172,7 @@ def test_a_namespace_that_cannot_expire_says_so_and_its_default_ttl_is_ignored(s
         saver.copy_thread("t", "copy")
         saver.prune(["t"], keep_last=30)
         saver.delete_thread("copy")
-        sets = (backend.layout.threads, backend.layout.parts)
+        sets = (backend.layout.maps, backend.layout.parts)
         assert {
             record.ttl for name in sets for record in backend.engine.scan(name, ["format"])
         } == {-1}

@@ -11,8 +11,9 @@ from datetime import timedelta
 import pytest
 
 from langgraph_aerospike import AerospikeSaver, ConflictError
-from tests.faults.work import cargo_at, check_history, processes, run_ledger, running
+from tests.faults.work import cargo_at, check_history, run_ledger
 from tests.support.graphs import on, put, values_of
+from tests.support.processes import processes, running
 from tests.support.servers import ROOT
 
 

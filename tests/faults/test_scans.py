@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from langgraph_aerospike.engines import server
+from langgraph_aerospike.engines import aerospike
 from langgraph_aerospike.engines.opening import open_url
 from langgraph_aerospike.engines.protocol import FOREVER
 from langgraph_aerospike.engines.slices import Slice
@@ -16,14 +16,14 @@ from tests.support.keys import KEY
 @pytest.fixture
 def requests(monkeypatch):
     """The number of partitions in each request of a scan."""
-    counts, results = [], server._results
+    counts, results = [], aerospike._results
 
     def counted(query, set_name, policy):
         if "partition_filter" in policy:
             counts.append(policy["partition_filter"]["count"])
         return results(query, set_name, policy)
 
-    monkeypatch.setattr(server, "_results", counted)
+    monkeypatch.setattr(aerospike, "_results", counted)
     return counts
 
 
@@ -45,17 +45,19 @@ def test_a_small_namespace_is_scanned_in_one_request(start, requests):
 
 def test_a_slice_that_times_out_is_read_again_in_smaller_ones(start, monkeypatch):
     (node,) = start()
-    results = server._results
+    results = aerospike._results
 
     def slow_server(query, set_name, policy):
         if policy["partition_filter"]["count"] > 8:
-            raise server.codes.failure(server.exception.TimeoutError.code)
+            raise aerospike.codes.failure(aerospike.exception.TimeoutError.code)
         return results(query, set_name, policy)
 
     with closing(open_url(node.url, 1)) as engine:
         keys = fill(engine, "ours", 300)
-        monkeypatch.setattr(server, "_results", slow_server)
-        monkeypatch.setattr("langgraph_aerospike.concurrency.Backoff.next_pause", lambda _: 0)
+        monkeypatch.setattr(aerospike, "_results", slow_server)
+        monkeypatch.setattr(
+            "langgraph_aerospike.runtime.concurrency.Backoff.next_pause", lambda _: 0
+        )
         assert sorted(record.key for record in engine.scan("ours", ["tip"])) == sorted(keys)
 
 

@@ -8,8 +8,8 @@ from datetime import timedelta
 import pytest
 
 from langgraph_aerospike import RefusedError, UsageError
-from langgraph_aerospike.diagnosis import diagnose
-from langgraph_aerospike.engines.protocol import FOREVER, Guard, is_full, version_numbers
+from langgraph_aerospike.engines.protocol import FOREVER, FullError, Guard, version_numbers
+from langgraph_aerospike.locations.diagnosis import diagnose
 from tests.support.admin import Admin
 from tests.support.backend import Backend
 from tests.support.graphs import noise, on, put, values_of
@@ -81,21 +81,21 @@ def test_a_write_cache_that_can_hold_on_to_most_of_the_file_is_named(backend):
 def test_a_set_at_its_limit_is_named(backend):
     for thread_id in "ab":
         put(backend.open(), on(thread_id))
-    context = f"namespace;id=test;set={backend.layout.threads}"
+    context = f"namespace;id=test;set={backend.layout.maps}"
     assert "stop-writes-count" not in cures(backend)
     with setting(backend, "stop-writes-count", 1, 0, context):
-        assert f"no room in {backend.layout.threads}" in cures(backend)
+        assert f"no room in {backend.layout.maps}" in cures(backend)
 
 
 def test_a_forbidden_ttl_is_not_taken_for_a_full_set(backend):
     with setting(backend, "nsup-period", 0, 1), pytest.raises(RefusedError, match="nsup") as caught:
-        backend.engine.swap(backend.layout.threads, os.urandom(20), None, {"tip": 1}, {}, 60)
-    assert not is_full(caught.value)
+        backend.engine.swap(backend.layout.maps, os.urandom(20), None, {"tip": 1}, {}, 60)
+    assert caught.type is not FullError
 
 
 @pytest.mark.slow_fault
 def test_a_full_namespace_takes_a_guarded_removal(backend):
-    engine, name, key = backend.engine, backend.layout.threads, os.urandom(20)
+    engine, name, key = backend.engine, backend.layout.maps, os.urandom(20)
 
     def wait_until(accepts_writes):
         while engine.describe().accepts_writes != accepts_writes:
@@ -106,6 +106,6 @@ def test_a_full_namespace_takes_a_guarded_removal(backend):
         wait_until(accepts_writes=False)
         with pytest.raises(RefusedError, match="or delete threads") as caught:
             engine.overwrite(name, key, {"tip": 2})
-        assert (caught.type, is_full(caught.value)) == (RefusedError, True)
+        assert caught.type is FullError
         assert engine.remove(name, key, Guard("tip", 1))
     wait_until(accepts_writes=True)

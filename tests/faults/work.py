@@ -1,17 +1,11 @@
-"""A run whose every checkpoint can be checked, and the processes that the tests start."""
+"""A run whose every checkpoint can be checked."""
 
-import multiprocessing
-from contextlib import contextmanager
 from typing import Annotated, TypedDict
 
 from langgraph.channels import DeltaChannel
 from langgraph.graph import END, START, StateGraph
 
 from tests.support.graphs import extend, noise, on
-
-# A server process that has the imports done makes a new worker start at once.
-processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["tests.faults.work", "tests.support.keys", "pytest"])
 
 
 class Ledger(TypedDict, total=False):
@@ -56,14 +50,3 @@ def run_ledger(saver, thread_id, until):
         if state["n"] >= until:
             return assert_whole(state)
     return assert_whole(graph.invoke({"until": until}, config, durability="sync"))
-
-
-@contextmanager
-def running(target, *arguments):
-    process = processes.Process(target=target, args=arguments)
-    process.start()
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.join()

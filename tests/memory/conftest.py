@@ -3,7 +3,7 @@
 import pytest
 
 from langgraph_aerospike.memory import model
-from langgraph_aerospike.memory.repository import PREFIX_SUFFIX
+from langgraph_aerospike.memory.memories import PREFIX_SUFFIX
 from tests.support.admin import Admin
 from tests.support.memories import MemoryBackend, check_memories
 

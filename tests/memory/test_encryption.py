@@ -28,7 +28,7 @@ def leaks(backend):
     secrets = {
         "text": b"secret",
         "hash of a key": sha256(b"secret key 7").digest()[:8],
-        "vector": vectors.pack(Words().vector("secret w7"), 64),
+        "vector": vectors.pack_vector(Words().vector("secret w7"), 64),
     }
     stored = backend.plain_bytes()
     return {name for name, secret in secrets.items() if secret in stored}

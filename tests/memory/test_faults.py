@@ -11,11 +11,11 @@ from langgraph.store.base import PutOp
 
 from langgraph_aerospike import AerospikeStore, UnavailableError
 from tests.faults.conftest import start  # noqa: F401
-from tests.faults.work import running
 from tests.support.backend import Crash, crash_at, lose_answer
 from tests.support.graphs import noise
 from tests.support.keys import KEY
 from tests.support.memories import NS, MemoryBackend, check_memories, everything, word_index
+from tests.support.processes import running
 from tests.support.proxy import Proxy
 from tests.support.servers import url_of
 

@@ -20,7 +20,7 @@ def large(seed):
 
 
 def record_ttls(backend):
-    return [record.ttl for record in backend.engine.scan(backend.layout.threads, ["tip"])]
+    return [record.ttl for record in backend.engine.scan(backend.layout.maps, ["tip"])]
 
 
 def test_an_expired_memory_is_never_returned_or_revived(backend, store, wait):
@@ -140,8 +140,8 @@ def test_erasing_a_customer_takes_two_calls_and_leaves_nothing(backend, store):
 
 def test_a_damaged_namespace_is_named_and_can_be_deleted(backend, store):
     store.put(NS, "k", large(0))
-    (key,) = backend.keys(backend.layout.threads)
-    backend.overwrite(backend.layout.threads, key, state=b"damage")
+    (key,) = backend.keys(backend.layout.maps)
+    backend.overwrite(backend.layout.maps, key, state=b"damage")
     store = backend.open()
     with pytest.raises(UnreadableError, match=r"namespace 'users\.c100'"):
         store.get(NS, "k")
@@ -160,7 +160,7 @@ def test_calls_cost_what_they_touch(backend, store):
     store.get(NS, "7")
     assert +calls == {"swap": 1, "read": 1}
     parts, cold = len(backend.parts()), backend.open()
-    engine, read = cold._repository._database.engine, []
+    engine, read = cold._opened.database.engine, []
     read_many = engine.read_many
     engine.read_many = lambda name, some: read.extend(some) or read_many(name, some)
     assert len(cold.search(NS, limit=100)) == 100

@@ -8,7 +8,7 @@ import pytest
 from langgraph.store.base import PutOp
 
 from langgraph_aerospike import SaverError, UnavailableError
-from langgraph_aerospike.memory import nesting
+from langgraph_aerospike.memory import descendants
 from tests.support.backend import count_calls, intercept
 from tests.support.memories import NS, keys
 
@@ -102,9 +102,9 @@ def test_a_search_and_a_creation_below_can_interleave_in_any_way(backend, interr
 
 
 def test_a_write_to_a_namespace_that_never_stays_ends_at_the_deadline(embedded, monkeypatch):
-    store, deleter, announce = embedded.open(timeout=0.2), embedded.open(), nesting.announce
+    store, deleter, announce = embedded.open(timeout=0.2), embedded.open(), descendants.announce
     monkeypatch.setattr(
-        nesting, "announce", lambda *given: (announce(*given), deleter.delete_namespace(NS))[0]
+        descendants, "announce", lambda *given: (announce(*given), deleter.delete_namespace(NS))[0]
     )
     with pytest.raises(SaverError, match="kept being deleted"):
         store.put(NS, "k", {})
@@ -143,3 +143,11 @@ def test_a_listing_in_pieces_misses_no_namespace_that_is_written_meanwhile(backe
     assert reader.list_namespaces(prefix=("*", "u007")) == [("users", "u007")]
     assert keys(reader.search(("users", "u007"))) == ["k"]
     assert calls["found"] == 2
+
+
+async def test_memories_are_counted_by_namespace(store):
+    for labels, key in [(NS, "a"), (NS, "b"), (BELOW, "a"), ((*NS, "emptied"), "a"), (("x",), "a")]:
+        store.put(labels, key, {})
+    store.delete((*NS, "emptied"), "a")
+    assert store.count_memories(NS) == {NS: 2, BELOW: 1}
+    assert await store.acount_memories() == {NS: 2, BELOW: 1, ("x",): 1}

@@ -13,7 +13,7 @@ from langgraph.store.sqlite.base import VECTOR_MIGRATIONS
 from sqlite_vec import serialize_float32
 
 from langgraph_aerospike import AerospikeStore, UsageError
-from langgraph_aerospike.memory import copying
+from langgraph_aerospike.memory import namespace as namespace_module
 from langgraph_aerospike.store import memories_of
 from tests.support import command
 from tests.support.admin import Admin
@@ -155,10 +155,10 @@ def test_a_second_import_adds_the_vectors_that_the_first_could_not(embedded):
 
 
 def test_a_copy_misses_no_memory_that_is_updated_meanwhile(store, monkeypatch):
-    monkeypatch.setattr(copying, "_MOST_AT_ONCE", 3)
+    monkeypatch.setattr(namespace_module, "_MOST_AT_ONCE", 3)
     store.batch(PutOp(NS, str(n), {"text": "old"}) for n in range(20))
     copied = set()
-    for number, (writes, _) in enumerate(memories_of(store).everything()):
+    for number, (writes, _) in enumerate(memories_of(store).batches()):
         assert len(writes) <= 3
         copied.update(int(write.key) for write in writes)
         if number < 8:

@@ -10,9 +10,9 @@ from langgraph_aerospike.checkpoints import items
 from langgraph_aerospike.checkpoints.model import Address, NewWrites
 from langgraph_aerospike.engines.opening import open_url
 from langgraph_aerospike.engines.protocol import KEEP
-from langgraph_aerospike.saver import repository_of
+from langgraph_aerospike.saver import threads_of
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.keys import Layout
+from langgraph_aerospike.storage.records.keys import Layout
 from langgraph_aerospike.storage.usage import PartsInUse
 from tests.support.keys import KEY, OTHER_KEY
 from tests.support.reading import plain_bins
@@ -75,7 +75,7 @@ class Backend:
 
     def reset(self):
         self.close_savers()
-        for set_name in (self.layout.threads, self.layout.parts):
+        for set_name in (self.layout.maps, self.layout.parts):
             self.engine.remove_many(set_name, self.keys(set_name))
 
     def keys(self, set_name):
@@ -97,7 +97,7 @@ class Backend:
         return {key: bins for key, bins in records.items() if bins.keys() != {"format"}}
 
     def all_records(self):
-        return [*self.records(self.layout.threads).values(), *self.parts().values()]
+        return [*self.records(self.layout.maps).values(), *self.parts().values()]
 
     def stored_bytes(self):
         return sum(map(size_of, self.all_records()))
@@ -107,7 +107,7 @@ class Backend:
 
     def plain_bytes(self):
         """Return all that is stored, with parts and logs decompressed unless they are encrypted."""
-        records = self.records(self.layout.threads) | self.parts()
+        records = self.records(self.layout.maps) | self.parts()
         values = (value for pair in records.items() for value in plain_bins(*pair).values())
         return b"\n".join(value for value in values if isinstance(value, bytes))
 
@@ -118,7 +118,7 @@ def size_of(bins):
 
 def engine_of(saver):
     """Return the engine of a saver, or of a store."""
-    return saver._repository._database.engine
+    return saver._opened.database.engine
 
 
 def intercept(saver, hook):
@@ -223,7 +223,9 @@ def busy_queue(saver, thread_id="t"):
     """Keep a commit to the thread under way, so that saves queue behind it."""
     reached, go_on = threading.Event(), threading.Event()
     before_next(saver, "swap", lambda: (reached.set(), go_on.wait()))
-    save = repository_of(saver).submit(NewWrites(Address(thread_id, "", "0"), [("a", 0)], "", ""))
+    save = threads_of(saver)[thread_id].save(
+        NewWrites(Address(thread_id, "", "0"), [("a", 0)], "", "")
+    )
     reached.wait()
     try:
         yield
@@ -234,6 +236,6 @@ def busy_queue(saver, thread_id="t"):
 
 def forget_threads(saver):
     """Make a saver new to every thread, as a worker is that has served only others."""
-    database = saver._repository._database
+    database = saver._opened.database
     for cache in (database.cache, database.watermarks._marks):
         cache.__init__(cache.size)

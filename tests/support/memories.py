@@ -1,17 +1,15 @@
-"""A place for stores to store in, a toy embedding model, and what must hold of the records."""
+"""A position for stores to store in, a toy embedding model, and what must hold of the records."""
 
 from hashlib import sha256
 
 from langchain_core.embeddings import Embeddings
 
 from langgraph_aerospike import AerospikeStore
-from langgraph_aerospike.memory import items, namespaces
-from langgraph_aerospike.memory.repository import PREFIX_SUFFIX
-from langgraph_aerospike.storage import bulk, directory
+from langgraph_aerospike.memory import directory, items
+from langgraph_aerospike.memory.memories import PREFIX_SUFFIX
 from langgraph_aerospike.storage.database import Database
-from langgraph_aerospike.storage.format import NEVER
-from langgraph_aerospike.storage.keys import to_text
-from langgraph_aerospike.storage.problems import Problems
+from langgraph_aerospike.storage.records.format import NEVER
+from langgraph_aerospike.storage.records.keys import to_text
 from langgraph_aerospike.storage.usage import PartsInUse
 from tests.support.backend import KEY, OTHER_KEY, Backend
 
@@ -73,43 +71,45 @@ class MemoryBackend(Backend):
 def check_memories(backend):
     database = Database(backend.engine, backend.prefix, 0, items.SCHEMA, [None, KEY, OTHER_KEY])
     lives = {r.key: r.ttl % 2**32 for r in backend.engine.scan(backend.layout.parts, ["format"])}
-    problems = Problems()
-    for listed in directory.everything(database, problems):
+    problems = database.problems()
+    for listed in database.everything(problems):
         if listed.header.incarnation:
             database.read(listed.key, lambda namespace: _check(backend, namespace, lives))
     problems.raise_any("Checked")
 
 
 def _check(backend, namespace, lives):
-    record = backend.engine.read(backend.layout.threads, namespace.key)
+    record = backend.engine.read(backend.layout.maps, namespace.key)
     if record is None:
         # It has expired just now.
         return
     in_use = PartsInUse(items.SCHEMA.references)
     in_use.add(namespace)
     for name in in_use.names:
-        assert namespace.parts.key(name) in lives, "a part that is in use is missing"
-        assert lives[namespace.parts.key(name)] >= record.ttl % 2**32, "a part expires too soon"
-    labels = items.labels_of(to_text(namespace.header.thread_id))
-    assert [tag for tag in namespace.tags if tag >= 0] == namespaces.tags_of(labels)
+        assert namespace.tree.parts.key(name) in lives, "a part that is in use is missing"
+        assert lives[namespace.tree.parts.key(name)] >= record.ttl % 2**32, (
+            "a part expires too soon"
+        )
+    labels = items.labels_of(to_text(namespace.header.name))
+    assert [tag for tag in namespace.header.tags if tag >= 0] == directory.tags_of(labels)
 
     stored = {}
-    for some, found in bulk.spans(namespace, b"", b"\xff"):
-        stored.update(zip(some, bulk.unspilled(namespace, found), strict=True))
+    for some, found in namespace.spans(b"", b"\xff"):
+        stored.update(zip(some, namespace.whole(found), strict=True))
     entries = [items.ENTRY.decode(v) for k, v in stored.items() if k.startswith(items.ENTRIES)]
     expected = []
     for entry in entries:
-        place = items.place_of(entry)
-        assert stored[items.pointer_key(entry.key)][1:] == place
-        expected += [items.ENTRIES + place, items.pointer_key(entry.key)]
-        expected += items.vector_keys(place, entry.vectors)
-        expected += [items.expiry_key(entry.expires, place)] * (entry.expires != NEVER)
+        position = items.position_of(entry)
+        assert stored[items.pointer_key(entry.key)][1:] == position
+        expected += [items.ENTRIES + position, items.pointer_key(entry.key)]
+        expected += items.vector_keys(position, entry.vectors)
+        expected += [items.expiry_key(entry.expires, position)] * (entry.expires != NEVER)
     assert sorted(stored) == sorted(expected)
-    summary = items.summary_of(namespace.header)
-    assert summary.count == len(entries)
-    assert summary.vectors == sum(entry.vectors for entry in entries)
-    assert summary.expiring == sum(entry.expires != NEVER for entry in entries)
-    assert summary.large == sum(bool(e.value.chunks) or len(e.key) > 8192 for e in entries)
+    totals = items.totals_of(namespace.header)
+    assert totals.count == len(entries)
+    assert totals.vectors == sum(entry.vectors for entry in entries)
+    assert totals.expiring == sum(entry.expires != NEVER for entry in entries)
+    assert totals.large == sum(bool(e.value.chunks) or len(e.key) > 8192 for e in entries)
     if entries:
-        assert summary.last_expiry == max(entry.expires for entry in entries)
-        assert summary.newest >= max(entry.updated for entry in entries)
+        assert totals.last_expiry == max(entry.expires for entry in entries)
+        assert totals.newest >= max(entry.updated for entry in entries)

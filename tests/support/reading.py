@@ -6,8 +6,8 @@ from contextlib import suppress
 import zstandard
 
 from langgraph_aerospike.errors import UnreadableError
-from langgraph_aerospike.storage.encryption import Cipher, Keyring
-from langgraph_aerospike.storage.keys import part_key
+from langgraph_aerospike.storage.records.encryption import Cipher, Keyring
+from langgraph_aerospike.storage.records.keys import part_key
 
 _NAME_SIZE = 32
 _sealed = {}
@@ -52,7 +52,7 @@ def readable_bytes(place, keys=()):
 
     It follows no reference: every 32 bytes that it can read are tried as the name of a part.
     """
-    threads, parts = place.records(place.layout.threads), place.parts()
+    threads, parts = place.records(place.layout.maps), place.parts()
     found = [value for bins in [*threads.values(), *parts.values()] for value in bins.values()]
     for bins in parts.values():
         with suppress(zstandard.ZstdError):

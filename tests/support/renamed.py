@@ -58,7 +58,7 @@ def travel(saver):
     from langgraph.graph import START, StateGraph
 
     from langgraph_aerospike import TimeTravel
-    from langgraph_aerospike.timetravel.history import History
+    from langgraph_aerospike.timetravel import Histories
     from tests.support.graphs import Log, note, on
 
     builder = StateGraph(Log)
@@ -67,7 +67,7 @@ def travel(saver):
     builder.add_edge(START, "a").add_edge(START, "b").add_edge(["a", "b"], "c")
     graph = builder.compile(checkpointer=saver)
     graph.invoke({}, on())
-    without_graph = History(saver, None).log("t", all_branches=False)
+    without_graph = Histories(saver)["t"].log()
     assert [entry.next for entry in without_graph] == [(), ("c",), ("a", "b"), ("__start__",)]
     assert graph.invoke(None, TimeTravel(graph).fork("t@1")) == {"log": ["a", "b", "c"]}
 

@@ -38,4 +38,4 @@ def restore_sample(place, version):
 
 
 def _file(version):
-    return Path(__file__).parents[1] / f"format_{version}.json"
+    return Path(__file__).parents[1] / "storage" / f"format_{version}.json"

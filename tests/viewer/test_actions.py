@@ -300,3 +300,13 @@ def test_a_memory_or_a_namespace_is_deleted(embedded):
         refusal_of(post(client, "/forget?all=1"), 400)
         assert left_after("namespace=a&key=1") == ["2", "3", "4"]
         assert left_after("namespace=a&all=1") == ["4"]
+
+
+def test_a_fork_with_an_edit_does_not_extend_the_original(backend):
+    graph = chain(Log, backend.open(ttl={"default_ttl": 60}), a=note("a"), b=note("b"))
+    graph.invoke({"log": []}, on())
+    saver = backend.open(ttl={"default_ttl": 600, "refresh_on_read": True})
+    client = viewer(saver, graph=graph, writable=True)
+    events_of(post(client, "/fork?id=t&at=1&channel=log", box0='["new"]', thread="fork"))
+    original, fork = (saver.get_thread(name).expires_at for name in ("t", "fork"))
+    assert (fork - original).total_seconds() > 500 * 60

@@ -153,8 +153,8 @@ def test_unreachable_damaged_and_encrypted_are_explained(backend):
 def test_the_list_says_when_a_thread_is_too_damaged_to_be_on_it(backend):
     for name in ("t", "whole"):
         put(backend.open(), on(name), {"text": "hello"})
-    key = backend.layout.thread_key("t")
-    backend.engine.overwrite(backend.layout.threads, key, {"state": b"garbled"})
+    key = backend.layout.map_key("t")
+    backend.engine.overwrite(backend.layout.maps, key, {"state": b"garbled"})
     page = viewer(backend.open()).get("/")
     assert listed(page) == ["whole"]
     assert "left 1 unreadable thread(s) alone" in text_of(page)

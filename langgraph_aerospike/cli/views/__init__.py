@@ -1,9 +1,10 @@
-"""Threads, logs, states and diffs, laid out for a person."""
+"""Threads, logs, states and reports, laid out for a terminal."""
 
 from langgraph_aerospike.cli.views.checks import findings
 from langgraph_aerospike.cli.views.log_tree import log
 from langgraph_aerospike.cli.views.states import diff, state
 from langgraph_aerospike.cli.views.thread_list import threads
-from langgraph_aerospike.cli.views.wording import local_time, tool_call
+from langgraph_aerospike.cli.views.transfer_report import transfer
+from langgraph_aerospike.cli.views.utterances import conversation, markdown
 
-__all__ = ["diff", "findings", "local_time", "log", "state", "threads", "tool_call"]
+__all__ = ["conversation", "diff", "findings", "log", "markdown", "state", "threads", "transfer"]

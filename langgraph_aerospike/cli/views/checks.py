@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from langgraph_aerospike.cli.output import console, safe_lines
-from langgraph_aerospike.diagnosis import Finding
+from langgraph_aerospike.locations import Finding
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 

@@ -7,11 +7,10 @@ from typing import Any
 from rich.padding import Padding
 from rich.text import Text
 
-from langgraph_aerospike.cli.output import console, plain, safe, safe_lines, say
-from langgraph_aerospike.cli.views.wording import brief, cut, local_time, one_line, step_summary
-from langgraph_aerospike.timetravel.changes import Change
-from langgraph_aerospike.timetravel.history import Diff
-from langgraph_aerospike.timetravel.steps import LogEntry
+from langgraph_aerospike.cli.output import console, safe, safe_lines, say
+from langgraph_aerospike.cli.views.steps import local_time, step_summary
+from langgraph_aerospike.presentation import TERMINAL, in_full, plain
+from langgraph_aerospike.timetravel import Change, Diff, LogEntry
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~", "reordered": "~", "written": "+"}
 _COLOURS = {"+": "green", "-": "red", "~": "yellow"}
@@ -31,14 +30,16 @@ def state(entry: LogEntry, values: Any) -> None:
         "waiting": entry.interrupts,
         "answered": entry.answers,
         "failed": entry.errors,
-        "pending": [brief(change) for change in entry.pending],
+        "pending": [TERMINAL.change(change) for change in entry.pending],
         "called": entry.called,
         "subgraph": entry.subgraphs,
     }
     for label, items in facts.items():
         for item in items:
             out.print(
-                Text.assemble((f"{label:9}", "dim"), safe(cut(one_line(item), _LONGEST_VALUE)))
+                Text.assemble(
+                    (f"{label:9}", "dim"), safe(TERMINAL.cut(in_full(item), _LONGEST_VALUE))
+                )
             )
     values = plain(values)
     for key, value in values.items() if isinstance(values, dict) else [("state", values)]:
@@ -76,12 +77,12 @@ def _print_change(change: Change) -> None:
     if change.kind != "added":
         out.print(_block(change.before, 4, "red"))
     if change.kind != "removed":
-        after = change.after if sign == "+" else f"-> {one_line(change.after)}"
+        after = change.after if sign == "+" else f"-> {in_full(change.after)}"
         out.print(_block(after, 4, "green"))
 
 
 def _block(value: Any, indent: int, style: str = "") -> Padding:
-    text = one_line(value)
+    text = in_full(value)
     if len(text) > _LONGEST_VALUE:
         text = f"{text[:_LONGEST_VALUE]}... ({len(text):,} characters; --json has them all)"
     return Padding(safe_lines(text, style), (0, 0, 0, indent), expand=False)

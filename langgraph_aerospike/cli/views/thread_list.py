@@ -6,10 +6,10 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from langgraph_aerospike.cli.output import console, plain, safe, say
-from langgraph_aerospike.cli.views.wording import cut, one_line
+from langgraph_aerospike.cli.output import console, safe, say
+from langgraph_aerospike.presentation import TERMINAL, in_full, plain
 from langgraph_aerospike.reports import ThreadInfo
-from langgraph_aerospike.timetravel.settings import is_langchains
+from langgraph_aerospike.timetravel import is_langchains
 
 _HEADINGS = ("thread", "updated", "saved", "state")
 
@@ -49,13 +49,13 @@ def _cells(thread: ThreadInfo) -> tuple[str, ...]:
 
 def _metadata(thread: ThreadInfo) -> str:
     own = {key: value for key, value in thread.metadata.items() if not is_langchains(key)}
-    return " ".join(f"{key}={cut(one_line(value), 60)}" for key, value in own.items())
+    return " ".join(f"{key}={TERMINAL.cut(in_full(value), 60)}" for key, value in own.items())
 
 
 def _notes(thread: ThreadInfo) -> list[str]:
     asked = [q.get("value", q) if isinstance(q, dict) else q for q in plain(thread.interrupts)]
     origin = [f"forked from {thread.forked_from}"] if thread.forked_from else []
-    return [*origin, *(f"asks {cut(one_line(question), 200)}" for question in asked)]
+    return [*origin, *(f"asks {TERMINAL.cut(in_full(question), 200)}" for question in asked)]
 
 
 def _aligned(cells: Sequence[str], widths: Sequence[int]) -> Text:

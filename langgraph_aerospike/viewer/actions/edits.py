@@ -9,10 +9,8 @@ from langgraph.channels import AnyValue, EphemeralValue, LastValue
 from langgraph.types import Overwrite
 
 from langgraph_aerospike.errors import NotFoundError, UsageError
-from langgraph_aerospike.timetravel.changes import changes, field_of
-from langgraph_aerospike.timetravel.conversation import as_message
-from langgraph_aerospike.timetravel.frames import Frame
-from langgraph_aerospike.timetravel.typed import from_json
+from langgraph_aerospike.presentation import typed
+from langgraph_aerospike.timetravel import Frame, as_message, changes, field_of
 from langgraph_aerospike.viewer.display.timeline import digest_of
 from langgraph_aerospike.viewer.links import Fields
 
@@ -40,7 +38,7 @@ class Box:
 
     def read(self, text: str) -> Any:
         try:
-            return text if self.is_text else from_json(text)
+            return text if self.is_text else typed.from_json(text)
         except json.JSONDecodeError as error:
             raise UsageError(
                 f"{self.label} is not valid JSON: {error}. Text goes in straight double quotes."

@@ -9,10 +9,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from starlette.responses import Response
 
-from langgraph_aerospike.checkpoints.model import Outline
 from langgraph_aerospike.errors import ConflictError
-from langgraph_aerospike.timetravel.references import ThreadTree
-from langgraph_aerospike.timetravel.settings import last_settings
 from langgraph_aerospike.viewer.actions import events
 from langgraph_aerospike.viewer.links import url
 from langgraph_aerospike.viewer.site import Site
@@ -65,14 +62,5 @@ async def _follow(tasks: AsyncIterator[Any], held: AsyncExitStack, news: events.
 
 
 def _config_of(site: Site, thread_id: str) -> RunnableConfig:
-    thread, head = site.place(thread_id)
-    configurable = {**last_settings(thread, head), "thread_id": thread_id}
-    if site.existing(thread_id).forked_from and _would_resume_an_old_call(thread, head):
-        configurable["checkpoint_id"] = head.id
-    return {"configurable": configurable}
-
-
-def _would_resume_an_old_call(thread: ThreadTree, head: Outline) -> bool:
-    """A subgraph with `checkpointer=True` takes new input only if the config names a checkpoint."""
-    remembers = any(":" not in call.namespace for call in thread.in_subgraphs)
-    return remembers and not (thread.called_from(head) or thread.reader.load(head).pending_writes)
+    is_fork = bool(site.existing(thread_id).forked_from)
+    return site.history(thread_id).config_to_run(is_fork=is_fork)

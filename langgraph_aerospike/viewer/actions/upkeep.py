@@ -7,18 +7,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.base import BaseStore
 from starlette.responses import Response
 
 from langgraph_aerospike.errors import UnreadableError, UsageError
-from langgraph_aerospike.moving.serdes import verbatim
-from langgraph_aerospike.saver import AerospikeSaver, onlooker
+from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.store import AerospikeStore
 from langgraph_aerospike.viewer.actions import events
 from langgraph_aerospike.viewer.links import Fields, url
 from langgraph_aerospike.viewer.pages import memories, values
-from langgraph_aerospike.viewer.rendering import render
+from langgraph_aerospike.viewer.responses import render
 from langgraph_aerospike.viewer.site import Site
 
 
@@ -40,10 +38,7 @@ async def pin(site: Site, query: Fields, form: Fields) -> Response:
 async def rename(site: Site, query: Fields, form: Fields) -> Response:
     thread_id, title = query.required("id"), form["title"].strip()
     await asyncio.to_thread(site.existing, thread_id)
-    # The other metadata is read and written back, and without the graph stays as its bytes.
-    saver = site.history.saver
-    saver = saver if site.graph else onlooker(saver, verbatim(JsonPlusSerializer()))
-    await saver.aupdate_thread(thread_id, metadata={"title": title or None})
+    await asyncio.to_thread(site.histories.retitle, thread_id, title or None)
     return events.done("Renamed." if title else "The title is removed.")
 
 
@@ -58,7 +53,7 @@ def _exported(site: Site, thread_id: str) -> bytes:
     with TemporaryDirectory() as folder:
         file = Path(folder, "export.db")
         with AerospikeSaver.from_conn_string(f"embedded:///{quote(str(file))}") as target:
-            report = site.history.saver.export_threads(target, [thread_id])
+            report = site.saver.export_threads(target, [thread_id])
         if problems := report.problems.get(thread_id):
             raise UnreadableError(f"The export would not be whole: {' '.join(problems)}")
         return file.read_bytes()

@@ -3,7 +3,7 @@
 from typing import Any
 
 from langgraph_aerospike.reports import ThreadInfo
-from langgraph_aerospike.timetravel.changes import field_of
+from langgraph_aerospike.timetravel import field_of
 
 
 def open_questions(thread: ThreadInfo) -> list[tuple[str, Any]]:

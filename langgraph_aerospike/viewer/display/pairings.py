@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import zip_longest
-from typing import Any
 
+from langgraph_aerospike.presentation import PAGE, preview, tool_call
 from langgraph_aerospike.viewer.display import approvals, labels, words
 from langgraph_aerospike.viewer.display.timeline import Card
 
@@ -47,15 +47,9 @@ def _kind(card: Card) -> tuple[str, str]:
 def _text(card: Card) -> str:
     if card.kind == "changes":
         changes = card.step.changes[:_MOST_CHANGES]
-        lines = [f"{labels.path(c)} = {labels.preview(c.after, _LONGEST_VALUE)}" for c in changes]
-        return "\n".join(lines + [labels.preview(r, _LONGEST_VALUE) for r in card.step.results])
+        lines = [f"{PAGE.path(c)} = {preview(c.after, _LONGEST_VALUE)}" for c in changes]
+        return "\n".join(lines + [preview(r, _LONGEST_VALUE) for r in card.step.results])
     if asked := approvals.requested_calls(card.value):
-        return "\n".join(map(_call, asked))
+        return "\n".join(tool_call(call, repr) for call in asked)
     calls = card.said.tool_calls if card.said else ()
-    return "\n".join(filter(None, [card.text, *map(_call, calls)]))
-
-
-def _call(call: dict[str, Any]) -> str:
-    if not isinstance(given := call["args"], dict):
-        return f"{call['name']}({given})"
-    return f"{call['name']}({', '.join(f'{name}={value!r}' for name, value in given.items())})"
+    return "\n".join(filter(None, [card.text, *(tool_call(call, repr) for call in calls)]))

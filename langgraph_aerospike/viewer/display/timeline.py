@@ -5,11 +5,8 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, Literal
 
-from langgraph_aerospike.timetravel.changes import field_of
-from langgraph_aerospike.timetravel.conversation import Utterance, as_message
-from langgraph_aerospike.timetravel.excerpts import Story
-from langgraph_aerospike.timetravel.steps import LogEntry
-from langgraph_aerospike.viewer.display import contents, trees
+from langgraph_aerospike.timetravel import LogEntry, Story, Utterance, as_message, field_of
+from langgraph_aerospike.viewer.display import trees
 
 _LONGEST_TEXT = 6000
 _MOST_OF_ONE_STEP = 40
@@ -99,15 +96,14 @@ def _card_of(step: LogEntry, said: Utterance) -> Card:
         kind: Any = said.role
         return Card(kind, step, said.value, said=said, text=said.text)
     where = trees.Locator.at(said.ref, f"said.{digest_of(said.value)}")
-    blocks = contents.attachments_of(said.value)
-    unshown = [block for block in blocks if not any(trees.pictures_in(block, where))]
+    unshown = [block for block in message.attachments if not any(trees.pictures_in(block, where))]
     return Card(
         "message",
         step,
         said.value,
         where,
         said,
-        text=contents.text_of(said.value, message),
+        text=message.words,
         pictures=list(trees.pictures_in(said.value, where)),
         attachments=[str(field_of(block, "type")) for block in unshown[:_MOST_ATTACHMENTS]],
     )

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from langgraph_aerospike.timetravel.changes import fields_of
-from langgraph_aerospike.timetravel.conversation import as_message
-from langgraph_aerospike.viewer.display import labels, pictures
+from langgraph_aerospike.presentation import PAGE, counted, preview, scalar, visible
+from langgraph_aerospike.timetravel import as_message, fields_of
+from langgraph_aerospike.viewer.display import pictures
 from langgraph_aerospike.viewer.links import step_parameters, url
 
 _LONGEST_TEXT = 1500
@@ -62,7 +62,7 @@ def tree(value: Any, where: Locator | None = None, budget: int = 120, levels: in
     if pictures.media_type(value) and where:
         return Twig("picture", "", where)
     if isinstance(value, str):
-        size = labels.counted(len(value), "character")
+        size = counted(len(value), "character")
         return Twig("text", value[:_LONGEST_TEXT], where, len(value) > _LONGEST_TEXT, size)
     if (items := items_of(value)) is None:
         return _scalar(value, where)
@@ -74,13 +74,13 @@ def tree(value: Any, where: Locator | None = None, budget: int = 120, levels: in
     skipped = len(items) - count if is_list and count else 0
     share = (budget - count) // (count or 1)
     children = [
-        (labels.cut(labels.visible(key), 200), tree(item, where and where / n, share, levels + 1))
+        (PAGE.cut(visible(key), 200), tree(item, where and where / n, share, levels + 1))
         for n, (key, item) in enumerate(items[skipped : skipped + count], skipped)
     ]
     message = as_message(value)
-    size = message.role if message else labels.counted(len(items), "item" if is_list else "key")
+    size = message.role if message else counted(len(items), "item" if is_list else "key")
     is_cut = count < len(items)
-    gist = labels.preview(value)
+    gist = preview(value)
     return Twig("container", gist, where, is_cut, size, children, skipped, bool(message))
 
 
@@ -94,8 +94,8 @@ def pictures_in(value: Any, where: Locator, levels: int = 0) -> Iterator[Locator
 
 def _scalar(value: Any, where: Locator | None) -> Twig:
     if isinstance(value, bytes | bytearray):
-        size = labels.counted(len(value), "byte")
+        size = counted(len(value), "byte")
         return Twig("scalar", repr(bytes(value[:16])), where, len(value) > 16, size)
-    text = labels.scalar(value)
-    size = labels.counted(len(text), "character")
+    text = scalar(value)
+    size = counted(len(text), "character")
     return Twig("scalar", text[:_LONGEST_TEXT], where, len(text) > _LONGEST_TEXT, size)

@@ -7,19 +7,13 @@ from starlette.responses import Response
 
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.reports import ThreadInfo
-from langgraph_aerospike.timetravel import excerpts
-from langgraph_aerospike.timetravel.changes import Change, field_of
-from langgraph_aerospike.timetravel.conversation import as_message
-from langgraph_aerospike.timetravel.frames import Frames
-from langgraph_aerospike.timetravel.history import common_ancestor
-from langgraph_aerospike.timetravel.references import Place, resolve
-from langgraph_aerospike.timetravel.steps import compare
+from langgraph_aerospike.timetravel import Change, History, Story, as_message, field_of
 from langgraph_aerospike.viewer import failures
 from langgraph_aerospike.viewer.display import timeline
 from langgraph_aerospike.viewer.display.pairings import pairings
 from langgraph_aerospike.viewer.display.timeline import Card
 from langgraph_aerospike.viewer.links import Fields
-from langgraph_aerospike.viewer.rendering import render
+from langgraph_aerospike.viewer.responses import render
 from langgraph_aerospike.viewer.site import Site
 
 _CHANGES_ON_A_PAGE = 50
@@ -39,25 +33,24 @@ def page(site: Site, query: Fields) -> Response:
     if not all(refs.values()):
         return render(site, "compare.html", refs=refs, sides=None, problem=None)
     try:
-        left, right = (resolve(site.history.saver, _as_typed(site, r)) for r in refs.values())
+        left, right = (site.histories[_as_typed(site, r)] for r in refs.values())
     except (UsageError, NotFoundError) as error:
         # Shown beside the form, which keeps what was typed.
         status, _, problem = failures.explain(error)
         return render(site, "compare.html", status, refs=refs, sides=None, problem=problem)
-    if left[0].id == right[0].id:
-        # One tree reads what the sides share only once.
-        left = right[0], left[1]
-    return _comparison(site.fitted_to(left[0]).fitted_to(right[0]), query, left, right)
+    if left.has_foreign_graph() or right.has_foreign_graph():
+        left, right = left.without_graph(), right.without_graph()
+    return _comparison(site.showing(left), query, left.beside(right), right)
 
 
-def _comparison(site: Site, query: Fields, left: Place, right: Place) -> Response:
-    every, unknown = compare(*(Frames(thread, site.graph).at(tip) for thread, tip in (left, right)))
-    common = common_ancestor(*(thread.lineage(tip) for thread, tip in (left, right)))
-    stories = excerpts.stories_since_parting(left, right, site.graph)
+def _comparison(site: Site, query: Fields, left: History, right: History) -> Response:
+    diff, common = right.diff(left), left.parting_from(right)
+    every, unknown = diff.changes, diff.unknown
+    stories = left.first_steps_since(common), right.first_steps_since(common)
     as_chat = any(map(timeline.has_messages, stories))
     columns = [timeline.cards(story, as_chat=as_chat, pairs_results=False) for story in stories]
     if common:
-        columns = _with_originals(site, (left[0], common), columns)
+        columns = _with_originals(common, columns)
     # New messages are in the columns already, unless those leave steps out.
     is_all_told = as_chat and not any(story.left_out for story in stories)
     changes = [c for c in every if not (is_all_told and _adds_message(c, stories))]
@@ -70,8 +63,8 @@ def _comparison(site: Site, query: Fields, left: Place, right: Place) -> Respons
         problem=None,
         sides=[_point(site, left), _point(site, right)],
         stories=stories,
-        parting=_point(site, (left[0], common)) if common else None,
-        has_diverged=common is not None and common.id not in (left[1].id, right[1].id),
+        parting=_point(site, common) if common else None,
+        has_diverged=bool(diff.first_steps),
         rows=list(pairings(*columns)),
         changes=changes[start:end],
         unknown=unknown,
@@ -82,13 +75,12 @@ def _comparison(site: Site, query: Fields, left: Place, right: Place) -> Respons
     )
 
 
-def _with_originals(site: Site, parting: Place, columns: list[list[Card]]) -> list[list[Card]]:
+def _with_originals(parting: History, columns: list[list[Card]]) -> list[list[Card]]:
     """Where one side begins by editing a message, give the other side that message as it was."""
     edited = [_opening_edits(column) for column in columns]
     if not any(edited):
         return columns
-    shared = excerpts.story_until(parting[0], site.graph, parting[1])
-    cards = timeline.cards(shared, as_chat=True, pairs_results=False)
+    cards = timeline.cards(parting.last_steps(), as_chat=True, pairs_results=False)
     newest = {field_of(card.value, "id"): card for card in cards if card.kind == "message"}
     return [
         [newest[name] for name in others if name in newest and name not in own] + column
@@ -101,19 +93,22 @@ def _opening_edits(column: list[Card]) -> list[str]:
     return [field_of(card.value, "id") for card in edits]
 
 
-def _point(site: Site, place: Place) -> Point:
-    thread, tip = place
-    is_head = tip == thread.head()
-    return Point(thread.ref(tip), site.existing(thread.id), tip.metadata.get("step"), is_head)
+def _point(site: Site, history: History) -> Point:
+    info, step = site.existing(history.thread_id), history.tip.metadata.get("step")
+    return Point(history.ref, info, step, history.is_head)
 
 
 def _as_typed(site: Site, ref: str) -> str:
     """Drop the spaces that pasting leaves, unless a thread's id really has them."""
     names = (ref, ref.rpartition("@")[0])
-    return ref if ref == ref.strip() or any(site.info(n) for n in names if n) else ref.strip()
+    return (
+        ref
+        if ref == ref.strip() or any(site.histories.info(n) for n in names if n)
+        else ref.strip()
+    )
 
 
-def _adds_message(change: Change, stories: tuple[excerpts.Story, excerpts.Story]) -> bool:
+def _adds_message(change: Change, stories: tuple[Story, Story]) -> bool:
     """Whether a change is only that one side said something since they parted."""
     side, value = (0, change.before) if change.kind == "removed" else (1, change.after)
     if change.kind not in ("added", "removed") or not (message := as_message(value)):

@@ -7,11 +7,12 @@ from functools import partial
 from langgraph.store.base import BaseStore, Item, SearchItem
 from starlette.responses import Response
 
-from langgraph_aerospike.errors import NotFoundError, UsageError
-from langgraph_aerospike.timetravel.phrases import Phrase
+from langgraph_aerospike.errors import NotFoundError
+from langgraph_aerospike.presentation import typed
+from langgraph_aerospike.timetravel import Phrase
 from langgraph_aerospike.viewer.links import Fields, url
 from langgraph_aerospike.viewer.pages import threads
-from langgraph_aerospike.viewer.rendering import render
+from langgraph_aerospike.viewer.responses import render
 from langgraph_aerospike.viewer.site import Site
 
 _NAMESPACES_ON_A_PAGE = 36
@@ -54,11 +55,7 @@ def store_of(site: Site) -> BaseStore:
 
 
 def namespace_in(query: Fields) -> tuple[str, ...]:
-    # LangGraph allows no period in a label.
-    labels = tuple(query["namespace"].split(".")) if query["namespace"] else ()
-    if not all(labels):
-        raise UsageError(f"{query['namespace']!r} has an empty label. Write it as users.c100.")
-    return labels
+    return typed.namespace(query["namespace"])
 
 
 def memory_in(site: Site, query: Fields) -> Item:

@@ -3,10 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
-from langgraph_aerospike.timetravel.conversation import as_message
-from langgraph_aerospike.timetravel.history import History
-from langgraph_aerospike.timetravel.phrases import Phrase
-from langgraph_aerospike.timetravel.steps import LogEntry
+from langgraph_aerospike.presentation import preview
+from langgraph_aerospike.timetravel import History, LogEntry, Phrase, as_message
 from langgraph_aerospike.viewer.display import labels, trees
 
 _SENTENCE_END = re.compile(r"(?<=[.!?\n])\s+")
@@ -20,10 +18,9 @@ class Mention(NamedTuple):
     passage: str
 
 
-def newest(history: History, thread_id: str, text: str) -> Mention | None:
+def newest(history: History, text: str) -> Mention | None:
     """There is none if only a subgraph has the phrase."""
-    thread: Any = {"configurable": {"thread_id": thread_id}}
-    if not (steps := history.log(thread, all_branches=True, limit=1, grep=text)):
+    if not (steps := history.log(all_branches=True, limit=1, grep=text)):
         return None
     step, phrase = steps[0], Phrase(text)
     written = [change.after for change in (*step.changes, *step.pending)]
@@ -41,4 +38,4 @@ def _passage(value: Any, phrase: Phrase) -> str:
     else:
         parts = [item for _, item in trees.items_of(value) or ()]
     inner = (_passage(part, phrase) for part in parts if phrase.is_in(part))
-    return next(inner, None) or labels.preview(value, _LONGEST_PASSAGE)
+    return next(inner, None) or preview(value, _LONGEST_PASSAGE)

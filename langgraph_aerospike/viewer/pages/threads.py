@@ -1,27 +1,23 @@
 """The list of threads, and the list of those that wait for a person."""
 
-import heapq
 import shlex
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 from starlette.responses import Response
 
-from langgraph_aerospike import arguments
 from langgraph_aerospike.errors import NotFoundError, UnreadableError, UsageError
+from langgraph_aerospike.presentation import typed
 from langgraph_aerospike.reports import ThreadInfo
-from langgraph_aerospike.saver import repository_of
-from langgraph_aerospike.timetravel import typed
-from langgraph_aerospike.timetravel.phrases import Phrase
+from langgraph_aerospike.timetravel import Phrase
 from langgraph_aerospike.viewer.display import labels
 from langgraph_aerospike.viewer.links import Fields, url
 from langgraph_aerospike.viewer.pages import mentions
-from langgraph_aerospike.viewer.rendering import render
+from langgraph_aerospike.viewer.responses import render
 from langgraph_aerospike.viewer.site import Site
 
 PAGE_SIZE = 30
@@ -65,9 +61,9 @@ class Listing:
         if not text or Phrase(text).is_in([thread.thread_id, labels.title(thread)]):
             self.threads.append((thread, None))
         elif thread.checkpoints:
-            history = site.fitted_to(site.tree(thread.thread_id)).history
-            if any(history.mentioning([thread], Phrase(text), lambda *_: None)):
-                self.threads.append((thread, mentions.newest(history, thread.thread_id, text)))
+            history = site.history(thread.thread_id)
+            if history.mentions(Phrase(text)):
+                self.threads.append((thread, mentions.newest(history, text)))
 
 
 def everything(site: Site, query: Fields) -> Response:
@@ -80,9 +76,7 @@ def waiting(site: Site, query: Fields) -> Response:
 
 def gist(site: Site, query: Fields) -> Response:
     """What last happened in a thread. It takes the state, so a row of the list asks afterwards."""
-    thread = site.tree(query.required("id"))
-    config: Any = {"configurable": {"thread_id": thread.id}}
-    steps = site.fitted_to(thread).history.log(config, limit=_STEPS_FOR_A_GIST)
+    steps = site.history(query.required("id")).log(limit=_STEPS_FOR_A_GIST)
     return render(site, "gist.html", gist=labels.outcome(steps))
 
 
@@ -110,7 +104,7 @@ def _page(site: Site, query: Fields, name: str) -> Response:
 
 def _by_id(site: Site, text: str) -> Listing | None:
     """An id needs no search, however old its thread is."""
-    found = site.info(text) if text else None
+    found = site.histories.info(text) if text else None
     return Listing([(found, None)], is_by_id=True) if found else None
 
 
@@ -120,9 +114,9 @@ def _listing(site: Site, search: dict[str, str], after: str, *, only_waiting: bo
     forks = not only_waiting or bool(search["forks"])
     options = {"since": since, "until": until, "interrupted": only_waiting or None, "forks": forks}
     listing = Listing(since=since, until=until)
-    stream = partial(_stream, site, after, listing.warnings.append, **options)
-    streams = [stream(metadata=wanted) for wanted in _filters(search["where"])]
-    newest_first = heapq.merge(*streams, key=attrgetter("updated_at"), reverse=True)
+    filters, warn = _filters(search["where"]), listing.warnings.append
+    # One more than a page holds, which tells whether there is a next one.
+    newest_first = site.histories.search(filters, PAGE_SIZE + 1, after or None, warn, **options)
     listing.fill(site, newest_first, search["q"])
     return listing
 
@@ -136,16 +130,3 @@ def _filters(text: str) -> list[dict[str, Any]]:
             f'Cannot use {text!r}. Write key=value pairs, such as user_id=c100 plan="pro plus".'
         ) from error
     return typed.filters(pairs)
-
-
-def _stream(
-    site: Site, after: str, warn: Callable[[str], object], **options: Any
-) -> Iterator[ThreadInfo]:
-    repository = repository_of(site.history.saver)
-    while True:
-        search = arguments.search(after=after or None, **options)
-        # One more than a page holds, which tells whether there is a next one.
-        yield from (page := repository.threads(search, PAGE_SIZE + 1, warn))
-        if len(page) <= PAGE_SIZE:
-            return
-        after = page[-1].cursor

@@ -5,16 +5,13 @@ from typing import Any
 
 from starlette.responses import Response
 
+from langgraph_aerospike.credentials import masked
 from langgraph_aerospike.errors import NotFoundError
-from langgraph_aerospike.timetravel.conversation import said_in
-from langgraph_aerospike.timetravel.credentials import masked
-from langgraph_aerospike.timetravel.frames import Frames
-from langgraph_aerospike.timetravel.plain import plain
-from langgraph_aerospike.timetravel.steps import entry_of
-from langgraph_aerospike.viewer.display import labels, pictures, timeline, trees
+from langgraph_aerospike.presentation import PAGE, plain, visible
+from langgraph_aerospike.viewer.display import pictures, timeline, trees
 from langgraph_aerospike.viewer.links import Fields
 from langgraph_aerospike.viewer.pages.memories import memory_in
-from langgraph_aerospike.viewer.rendering import render
+from langgraph_aerospike.viewer.responses import render
 from langgraph_aerospike.viewer.site import Site
 
 _ITEMS_ON_A_PAGE = 100
@@ -77,7 +74,7 @@ def _located(site: Site, query: Fields) -> tuple[list[str], Any]:
         if position not in items:
             raise NotFoundError("There is no such value here. Go back, and load the page again.")
         key, value = items[position]
-        names.append(labels.cut(labels.visible(key), 60))
+        names.append(PAGE.cut(visible(key), 60))
     return names, value
 
 
@@ -86,15 +83,13 @@ def _whole(site: Site, query: Fields, part: str) -> Any:
         return memory_in(site, query).value
     if part == "thread":
         return masked(site.existing(query.required("id")).metadata)
-    thread, checkpoint = site.place(query.required("id"), query["at"])
-    frames = Frames(thread, site.fitted_to(thread).graph)
+    history = site.history(query.required("id"), query["at"])
     if part == "state":
-        return frames.at(checkpoint).shown
+        return history.frame().shown
     if part == "metadata":
-        return masked(frames.at(checkpoint).saved.metadata)
-    step = next(frames.steps([checkpoint]))
+        return masked(history.frame().saved.metadata)
     if part == "said":
-        return [said.value for said in said_in(thread, frames, [step]) if timeline.is_message(said)]
+        return [said.value for said in history.said_at_tip() if timeline.is_message(said)]
     if part not in _PARTS_OF_A_STEP:
         raise NotFoundError(f"A step has no part {part!r}.")
-    return getattr(entry_of(thread, *step), part)
+    return getattr(history.step()[0], part)

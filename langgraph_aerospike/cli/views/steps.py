@@ -1,0 +1,40 @@
+"""A step, in one line."""
+
+from datetime import datetime
+from typing import Any
+
+from rich.text import Text
+
+from langgraph_aerospike.cli.output import safe
+from langgraph_aerospike.presentation import TERMINAL, in_full, plain
+from langgraph_aerospike.timetravel import LogEntry
+
+
+def step_summary(entry: LogEntry) -> Text:
+    line = safe(TERMINAL.nodes(entry.ran) or f"({entry.source})", "bold")
+    # First, because a narrow terminal cuts off the end of the line.
+    if entry.interrupts:
+        line.append(" [waiting]", "bold yellow")
+    if entry.errors:
+        line.append(" [failed]", "bold red")
+    for answer in entry.answers:
+        line.append_text(safe(f" [answered {_innermost(answer)}]", "yellow"))
+    told = [
+        *(f"task returned {in_full(result)}" for result in entry.results),
+        *map(TERMINAL.change, entry.changes),
+        *entry.errors,
+        *(f"asks {in_full(q)}" for q in entry.interrupts),
+    ]
+    return Text.assemble(line, safe(" " + TERMINAL.cut("; ".join(told), 500)) if told else "")
+
+
+def _innermost(answer: Any) -> str:
+    """Shorten `{"decisions": [{"type": "approve"}]}` to `approve`."""
+    answer = plain(answer)
+    while isinstance(answer, dict | list) and len(answer) == 1:
+        (answer,) = answer.values() if isinstance(answer, dict) else answer
+    return TERMINAL.cut(in_full(answer), 30)
+
+
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"

@@ -1,0 +1,30 @@
+"""What the command and the viewer share: wording, lanes, and reading what people type."""
+
+from langgraph_aerospike.presentation import typed
+from langgraph_aerospike.presentation.json_data import plain
+from langgraph_aerospike.presentation.lanes import eventful, rows
+from langgraph_aerospike.presentation.wording import (
+    PAGE,
+    TERMINAL,
+    counted,
+    in_full,
+    preview,
+    scalar,
+    tool_call,
+    visible,
+)
+
+__all__ = [
+    "PAGE",
+    "TERMINAL",
+    "counted",
+    "eventful",
+    "in_full",
+    "plain",
+    "preview",
+    "rows",
+    "scalar",
+    "tool_call",
+    "typed",
+    "visible",
+]

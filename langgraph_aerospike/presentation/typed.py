@@ -1,0 +1,123 @@
+"""What people type: dates, `key=value` pairs and namespaces."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import product
+from typing import Any
+
+from langgraph_aerospike.errors import UsageError
+
+_DATE_FORMS = 'Write it as 2026-03-31, "2026-03-31 14:00", yesterday, monday, "3 days ago" or 12h.'
+_UNITS = {"y": "years", "mo": "months", "w": "weeks", "wk": "weeks", "d": "days", "h": "hours"}
+_MOST_FILTERS = 256
+_SPAN = re.compile(r"\d\s*(s|m|sec\w*|min\w*|hours?|days?|weeks?|months?|years?)\b|ago|now")
+
+
+def moment(text: str | None) -> datetime | None:
+    """Read a time in the local zone. A day means its start."""
+    if text is None:
+        return None
+    # In a form, no shell takes the quotes away.
+    text = text.strip().strip("\"'")
+    try:
+        if iso_day := re.match(r"\d{4}-\d\d-\d\d|\d{8}$", text):
+            # On its own, because the lenient parser would swap a month 13 with the day.
+            day = datetime.fromisoformat(iso_day[0])
+        readings = {day} if iso_day and iso_day[0] == text else _readings(text.lower())
+        if len(readings) == 1:
+            return readings.pop().astimezone()
+    except (ValueError, OverflowError) as error:
+        raise UsageError(f"{text!r} is no date: {error}. {_DATE_FORMS}") from None
+    if readings:
+        raise UsageError(
+            f"{text!r} could be {' or '.join(f'{r:%F}' for r in sorted(readings))}. Which?"
+        )
+    raise UsageError(f"Cannot read {text!r} as one time. {_DATE_FORMS}")
+
+
+def _readings(text: str) -> set[datetime]:
+    # A bare number has no unit, and "last week" is a period with two ends.
+    if re.fullmatch(r"[-+]?\d*\.?\d*|(this|last|next|past) (week|month|year)", text):
+        return set()
+    # Imported late: it takes longer to load than most commands take to run.
+    from dateparser.date import DateDataParser
+
+    text = re.sub(r"(?<=\d)\s*(y|mo|wk?|d|h)\b", lambda unit: " " + _UNITS[unit[1]], text)
+    text = re.sub(r"^last (?=\w+day\b)", "", text)
+    settings: Any = {
+        "PREFER_DATES_FROM": "past",
+        "PREFER_DAY_OF_MONTH": "first",
+        "PREFER_MONTH_OF_YEAR": "first",
+        "RELATIVE_BASE": datetime.now(),
+        "RETURN_TIME_AS_PERIOD": True,
+    }
+    readings = set()
+    for order in ["YMD"] if re.match(r"\d{4}\D", text) else ["DMY", "MDY"]:
+        parser = DateDataParser(["en"], settings={**settings, "DATE_ORDER": order})
+        parsed = parser.get_date_data(text)
+        if found := parsed.date_obj:
+            exact = parsed.period == "time" or _SPAN.search(text)
+            readings.add(
+                found if exact else found.replace(hour=0, minute=0, second=0, microsecond=0)
+            )
+    return readings
+
+
+def assignments(pairs: Sequence[str] | None) -> dict[str, Any]:
+    """A value is JSON if it reads as that, and text otherwise."""
+    return {key: json_or_text(text) for key, text in _split(pairs)}
+
+
+def filters(pairs: Sequence[str] | None) -> list[dict[str, Any]]:
+    """Return a filter for each reading: `id=7` should find the number and the text alike."""
+    readings = [[(key, value) for value in _meanings(text)] for key, text in _split(pairs)]
+    if math.prod(map(len, readings)) > _MOST_FILTERS:
+        raise UsageError("Too many of the values could be text or a number. Give fewer pairs.")
+    return [dict(choice) for choice in product(*readings)]
+
+
+def _meanings(text: str) -> list[Any]:
+    # A value that was pasted, or read from a file, often has a space or a line end around it.
+    found = [text, text.strip(), json_or_text(text.strip())]
+    return [value for position, value in enumerate(found) if value not in found[:position]]
+
+
+def _split(pairs: Sequence[str] | None) -> list[tuple[str, str]]:
+    found: dict[str, str] = {}
+    for pair in pairs or []:
+        key, separator, text = pair.partition("=")
+        if not (key.strip() and separator) or key.strip() in found:
+            raise UsageError(f"Cannot use {pair!r}. Write key=value, and each key only once.")
+        found[key.strip()] = text
+    return list(found.items())
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return from_json(text.lower() if text in ("True", "False") else text)
+    except json.JSONDecodeError:
+        return text
+
+
+def from_json(text: str) -> Any:
+    """Raise `JSONDecodeError` for what is not JSON, and say so if it is too much of it."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError:
+        raise
+    except (RecursionError, ValueError):
+        raise UsageError(
+            "A value has too many brackets or digits to be read as JSON. Shorten it or, if it is "
+            "text, put it in double quotes."
+        ) from None
+
+
+def namespace(text: str | None) -> tuple[str, ...]:
+    """Read labels that are joined by periods. LangGraph allows no period in a label."""
+    labels = tuple(text.split(".")) if text else ()
+    if not all(labels):
+        raise UsageError(f"{text!r} has an empty label. Write it as users.c100.")
+    return labels

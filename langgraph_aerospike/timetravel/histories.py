@@ -1,0 +1,92 @@
+"""The threads of a saver as a tool sees them, and the way to each one's `History`."""
+
+import heapq
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from langgraph_aerospike import arguments, compat, transfer
+from langgraph_aerospike.checkpoints import Cursor, InertSerializer, Threads
+from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.saver import AerospikeSaver, threads_of, without_refreshing
+from langgraph_aerospike.timetravel.frames import Frames
+from langgraph_aerospike.timetravel.history import History
+from langgraph_aerospike.timetravel.references import Ref, resolve
+from langgraph_aerospike.timetravel.tree import ThreadTree
+
+
+@dataclass(frozen=True, repr=False)
+class Histories:
+    """A saver and its graph. Without the graph, values are plain data, and no class is built."""
+
+    saver: AerospikeSaver
+    graph: Any = None
+    extends_ttls: bool = True
+    """Whether reading counts as use, on a saver that has `refresh_on_read`."""
+
+    def __getitem__(self, ref: Ref) -> History:
+        """A reference that is unknown or ambiguous raises, with candidates."""
+        saver, threads = self._opened()
+        tree, tip = resolve(threads, ref)
+        return History(tip, Frames(tree, self.graph), saver, threads)
+
+    def head_of(self, thread_id: str) -> History | None:
+        """Take an id as it is, even if it holds an `@`."""
+        saver, threads = self._opened()
+        tree = ThreadTree(threads[thread_id])
+        head = tree.head()
+        return History(head, Frames(tree, self.graph), saver, threads) if head else None
+
+    def info(self, thread_id: str) -> ThreadInfo | None:
+        return self._opened()[1][arguments.required_id("thread_id", thread_id)].info()
+
+    def ttl_of(self, thread_id: str) -> timedelta | None:
+        """Return the ttl of the saver that last wrote a thread."""
+        seconds = self._opened()[1][thread_id].reader().ttl
+        return timedelta(seconds=seconds) if seconds else None
+
+    def search(
+        self,
+        filters: Sequence[Mapping[str, Any]],
+        page_size: int | None,
+        after: str | None,
+        warn: Callable[[str], object] | None = None,
+        **conditions: Any,
+    ) -> Iterator[ThreadInfo]:
+        """Stream the threads that match any of the filters, the last written first.
+
+        Args:
+            warn: Hears of the threads that are too damaged to be listed. By default, the log does.
+            conditions: `since`, `until`, `interrupted` and `forks`, as the saver takes them.
+        """
+        _, threads = self._opened()
+
+        def stream(wanted: Mapping[str, Any], start: str | None) -> Iterator[ThreadInfo]:
+            while True:
+                query = arguments.search(metadata=wanted, after=start, **conditions)
+                yield from (page := threads.find(query, page_size, warn))
+                if len(page) != page_size:
+                    return
+                start = page[-1].cursor
+
+        streams = [stream(wanted, after) for wanted in filters]
+        return heapq.merge(*streams, key=lambda thread: Cursor.of_text(thread.cursor))
+
+    def retitle(self, thread_id: str, title: str | None) -> None:
+        _, threads = self._opened()
+        if self.graph is None:
+            # The other metadata is read and written back, and so has to stay as its bytes.
+            threads = threads.using(transfer.verbatim(JsonPlusSerializer()))
+        threads[thread_id].update_metadata({"title": title})
+
+    def _opened(self) -> tuple[AerospikeSaver, Threads]:
+        # For each call, because users may assign a saver's serde at any time.
+        saver = compat.with_allowlists(self.saver, self.graph)
+        saver = saver if self.extends_ttls else without_refreshing(saver)
+        threads = threads_of(saver)
+        if self.graph is None:
+            threads = threads.using(InertSerializer())
+        return saver, threads
