@@ -12,11 +12,14 @@ from tests.support.graphs import noise
 
 
 class PagesInMemory(dict):
+    def page(self, name):
+        return decode(PAGE, self[name])
+
     def has_cached(self, name):
         return False
 
     def pages(self, names):
-        return {name: decode(PAGE, self[name]) for name in names}
+        return {name: self.page(name) for name in names}
 
 
 @pytest.mark.parametrize("appending", [0, 0.9, 1])
@@ -41,7 +44,7 @@ def test_the_tree_is_an_ordered_map_that_leaks_no_page(appending):
     level, reachable = list(root), 0
     while level:
         reachable += len(level)
-        level = [child for parent in level for child in decode(PAGE, pages[parent.name]).children]
+        level = [child for parent in level for child in pages.page(parent.name).children]
     assert reachable == len(pages)
     assert root[0].height >= 2
     assert len(root) < 20

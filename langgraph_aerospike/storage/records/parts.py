@@ -109,6 +109,13 @@ class Parts(Struct, frozen=True):
     def has_cached(self, name: bytes) -> bool:
         return self._cache.get(name) is not None
 
+    def page(self, name: bytes) -> Page:
+        page: Page | None = self._cache.get(name)
+        if page is None:
+            return self.pages([name])[name]
+        telemetry.count_lookups(self._set_name, hits=1, misses=0)
+        return page
+
     def pages(self, names: Sequence[bytes]) -> dict[bytes, Page]:
         found = self._cache.get_many(names)
         if missing := [name for name, page in found.items() if page is None]:

@@ -7,7 +7,7 @@ the map record however long the map is, and adding to the end rewrites no page.
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import accumulate, chain, takewhile
+from itertools import accumulate, takewhile
 from math import ceil
 from operator import attrgetter
 from typing import TypeVar
@@ -51,7 +51,7 @@ class Tree(Struct):
             return self.log.get(key) or None
         # One key has one path. A `get` of a memory is a third quicker for not using `pages`.
         while holder := _within(children, key, key + b"\0"):
-            (page,) = self.parts.pages([holder[0].name]).values()
+            page = self.parts.page(holder[0].name)
             at = bisect_left(page.keys, key)
             if page.keys[at : at + 1] == (key,):
                 return page.items[at]
@@ -122,10 +122,12 @@ class Tree(Struct):
             read = self.parts.pages([child.name for child in wanted])
             pages = {child.name: read[child.name] for child in wanted if child.height}
             if pages:
-                opened = (
-                    choose(pages[c.name].children) if c.name in pages else [c] for c in waiting
-                )
-                waiting = list(chain.from_iterable(opened))
+                start = 0 if to_the_end else -len(wanted)
+                waiting[start:] = [
+                    child
+                    for c in waiting[start:]
+                    for child in (choose(pages[c.name].children) if c.name in pages else [c])
+                ]
             # A leaf that still has a branch after it waits for its turn.
             while waiting and waiting[-1].name in read:
                 name = waiting.pop().name
