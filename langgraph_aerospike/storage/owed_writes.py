@@ -15,8 +15,8 @@ from langgraph_aerospike.runtime import ProcessAware, Workers
 logger = logging.getLogger("langgraph_aerospike")
 
 _RETRY_SECONDS = 0.5
-# A server looks every ten seconds whether it has room again.
-_PATIENCE_AT_CLOSE = 12
+# A server looks every ten seconds whether it has room again, and first has to free its blocks.
+_PATIENCE_AT_CLOSE = 42
 
 Write = Callable[[], object]
 
