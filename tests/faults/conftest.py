@@ -6,6 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from langgraph_aerospike import AerospikeSaver
+from tests.support.backend import Backend
+from tests.support.proxy import Proxy
 from tests.support.servers import local_cluster
 
 SMALL_FILE = {"filesize 4G": "filesize 1G"}
@@ -40,3 +42,15 @@ def connect():
         yield lambda url, **options: stack.enter_context(
             AerospikeSaver.from_conn_string(url, **options)
         )
+
+
+@pytest.fixture
+def direct(steady_node):
+    with Backend(steady_node.url, "network") as backend:
+        yield backend
+
+
+@pytest.fixture
+def proxy(steady_node):
+    with Proxy(steady_node.port) as proxy:
+        yield proxy

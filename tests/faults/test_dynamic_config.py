@@ -7,23 +7,10 @@ import pytest
 from langgraph_aerospike import AerospikeSaver, UsageError
 from langgraph_aerospike.engines.protocol import FOREVER, Guard
 from tests.support.admin import Admin
-from tests.support.backend import Backend, engine_of
+from tests.support.backend import engine_of
 from tests.support.graphs import contents, noise, on, put, values_of
 from tests.support.invariants import check_invariants
-from tests.support.proxy import Proxy
 from tests.support.servers import url_of
-
-
-@pytest.fixture
-def direct(steady_node):
-    with Backend(steady_node.url, "dynamic") as backend:
-        yield backend
-
-
-@pytest.fixture
-def proxy(steady_node):
-    with Proxy(steady_node.port) as proxy:
-        yield proxy
 
 
 @pytest.fixture

@@ -15,22 +15,9 @@ from langgraph_aerospike import RefusedError, UnavailableError, UsageError
 from tests.support.admin import Admin
 from tests.support.backend import Backend, before_next, count_calls, engine_of
 from tests.support.graphs import contents, noise, on, put, put_chain, values_of
-from tests.support.proxy import Proxy
 from tests.support.servers import url_of
 
 TIMEOUT = 0.6
-
-
-@pytest.fixture
-def direct(steady_node):
-    with Backend(steady_node.url, "network") as backend:
-        yield backend
-
-
-@pytest.fixture
-def proxy(steady_node):
-    with Proxy(steady_node.port) as proxy:
-        yield proxy
 
 
 @pytest.fixture

@@ -2,10 +2,10 @@
 
 import os
 
-from langgraph_aerospike import arguments
+from langgraph_aerospike import options
 
 KEY, OTHER_KEY = b"k" * 32, bytes(range(32))
 
 if os.environ.get("TEST_WITH_KEYS"):
-    _checked = arguments.encryption_keys
-    arguments.encryption_keys = lambda given: _checked(given or [KEY])
+    _checked = options.encryption_keys
+    options.encryption_keys = lambda given: _checked(given or [KEY])

@@ -2,7 +2,6 @@
 
 import os
 import tracemalloc
-from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from itertools import count
@@ -15,7 +14,7 @@ from langgraph.types import Command
 
 from langgraph_aerospike import AerospikeStore, TimeTravel, UnreadableError, UsageError
 from tests.support import command
-from tests.support.backend import Backend, before_next, count_calls, intercept, lose_answer
+from tests.support.backend import before_next, count_calls, intercept, lose_answer
 from tests.support.graphs import (
     CHANNELS,
     chat,
@@ -32,37 +31,8 @@ from tests.support.graphs import (
     transcript_of,
     values_of,
 )
-from tests.support.invariants import check_invariants
 from tests.support.keys import KEY, OTHER_KEY
-from tests.transfer.test_importing import (  # noqa: F401
-    busy_graph,
-    fill,
-    from_postgres,
-    from_sqlite,
-    postgres_url,
-)
-
-
-@pytest.fixture
-def backup(tmp_path, prefix):
-    with Backend(f"embedded:///{tmp_path}/backup.db", prefix) as place:
-        yield place
-        check_invariants(place)
-
-
-@pytest.fixture(params=["postgres", "sqlite"])
-def other(request):
-    return request.getfixturevalue(f"from_{request.param}")
-
-
-@pytest.fixture
-def cli(capsys, backend):
-    return partial(command.run, capsys, backend)
-
-
-def everything(saver):
-    threads = saver.threads()
-    return [(replace(t, expires_at=None), list(saver.list(on(t.thread_id)))) for t in threads]
+from tests.transfer.samples import busy_graph, everything, fill
 
 
 def fill_ours(saver):
@@ -346,7 +316,7 @@ def test_memories_are_backed_up_where_there_is_no_thread(embedded, backup, capsy
     assert export("--memories", "--json").json["memories"]["new"] == 1
 
 
-def test_the_command_refuses_what_makes_no_sense(embedded, from_sqlite, capsys, tmp_path):  # noqa: F811
+def test_the_command_refuses_what_makes_no_sense(embedded, from_sqlite, capsys, tmp_path):
     from_sqlite.saver.setup()
     put(embedded.open(), on())
     cli, new = partial(command.run, capsys, embedded, "export"), f"embedded:///{tmp_path}/new.db"
@@ -431,7 +401,7 @@ def test_what_another_saver_cannot_hold_is_reported(other, embedded):
     assert ormsgpack.packb(order) in embedded.plain_bytes()
 
 
-def test_what_postgres_would_alter_is_mended_or_left_behind(from_postgres, embedded):  # noqa: F811
+def test_what_postgres_would_alter_is_mended_or_left_behind(from_postgres, embedded):
     saver, there = embedded.open(), from_postgres.saver
     saver.get_next_version = lambda *_: 1
     root = put(saver, on("counted"))

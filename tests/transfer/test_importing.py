@@ -4,30 +4,23 @@ import os
 import sqlite3
 import time
 from contextlib import closing
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import count
-from typing import Annotated, TypedDict
 
 import aerospike
 import ormsgpack
 import pytest
-from langgraph.checkpoint.aerospike import AerospikeSaver as TheirSaver
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 from langgraph_aerospike import ConflictError, UsageError
 from tests.support import command
-from tests.support.admin import Admin
 from tests.support.backend import before_next, intercept
 from tests.support.graphs import (
     Log,
-    appending,
     as_run,
     chain,
     chat,
@@ -42,98 +35,12 @@ from tests.support.graphs import (
     transcript_of,
     values_of,
 )
-from tests.support.postgres import postgres
-
-
-@dataclass
-class Source:
-    saver: object
-    words: list
-    fingerprint: object
-
-
-@pytest.fixture(scope="session")
-def postgres_url():
-    with postgres() as url:
-        yield url or pytest.skip("PostgreSQL is not installed")
-
-
-@pytest.fixture(scope="session")
-def their_saver(server_url, prefix):
-    admin, sets = Admin(server_url), [f"{prefix}_their_{kind}" for kind in ("cp", "writes", "meta")]
-    return TheirSaver(admin.client, admin.namespace, *sets), sets
-
-
-@pytest.fixture
-def from_postgres(postgres_url):
-    with PostgresSaver.from_conn_string(postgres_url) as saver:
-        saver.conn.execute("DROP SCHEMA public CASCADE")
-        saver.conn.execute("CREATE SCHEMA public")
-        saver.setup()
-        yield Source(saver, [postgres_url], lambda: list(saver.list(None)))
-
-
-@pytest.fixture
-def from_sqlite(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "old.db", check_same_thread=False)) as connection:
-        yield Source(
-            SqliteSaver(connection),
-            [f"sqlite:///{tmp_path}/old.db"],
-            lambda: list(connection.iterdump()),
-        )
-
-
-@pytest.fixture
-def from_aerospike(server_url, their_saver):
-    saver, sets = their_saver
-
-    def records():
-        return [record for name in sets for record in saver.client.query(saver.ns, name).results()]
-
-    yield Source(saver, [server_url, "--sets", *sets[:2]], lambda: sorted(map(repr, records())))
-    for key, _, _ in records():
-        saver.client.remove(key)
-
-
-@pytest.fixture
-def from_memory():
-    saver = InMemorySaver()
-    return Source(saver, None, lambda: list(saver.list(None)))
+from tests.transfer.samples import busy_graph, fill
 
 
 @pytest.fixture(params=["postgres", "sqlite", "aerospike", "memory"])
 def source(request):
     return request.getfixturevalue(f"from_{request.param}")
-
-
-class Items(TypedDict):
-    items: Annotated[list, appending()]
-
-
-def busy_graph(saver):
-    """Eight parallel nodes on a DeltaChannel, one of which asks from inside a subgraph."""
-    inner = chain(Log, None, ask=lambda state: {"log": [interrupt("ok?")]})
-    builder = StateGraph(Items)
-    for n in range(8):
-        work = (
-            (lambda _: {"items": inner.invoke({})["log"]})
-            if n == 3
-            else (lambda _, n=n: {"items": [n]})
-        )
-        builder.add_node(f"node{n}", work).add_edge(START, f"node{n}")
-    return builder.compile(checkpointer=saver)
-
-
-def fill(saver):
-    graph = busy_graph(saver)
-    for value in ({"items": ["first"]}, Command(resume="yes"), {"items": ["second"]}):
-        graph.invoke(value, on("paused", user_id="c1"), durability="sync")
-    graph = chat(saver)
-    say(graph, on("forked"), "one", "two")
-    say(graph, list(graph.get_state_history(on("forked")))[3].config, "2")
-    saver.put_writes(
-        put(saver, on("wide", checkpoint_ns="")), [("n", n) for n in range(12)], "task"
-    )
 
 
 def assert_moved_in(source, saver):

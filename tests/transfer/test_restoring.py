@@ -15,8 +15,7 @@ from tests.support import command
 from tests.support.backend import before_next, count_calls, lose_answer
 from tests.support.graphs import chat, contents, noise, on, prose, put, put_chain, say
 from tests.support.keys import KEY, OTHER_KEY
-from tests.transfer.test_exporting import backup, cli, everything, other  # noqa: F401
-from tests.transfer.test_importing import from_postgres, from_sqlite, postgres_url  # noqa: F401
+from tests.transfer.samples import everything
 
 
 @pytest.fixture(params=["backup", "sqlite"])
@@ -60,14 +59,14 @@ def test_a_thread_that_began_after_its_id_was_deleted_is_restored(saver, copy):
     assert (report.threads, report.deleted) == (["t"], [])
 
 
-def test_a_backup_takes_a_live_thread_that_was_deleted_from_it(saver, backup):  # noqa: F811
+def test_a_backup_takes_a_live_thread_that_was_deleted_from_it(saver, backup):
     put(saver, on())
     saver.export_threads(target := backup.open())
     target.delete_thread("t")
     assert saver.export_threads(target).threads == ids(target) == ["t"]
 
 
-def test_the_command_counts_what_was_erased(saver, copy, cli):  # noqa: F811
+def test_the_command_counts_what_was_erased(saver, copy, cli):
     say(chat(saver), on(user_id="c1"), "one")
     saver.export_threads(copy[0])
     assert cli("delete", "--where", "user_id=c1", "--yes").code == 0
@@ -103,7 +102,7 @@ def test_a_dry_run_reports_what_the_import_then_does(backend, copy):
     assert contents(saver, "theirs") == []
 
 
-def test_a_dry_run_makes_no_file_and_no_index(backend, copy, cli, tmp_path):  # noqa: F811
+def test_a_dry_run_makes_no_file_and_no_index(backend, copy, cli, tmp_path):
     say(chat(copy[0]), on(), "one")
     words = ["--from-prefix", backend.prefix] * isinstance(copy[0], AerospikeSaver)
     indexes = set(backend.engine.describe().indexes)
@@ -114,7 +113,7 @@ def test_a_dry_run_makes_no_file_and_no_index(backend, copy, cli, tmp_path):  # 
     assert (list(tmp_path.glob("new.db*")), set(backend.engine.describe().indexes)) == ([], indexes)
 
 
-def test_the_command_gives_imported_threads_a_ttl(saver, copy, cli):  # noqa: F811
+def test_the_command_gives_imported_threads_a_ttl(saver, copy, cli):
     say(chat(copy[0]), on(), "one")
     assert cli("import", copy[1], "--ttl-minutes", "0").code == 2
     assert cli("import", copy[1], "--ttl-minutes", "600").code == 0
@@ -123,7 +122,7 @@ def test_the_command_gives_imported_threads_a_ttl(saver, copy, cli):  # noqa: F8
 
 
 @pytest.mark.parametrize("keys", [[OTHER_KEY, KEY], None], ids=["its own", "borrowed"])
-def test_an_export_leaves_nothing_under_the_old_key(backend, backup, keys):  # noqa: F811
+def test_an_export_leaves_nothing_under_the_old_key(backend, backup, keys):
     old = backend.open(encryption_keys=[KEY])
     for name in ("idle", "busy", "deleted"):
         put(old, on(name), {"v": noise(20_000)})
@@ -139,7 +138,7 @@ def test_an_export_leaves_nothing_under_the_old_key(backend, backup, keys):  # n
 
 
 @pytest.mark.parametrize("secured", ["keys", "serde"])
-def test_what_a_serde_leaves_plain_in_another_saver_is_reported(backend, other, secured):  # noqa: F811
+def test_what_a_serde_leaves_plain_in_another_saver_is_reported(backend, other, secured):
     options = {"encryption_keys": [KEY]} if secured == "keys" else {"serde": command.SERDE}
     saver, there = backend.open(**options), other.saver
     put(saver, on(), {"note": "in a channel", "list": ["in a list"]}, user_id="in metadata")
@@ -161,7 +160,7 @@ def test_a_thread_that_goes_before_its_turn_is_left_out(saver, copy):
     assert (report.threads, report.problems) == (["a", "c"], {})
 
 
-def test_a_thread_that_goes_after_the_command_found_it_is_left_out(saver, copy, cli, monkeypatch):  # noqa: F811
+def test_a_thread_that_goes_after_the_command_found_it_is_left_out(saver, copy, cli, monkeypatch):
     def export_after_a_deletion(*arguments, export=AerospikeSaver.export_threads, **options):
         saver.delete_thread("b")
         return export(*arguments, **options)
@@ -173,7 +172,7 @@ def test_a_thread_that_goes_after_the_command_found_it_is_left_out(saver, copy, 
     assert cli("export", copy[1], "b").code == 1
 
 
-def test_a_thread_that_goes_during_its_upload_leaves_nothing(backend, backup, monkeypatch):  # noqa: F811
+def test_a_thread_that_goes_during_its_upload_leaves_nothing(backend, backup, monkeypatch):
     monkeypatch.setattr("langgraph_aerospike.storage.records.parts._BATCH_PARTS", 2)
     saver, target = backend.open(), backup.open()
     put(saver, on(), {"v": prose(200_000)})
@@ -205,7 +204,7 @@ def unimported_class(tmp_path, monkeypatch):
     sys.modules.pop("shop_models", None)
 
 
-def test_a_second_import_builds_no_class(from_sqlite, cli, unimported_class):  # noqa: F811
+def test_a_second_import_builds_no_class(from_sqlite, cli, unimported_class):
     old, config = from_sqlite.saver, on(checkpoint_ns="")
     for _ in range(2):
         config = put(old, config, {"order": unimported_class})
@@ -214,21 +213,21 @@ def test_a_second_import_builds_no_class(from_sqlite, cli, unimported_class):  #
         assert "shop_models" not in sys.modules
 
 
-def test_a_restore_builds_no_class_in_metadata(saver, backup, cli, unimported_class):  # noqa: F811
+def test_a_restore_builds_no_class_in_metadata(saver, backup, cli, unimported_class):
     backup.open().update_thread("t", metadata={"order": unimported_class})
     saver.update_thread("t", metadata={"order": unimported_class, "title": "Mine"})
     assert cli("import", backup.url, "--json").json["threads"] == ["t"]
     assert "shop_models" not in sys.modules
 
 
-def test_an_applications_own_table_named_store_is_passed_over(other, cli):  # noqa: F811
+def test_an_applications_own_table_named_store_is_passed_over(other, cli):
     say(chat(other.saver), on(), "one")
     other.saver.conn.execute("CREATE TABLE store (id integer, city text)")
     outcome = cli("import", *other.words)
     assert (outcome.code, outcome.out) == (0, "1 thread(s), 3 new checkpoint(s).\n")
 
 
-def test_a_file_with_only_namesakes_of_langgraphs_tables_is_named(cli, tmp_path):  # noqa: F811
+def test_a_file_with_only_namesakes_of_langgraphs_tables_is_named(cli, tmp_path):
     with closing(sqlite3.connect(tmp_path / "shop.db")) as connection:
         connection.executescript("CREATE TABLE store (id); CREATE TABLE checkpoints (id)")
         assert "no tables of a LangGraph" in cli("import", f"sqlite:///{tmp_path}/shop.db").err
@@ -255,7 +254,7 @@ def test_export_since_copies_a_thread_that_was_only_edited(backend, tmp_path, ca
     assert command.run(capsys, backend, *words).json["threads"] == ["t"]
 
 
-def test_an_import_whose_answer_is_lost_counts_its_checkpoints(backend, backup):  # noqa: F811
+def test_an_import_whose_answer_is_lost_counts_its_checkpoints(backend, backup):
     say(chat(source := backup.open()), on(), "hello")
     saver, bystander = backend.open(), backend.open()
     saver.update_thread("t", metadata={"title": "Mine"})
