@@ -44,3 +44,11 @@ def test_every_imported_package_is_declared():
         for top in tops - {"langgraph_aerospike"}
         if declared.isdisjoint(map(canonicalize_name, providers[top]))
     ] == []
+
+
+def test_only_storage_sets_the_fields_of_a_header():
+    def set_in(folders):
+        stores = (node for node in nodes(folders, ast.Attribute) if type(node.ctx) is ast.Store)
+        return Counter(text for node in stores if "header." in (text := ast.unparse(node)))
+
+    assert set_in(PACKAGE) == set_in([PACKAGE[0] / "storage"]) != {}

@@ -60,7 +60,7 @@ class Redactor:
             if header.questions:
                 asked = tuple(self._rewritten[value, False] for value in header.questions)
                 Summary(txn, self._codec).note_questions(header.asked, asked)
-            header.redactions, header.edited = header.redactions + 1, time.time()
+            txn.summarize(redactions=header.redactions + 1, edited=time.time())
             txn.change_data_key()
         return self._places
 

@@ -89,10 +89,11 @@ class Replica(NamedTuple):
             txn.create(self.thread_id)
         if header.redactions < source.header.redactions:
             txn.change_data_key()
-        for name in _COPIED:
-            setattr(header, name, getattr(source.header, name))
-        header.truncated |= source.header.truncated
-        header.copied = _fingerprint(source.header)
+        txn.summarize(
+            **{name: getattr(source.header, name) for name in _COPIED},
+            truncated=header.truncated or source.header.truncated,
+            copied=_fingerprint(source.header),
+        )
         txn.replace_all()
         txn.mark({header.marker} - {b""})
         chunked: list[Value] = [header.metadata] if header.metadata else []

@@ -76,19 +76,19 @@ class Rewrite:
     def copy_into(self, txn: Transaction, kept: list[Step]) -> None:
         """Give a new thread the steps, the source's metadata, and its own copy of their chunks."""
         source = self._source
-        txn.header.tags = source.header.tags
+        txn.summarize(tags=source.header.tags)
         copied = self._stage(txn, kept)
         txn.mark(run for item in copied for run in items.runs_in(item))
         values = [value for item in copied for value in items.values_in(item)]
         if not Summary(txn, self._codec).take_over_metadata(source) and source.header.metadata:
-            txn.header.metadata = source.header.metadata
+            txn.summarize(metadata=source.header.metadata)
             values.append(source.header.metadata)
         txn.borrow(source, values)
         txn.encrypt_like(source)
 
     def _truncate(self, txn: Transaction, kept: Collection[Step]) -> None:
         self._stage(txn, kept)
-        txn.header.truncated, txn.header.edited = True, time.time()
+        txn.summarize(truncated=True, edited=time.time())
 
     def _has_unread_bytes(self, kept: Iterable[Step]) -> bool:
         values = {v for step in kept if step.checkpoint for v in items.values_in(step.checkpoint)}
@@ -116,13 +116,12 @@ class Rewrite:
     def _summarize(self, txn: Transaction, steps: Collection[Step]) -> None:
         header, summary = txn.header, Summary(txn, self._codec)
         roots = {step.live.id: step for step in steps if step.live and not step.live.namespace}
-        header.count = sum(step.live is not None for step in steps)
         newest = max(roots, default=b"")
         if header.asked <= header.latest:
             # Otherwise it names a checkpoint that is still to come.
             tasks = sorted(roots[newest].tasks, key=attrgetter("id")) if roots else []
             summary.note_questions(newest, open_questions(tasks))
-        header.latest, header.marker = newest, b""
+        txn.summarize(count=sum(s.live is not None for s in steps), latest=newest, marker=b"")
         summary.tag_if_waiting()
 
 

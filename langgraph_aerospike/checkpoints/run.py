@@ -145,9 +145,8 @@ def check_lock(claim: Claim, thread_id: str, txn: Transaction, *, is_overtaken: 
         )
 
 
-def count_save(header: Header, run: GraphRun | None) -> None:
-    header.saves += 1
-    header.writer = run.token if run else 0
+def count_save(txn: Transaction, run: GraphRun | None) -> None:
+    txn.summarize(saves=txn.header.saves + 1, writer=run.token if run else 0)
 
 
 def _progress(header: Header) -> tuple[int, bytes]:

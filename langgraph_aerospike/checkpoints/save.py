@@ -161,7 +161,7 @@ class CheckpointSave(_CheckedSave[NewCheckpoint]):
         self._admit(txn)
         if not self._new.is_imported:
             self._check_clock(txn)
-        count_save(txn.header, self._new.run)
+        count_save(txn, self._new.run)
         space, metadata = space_of(self._namespace), self._metadata
         key, parent_key = checkpoint_key(space, self._id), checkpoint_key(space, self._parent)
         parent = items.get(txn.view, parent_key, CheckpointItem) if self._parent else None
@@ -176,7 +176,7 @@ class CheckpointSave(_CheckedSave[NewCheckpoint]):
         if old and old.details:
             transcripts.check_replay(txn.view, space, old, self._appends)
         else:
-            txn.header.count += 1
+            txn.summarize(count=txn.header.count + 1)
             if self._appends:
                 transcripts.stage(txn, space, parent, self._appends, self._changed)
 
@@ -275,7 +275,7 @@ class WritesSave(_CheckedSave[NewWrites]):
             return
         self._admit(txn)
         if not may_be_late:
-            count_save(txn.header, run)
+            count_save(txn, run)
         old = items.get(txn.view, key, TaskItem)
         slots = {write.index: write for write in old.writes} if old else {}
         for write in self._writes:

@@ -146,8 +146,7 @@ class Summary(Struct):
     _codec: Codec
 
     def note_root_checkpoint(self, checkpoint_id: bytes, metadata: Mapping[str, Any]) -> None:
-        header = self._txn.header
-        header.latest = max(header.latest, checkpoint_id)
+        self._txn.summarize(latest=max(self._txn.header.latest, checkpoint_id))
         if metadata.keys() - _NOT_FROM_RUNS:
             old = self._stored()
             if new := _not_among(metadata, {*old, *old.get(FIXED, ())}):
@@ -160,17 +159,18 @@ class Summary(Struct):
         self.tag_if_waiting()
 
     def note_questions(self, checkpoint_id: bytes, questions: tuple[Value, ...]) -> None:
-        header = self._txn.header
-        header.asked = checkpoint_id if questions else b""
-        header.questions = questions if sum(q.size for q in questions) <= _LARGEST_QUESTIONS else ()
+        are_small = sum(question.size for question in questions) <= _LARGEST_QUESTIONS
+        self._txn.summarize(
+            asked=checkpoint_id if questions else b"", questions=questions if are_small else ()
+        )
 
     def tag_if_waiting(self) -> None:
         header = self._txn.header
-        if header.asked < header.latest:
-            header.questions = ()
+        if header.questions and header.asked < header.latest:
+            self._txn.summarize(questions=())
         if (waits := is_waiting(header)) != (WAITING in header.tags):
             others = [tag for tag in header.tags if tag != WAITING]
-            header.tags = [WAITING, *others] if waits else others
+            self._txn.summarize(tags=[WAITING, *others] if waits else others)
 
     def fix_metadata(self, base: Snapshot, changes: Mapping[str, Any]) -> None:
         """Give the thread the metadata of `base` with these keys fixed. `None` removes one."""
@@ -211,21 +211,24 @@ class Summary(Struct):
             # An id is made just after its timestamp, and no write comes before its id.
             made = made_at(dates.latest)
             updated = made if 0 < made - dates.updated < 1 else dates.updated
-            header.updated = min(max(updated, 0), time.time())
-            header.created = min(header.created, max(dates.created, 0), header.updated)
+            updated = min(max(updated, 0), time.time())
+            created = min(header.created, max(dates.created, 0), updated)
+            self._txn.summarize(created=created, updated=updated)
 
     def _stored(self) -> dict[str, Any]:
         return ThreadMetadata.of(self._txn.header, self._codec, self._txn.view).stored
 
     def _store(self, metadata: dict[str, Any], codec: Codec | None = None) -> None:
-        header = self._txn.header
+        txn = self._txn
         dumped = (codec or self._codec).dump(metadata, "metadata") if metadata else None
-        header.metadata = dumped and self._txn.add(dumped, LARGEST_REPEATED_INLINE)
         # If there are too many, the fixed keys are the likeliest to be searched for.
         keys = dict.fromkeys([*metadata.get(FIXED, ()), *metadata])
         tags = [tag for key in keys if (tag := tag_of(key, metadata.get(key))) is not None]
-        flags = [WAITING] * (WAITING in header.tags)
-        header.tags = flags + tags[:_MOST_TAGS] + [NOT_ALL_TAGGED] * (len(tags) > _MOST_TAGS)
+        flags = [WAITING] * (WAITING in txn.header.tags)
+        txn.summarize(
+            metadata=dumped and txn.add(dumped, LARGEST_REPEATED_INLINE),
+            tags=flags + tags[:_MOST_TAGS] + [NOT_ALL_TAGGED] * (len(tags) > _MOST_TAGS),
+        )
 
 
 def _not_among(metadata: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:

@@ -180,11 +180,11 @@ class Thread(Struct, frozen=True):
         def build(txn: Transaction) -> None:
             if not txn.base.alive:
                 txn.create(self.id)
-                txn.header.ttl = self._expiry.ttl
+                txn.summarize(ttl=self._expiry.ttl)
                 txn.live_for(self._expiry.ttl)
             Summary(txn, self._codec).fix_metadata(txn.base, changes)
             if txn.header.metadata != txn.base.header.metadata:
-                txn.header.edited = time.time()
+                txn.summarize(edited=time.time())
 
         self._database.update(self.id, build)
 
@@ -192,7 +192,7 @@ class Thread(Struct, frozen=True):
         def set_flag(txn: Transaction) -> None:
             self._require(txn.base)
             if txn.header.pinned != pinned:
-                txn.header.pinned, txn.header.edited = pinned, time.time()
+                txn.summarize(pinned=pinned, edited=time.time())
 
         def set_expiry(txn: Transaction) -> None:
             set_flag(txn)
@@ -285,7 +285,7 @@ class Thread(Struct, frozen=True):
                         f"Thread {target_id!r} already has history. "
                         "Choose another id, or delete that thread first."
                     )
-                txn.header.parent = source.header.name if is_fork else source.header.parent
+                txn.summarize(parent=source.header.name if is_fork else source.header.parent)
                 rewrite.copy_into(txn, kept)
                 if dates:
                     Summary(txn, self._codec).set_dates(dates)
@@ -347,7 +347,7 @@ def create_or_touch(txn: Transaction, thread_id: str, ttl: int | None) -> None:
     """Begin a write that counts as use. It creates the thread, which then lives for `ttl`."""
     if not txn.base.alive:
         txn.create(thread_id)
-    txn.header.ttl, txn.header.updated = ttl, time.time()
+    txn.summarize(ttl=ttl, updated=time.time())
     txn.live_for(ttl)
 
 

@@ -89,8 +89,8 @@ class Export:
 
     def _send_threads(self, target: Target) -> TransferReport:
         with self.source.with_saver().saver(self._serde) as saver:
-            # This raises if a key is missing, before an empty file could pass for a backup.
-            saver.threads(limit=0)
+            # Before an empty file could pass for a backup.
+            threads_of(saver).database.require_all_keys()
             # Without the application, choosing threads builds no class that their metadata names.
             threads = threads_of(saver).using(self.graph_serde or InertSerializer())
             chosen = self._found(threads) if self._is_search else self.thread_ids or None
@@ -111,8 +111,8 @@ class Export:
     def _receiver(self, target: Target) -> Iterator[Any]:
         with target.saver(self._serde) as saver:
             if isinstance(target, Location):
-                # This raises if stored threads need a key, so that none joins them unencrypted.
-                saver.threads(limit=0)
+                # So that no thread joins encrypted ones in plain.
+                threads_of(saver).database.require_all_keys()
             yield saver
 
     def _leave_memories(self, target: Target) -> MemoryTransferReport:

@@ -94,8 +94,8 @@ class Import:
 
     def _bring_threads(self, source: transfer.Source) -> TransferReport:
         with self._receiver(self.target.has_saver).saver(self.serde, self.ttl) as saver:
-            # This raises if stored threads need a key, so that none joins them unencrypted.
-            saver.threads(limit=0)
+            # So that no thread joins encrypted ones in plain.
+            threads_of(saver).database.require_all_keys()
             chosen = self.thread_ids or None
             move = transfer.ThreadMove(chosen, self.progress, self.include_deleted, self.dry_run)
             return transfer.import_threads(threads_of(saver), source, move)

@@ -39,7 +39,7 @@ def announce(database: Database, name: str, first_write: Transaction) -> int:
         # The TTL suits only the record that it was chosen for.
         if not txn.base.alive and txn.base.revision == seen.revision:
             txn.create(name)
-            txn.header.tags, txn.header.ttl = directory.tags_of(labels), ttl
+            txn.summarize(tags=directory.tags_of(labels), ttl=ttl)
             txn.live_for(ttl)
         return txn.header.incarnation
 
@@ -82,4 +82,4 @@ def _note_one_below(txn: Transaction) -> None:
     if txn.base.alive:
         totals = items.totals_of(txn.header)
         totals.has_below = True
-        items.set_totals(txn.header, totals)
+        items.set_totals(txn, totals)

@@ -81,7 +81,7 @@ class Editor:
         if totals.expiring == totals.count:
             totals.last_expiry = items.time_in(next(items.expiries(txn.view, NEVER)))
         self._save_summary()
-        txn.header.ttl = self._record_ttl()
+        txn.summarize(ttl=self._record_ttl())
         txn.live_for(txn.header.ttl)
 
     def _record_ttl(self) -> int | None:
@@ -173,7 +173,7 @@ class Editor:
 
     def _save_summary(self) -> None:
         if self._txn.view.alive:
-            items.set_totals(self._txn.header, self._totals)
+            items.set_totals(self._txn, self._totals)
 
 
 def is_already_stored(write: MemoryWrite, entry: Entry) -> bool:

@@ -25,6 +25,7 @@ from langgraph_aerospike.storage import (
     Header,
     Schema,
     Snapshot,
+    Transaction,
     Value,
     decode,
     encode,
@@ -89,8 +90,8 @@ def totals_of(header: Header) -> Totals:
     return decode(_TOTALS, header.metadata.data) if header.metadata else Totals()
 
 
-def set_totals(header: Header, totals: Totals) -> None:
-    header.metadata = Value("", encode(totals))
+def set_totals(txn: Transaction, totals: Totals) -> None:
+    txn.summarize(metadata=Value("", encode(totals)))
 
 
 def name_of_map(namespace: Labels) -> str:

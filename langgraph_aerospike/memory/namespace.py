@@ -205,7 +205,7 @@ def _expired_count(snapshot: Snapshot) -> int:
 def _forget_garbage(freed: int, txn: Transaction) -> None:
     if (totals := items.totals_of(txn.header)).garbage >= freed:
         totals.garbage -= freed
-        items.set_totals(txn.header, totals)
+        items.set_totals(txn, totals)
 
 
 def _was_deleted_after(snapshot: Snapshot, moment: int) -> bool:

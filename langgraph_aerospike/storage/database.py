@@ -58,6 +58,10 @@ class Database(Maps):
         """Begin the searches of one call, which will take about `wanted` maps."""
         return Index(self, problems, wanted)
 
+    def require_all_keys(self) -> None:
+        """Raise if any map is under a key that is not given."""
+        self.index(self.problems())
+
     def everything(self, problems: Problems) -> Iterator[Listed]:
         """Stream all map records in no order, tombstones too, without using an index."""
         return everything(self, problems)
@@ -127,7 +131,7 @@ class Database(Maps):
             for ordered in (keys, sorted(keys, key=lambda key: key is None))
         )
         try:
-            plain.index(self.problems())
+            plain.require_all_keys()
         except UnreadableError as error:
             # No search could list them together.
             noun = self.schema.noun

@@ -6,7 +6,7 @@ So a change may refer to any part that its snapshot refers to, without sending i
 
 import time
 from collections.abc import Collection, Iterable
-from typing import Self
+from typing import Self, TypedDict, Unpack
 
 from msgspec import Struct
 
@@ -25,6 +25,29 @@ from langgraph_aerospike.storage.usage import PartsInUse, References
 _LARGEST_ITEM = 32 * 1024
 
 
+class HeaderFields(TypedDict, total=False):
+    """What a room above may say of its map. The other fields of a `Header` are storage's own."""
+
+    created: float
+    updated: float
+    edited: float
+    count: int
+    latest: bytes
+    asked: bytes
+    questions: tuple[Value, ...]
+    marker: bytes
+    metadata: Value | None
+    tags: list[int]
+    parent: bytes
+    truncated: bool
+    pinned: bool
+    ttl: int | None
+    copied: int
+    saves: int
+    writer: int
+    redactions: int
+
+
 class Transaction(Struct, frozen=True):
     """One attempt at a change. `Database.update` begins it, and commits what it has staged."""
 
@@ -33,7 +56,7 @@ class Transaction(Struct, frozen=True):
     view: Snapshot
     """The map with the items that are staged so far."""
     header: Header
-    """The header that the commit will store, for the caller to bring up to date."""
+    """The header that the commit will store. `summarize` changes it."""
     _changes: Changes
 
     @classmethod
@@ -65,6 +88,10 @@ class Transaction(Struct, frozen=True):
         self._become(Header())
         changes.items, changes.replaces_all, changes.is_half_deleted = {}, True, True
         changes.chunks.clear()
+
+    def summarize(self, **fields: Unpack[HeaderFields]) -> None:
+        for name, value in fields.items():
+            setattr(self.header, name, value)
 
     def live_for(self, ttl: int | None) -> None:
         """Let the map live for that many seconds from this commit or, with `None`, for good."""
