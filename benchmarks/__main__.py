@@ -15,13 +15,14 @@ from benchmarks import (
     history,
     memories,
     network,
+    processor,
     scale,
     speed,
     throughput,
     turns,
     viewer,
 )
-from benchmarks.contenders import PEERS, Contender, Encrypted, Ours, Uncached
+from benchmarks.contenders import PEERS, Contender, Encrypted, Limit, Ours, Uncached
 from benchmarks.mongodb import mongodb
 from tests.support.postgres import postgres
 from tests.support.servers import ROOT, any_server
@@ -31,8 +32,9 @@ OTHER_DOCS = {**dict.fromkeys(memories.SECTIONS, "memory.md"), "viewer": "viewer
 # Each section, with the savers that it needs.
 SECTIONS: dict[str, Sequence[type[Contender]]] = {
     "turns": turns.KINDS,
+    "processor": processor.KINDS,
     "throughput": throughput.KINDS,
-    "speed": (Ours, Uncached, Encrypted, *PEERS),
+    "speed": (Ours, Uncached, Encrypted, Limit, *PEERS),
     "cold": (Ours, *PEERS),
     "storage": (Ours, *PEERS),
     "encrypted": (Ours, Encrypted),
@@ -76,6 +78,7 @@ def _section(section: str, urls: Mapping[str, str], options: argparse.Namespace)
         plot = DOC.with_name("growth.png") if options.write_docs else None
         runs = {
             "turns": lambda: turns.run(savers, meters),
+            "processor": lambda: processor.run(savers, urls, name),
             "throughput": lambda: throughput.run(savers, urls, name),
             "speed": lambda: speed.run(savers, meters, options.only),
             "cold": lambda: fresh.cold(savers, urls, name),

@@ -1,7 +1,9 @@
 """The savers under test. Each keeps to tables or sets that carry the run's name."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 import aerospike
@@ -86,6 +88,41 @@ class Theirs(Ours):
         self.admin = Admin(url)
         sets = [f"{self.prefix}_{kind}" for kind in ("cp", "writes", "meta")]
         self.saver = TheirSaver(aerospike.client(self.admin.config), self.admin.namespace, *sets)
+
+
+class _OneRequestEach(InMemorySaver):
+    """Makes one bare request for each load and each checkpoint. Async runs do so on a pool."""
+
+    def __init__(self, client: Any, key: tuple[str, str, str]) -> None:
+        super().__init__()
+        self._read, self._write = partial(client.get, key), partial(client.put, key, {"n": 1})
+        self._write()
+
+    def get_tuple(self, config: Any) -> Any:
+        self._read()
+        return super().get_tuple(config)
+
+    def put(self, *arguments: Any) -> Any:
+        self._write()
+        return super().put(*arguments)
+
+    async def aget_tuple(self, config: Any) -> Any:
+        return await asyncio.to_thread(self.get_tuple, config)
+
+    async def aput(self, *arguments: Any) -> Any:
+        return await asyncio.to_thread(self.put, *arguments)
+
+
+class Limit(Ours):
+    """The least that a saver on a server could cost."""
+
+    label = "Limit"
+
+    def __init__(self, url: str, name: str) -> None:
+        self.prefix = f"{name}_limit"
+        self.admin = Admin(url)
+        key = (self.admin.namespace, f"{self.prefix}_bare", "key")
+        self.saver = _OneRequestEach(self.admin.client, key)
 
 
 class Postgres(Contender):

@@ -10,14 +10,14 @@ from contextlib import AsyncExitStack
 from statistics import median
 from typing import Any, NamedTuple
 
-from benchmarks.contenders import Cold, Contender, Encrypted, Ours, Postgres, Theirs
+from benchmarks.contenders import Cold, Contender, Encrypted, Limit, Ours, Postgres, Theirs
 from benchmarks.graphs import new_thread
 from benchmarks.network import Meter
 from benchmarks.tables import figure, ratio, table
 from benchmarks.text import english
 from tests.support.agent import Agent
 
-KINDS = (Theirs, Postgres, Ours, Cold, Encrypted, Contender)
+KINDS = (Limit, Theirs, Postgres, Ours, Cold, Encrypted, Contender)
 # For each row: the turns that are timed, and in how many conversations.
 ROWS = {3: (range(3, 4), 41), 20: (range(17, 24), 6), 100: (range(85, 116), 1)}
 
@@ -31,6 +31,12 @@ class _Turn(NamedTuple):
 
 
 def run(contenders: Sequence[Contender], meters: Mapping[str | None, Meter]) -> str:
+    return _table(measure(contenders, meters))
+
+
+def measure(
+    contenders: Sequence[Contender], meters: Mapping[str | None, Meter]
+) -> dict[str, dict[str, _Turn]]:
     results = {}
     with asyncio.Runner() as loop:
         opened = AsyncExitStack()
@@ -45,7 +51,7 @@ def run(contenders: Sequence[Contender], meters: Mapping[str | None, Meter]) -> 
                 found = _measure(agents, meters, timed, chats, loop if mode == "async" else None)
                 results[f"Turn {row}, {mode}"] = found
         loop.run(opened.aclose())
-    return _tables(results)
+    return results
 
 
 def _measure(
@@ -82,8 +88,8 @@ def _measure(
     return {c.label: _Turn(*map(median, zip(*samples[c.label], strict=True))) for c in agents}
 
 
-def _tables(results: Mapping[str, Mapping[str, _Turn]]) -> str:
-    waits, cpus = [], []
+def _table(results: Mapping[str, Mapping[str, _Turn]]) -> str:
+    waits = []
     for title, found in results.items():
         floor = found[Contender.label]
         added = {label: turn.milliseconds - floor.milliseconds for label, turn in found.items()}
@@ -92,6 +98,5 @@ def _tables(results: Mapping[str, Mapping[str, _Turn]]) -> str:
         cells = [f"{added[label]:.1f}; {found[label].requests:.0f}" for label in labels]
         shares = [ratio(added[kind.label] / best) for kind in (Ours, Cold)]
         waits.append([title, figure(floor.milliseconds), *cells, " / ".join(shares)])
-        cpus.append([title, *(figure(found[x].cpu) for x in (Contender.label, *labels))])
     header = ["Added ms; requests", "InMemory's turn", *labels, "Warm / cold, ÷ best peer"]
-    return table(header, waits) + "\n\n" + table(["CPU ms", Contender.label, *labels], cpus)
+    return table(header, waits)

@@ -9,7 +9,7 @@ from tests.support.admin import Admin
 from tests.support.backend import Backend
 from tests.support.invariants import check_invariants
 from tests.support.samples import sample_place
-from tests.support.servers import any_server
+from tests.support.servers import any_server, has_any_server
 
 settings.register_profile(
     "seeded",
@@ -29,6 +29,15 @@ def pytest_addoption(parser):
         "--require-aerospike", action="store_true", help="fail, not skip, with no real server"
     )
     parser.addoption("--require-asd", action="store_true", help="the same for the fault tests' asd")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Where a server runs a heavy test, its twin on the embedded engine is left to test-long."""
+    if has_any_server():
+        for item in items:
+            if item.get_closest_marker("heavy") and "embedded" in item.name.partition("[")[2]:
+                item.add_marker("long")
 
 
 def pytest_testnodedown(node):

@@ -100,12 +100,12 @@ class AerospikeEngine:
     def is_settled(self) -> bool:
         return self._cluster.is_settled()
 
-    def read(self, set_name: str, key: bytes, only: str = "") -> Record | None:
+    def read(self, set_name: str, key: bytes, only: Sequence[str] = ()) -> Record | None:
         def request(client: aerospike.Client, limits: Policy) -> Record | None:
             at, policy = self._key(set_name, key), limits | self._reading
             try:
                 _, meta, bins = (
-                    client.select(at, [only], policy) if only else client.get(at, policy)
+                    client.select(at, [*only], policy) if only else client.get(at, policy)
                 )
             except exception.RecordNotFound:
                 return None
@@ -114,13 +114,17 @@ class AerospikeEngine:
 
         return self._run(request)
 
-    def read_many(self, set_name: str, keys: Sequence[bytes]) -> list[Bins | None]:
+    def read_many(
+        self, set_name: str, keys: Sequence[bytes], only: Sequence[str] = ()
+    ) -> list[Record | None]:
         if len(keys) == 1:
-            record = self.read(set_name, keys[0])
-            return [record.bins if record else None]
-        rows = self._read_rows(set_name, keys, {})
-        found = [row.record[2] if row.result == codes.OK else None for row in rows]
-        telemetry.count_bytes("receive", set_name, found)
+            return [self.read(set_name, keys[0], only)]
+        rows = self._read_rows(set_name, keys, {"bins": [*only]} if only else {})
+        found = [
+            Record(key, row.record[2], _ttl(row.record[1])) if row.result == codes.OK else None
+            for key, row in zip(keys, rows, strict=True)
+        ]
+        telemetry.count_bytes("receive", set_name, (record.bins for record in found if record))
         return found
 
     def exists_many(self, set_name: str, keys: Sequence[bytes]) -> list[bool]:

@@ -120,10 +120,12 @@ class Engine(Protocol):
     def is_settled(self) -> bool:
         """Return whether `most_nodes` nodes answer at once, as one cluster with no data moving."""
 
-    def read(self, set_name: str, key: bytes, only: str = "") -> Record | None:
-        """Return a record with all its bins, or with `only` that one."""
+    def read(self, set_name: str, key: bytes, only: Sequence[str] = ()) -> Record | None:
+        """Return a record with all its bins, or with `only` those."""
 
-    def read_many(self, set_name: str, keys: Sequence[bytes]) -> list[Bins | None]: ...
+    def read_many(
+        self, set_name: str, keys: Sequence[bytes], only: Sequence[str] = ()
+    ) -> list[Record | None]: ...
 
     def exists_many(self, set_name: str, keys: Sequence[bytes]) -> list[bool]: ...
 

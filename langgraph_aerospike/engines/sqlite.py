@@ -73,18 +73,15 @@ class EmbeddedEngine(ProcessAware):
     def is_settled(self) -> bool:
         return True
 
-    def read(self, set_name: str, key: bytes, only: str = "") -> Record | None:
-        with self._using() as db:
-            record = _get(db, set_name, key)
-        if record and only:
-            record.bins = {name: value for name, value in record.bins.items() if name == only}
-        telemetry.count_bytes("receive", set_name, (record.bins,) if record else ())
-        return record
+    def read(self, set_name: str, key: bytes, only: Sequence[str] = ()) -> Record | None:
+        return self.read_many(set_name, [key], only)[0]
 
-    def read_many(self, set_name: str, keys: Sequence[bytes]) -> list[Bins | None]:
+    def read_many(
+        self, set_name: str, keys: Sequence[bytes], only: Sequence[str] = ()
+    ) -> list[Record | None]:
         with self._using() as db:
-            found = [record.bins if (record := _get(db, set_name, key)) else None for key in keys]
-        telemetry.count_bytes("receive", set_name, found)
+            found = [_get(db, set_name, key, only or None) for key in keys]
+        telemetry.count_bytes("receive", set_name, (record.bins for record in found if record))
         return found
 
     def exists_many(self, set_name: str, keys: Sequence[bytes]) -> list[bool]:
@@ -174,6 +171,9 @@ class EmbeddedEngine(ProcessAware):
             after = page[-1].key
 
     def create_index(self, index: SecondaryIndex) -> None:
+        if _is_read_only(self._path):
+            # It is an earlier release's backup, whose records have no values for a later index.
+            return
         with self._using(write=True) as db:
             db.execute("REPLACE INTO indexes VALUES (?, ?, ?)", (index.name, *index[:2]))
             for record in _select(db, index.set_name, "true", (), [index.bin]):
@@ -324,8 +324,10 @@ def _passes(record: Record, at_most: Guard | None) -> bool:
     return isinstance(value, int) and value <= at_most.value
 
 
-def _get(db: sqlite3.Connection, set_name: str, key: bytes) -> Record | None:
-    return next(iter(_select(db, set_name, "key = ?", (key,), None)), None)
+def _get(
+    db: sqlite3.Connection, set_name: str, key: bytes, only: Sequence[str] | None = None
+) -> Record | None:
+    return next(iter(_select(db, set_name, "key = ?", (key,), only)), None)
 
 
 def _matching(

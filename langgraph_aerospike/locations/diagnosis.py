@@ -78,7 +78,7 @@ def _findings(facts: Facts, prefix: str, reached: int) -> Iterator[Finding]:
     version, *others = settings(facts)
     yield _finding(version)
     saver = ("indexes", "saver", Layout(prefix).indexes)
-    store = ("store's indexes", "store", Layout(prefix + PREFIX_SUFFIX).indexes)
+    store = ("store's indexes", "store", Layout(prefix + PREFIX_SUFFIX, is_ordered=True).indexes)
     in_use = [user for user in (saver, store) if any(i.name in facts.indexes for i in user[2])]
     for check, user, indexes in in_use or [saver]:
         ready = sum(facts.indexes.get(index.name, False) for index in indexes)

@@ -6,20 +6,17 @@ header lacks the mark `has_below`. Two orders make that safe:
 
 - A new namespace is first stored empty, so that the index has it. Then it marks those above it
   that exist, and only then gets its first memory.
-- A search first reads its namespace, and then asks the index.
+- A search remembers the index's answer only if it had read its namespace before it asked.
 
 If that query missed the new namespace, the searched one existed before the new one looked, and so
 is marked before there is any memory to miss.
 """
 
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
 
 from langgraph_aerospike.memory import directory, items
-from langgraph_aerospike.memory.directory import NamespaceHeader
-from langgraph_aerospike.memory.model import Labels
 from langgraph_aerospike.storage import DamagedError, Database, Header, Transaction
 
 # Asking again now and then limits the harm if a failing cluster loses a mark.
@@ -54,18 +51,13 @@ def announce(database: Database, name: str, first_write: Transaction) -> int:
 
 
 def is_known_alone(database: Database, header: Header) -> bool:
-    """Whether no namespace lies below one whose header has just been read, without asking."""
+    """Whether no namespace lies below one with this header, without asking."""
     return _is_unmarked(header) and time.monotonic() < (database.cache.get(_note_key(header)) or 0)
 
 
-def below(database: Database, prefix: Labels, header: Header) -> Iterator[NamespaceHeader]:
-    """Ask the index for the namespaces below one whose header has just been read."""
-    is_alone = _is_unmarked(header)
-    for found in directory.under(database, prefix):
-        if found.labels != prefix:
-            is_alone = False
-            yield found
-    if is_alone:
+def note_alone(database: Database, header: Header) -> None:
+    """Remember that the index, asked after this header was read, had nothing below."""
+    if _is_unmarked(header):
         database.cache.put(_note_key(header), time.monotonic() + _TRUSTED_SECONDS, 0)
 
 

@@ -64,7 +64,7 @@ class Editor:
             return 0
         due = items.expiries(self._txn.view, self._now)
         keys = map(items.entry_key_of_expiry, islice(due, _MOST_EXPIRED_AT_ONCE))
-        entries = [decode(ENTRY, item) for item in self._txn.view.get_many(keys).values()]
+        entries = [decode(ENTRY, item) for item in self._txn.view.get_many([*keys]).values()]
         for entry in entries:
             self._remove(entry)
             self._txn.purge()

@@ -18,11 +18,12 @@ from itertools import chain, islice
 import msgspec
 from msgspec import Struct
 
-from langgraph_aerospike.memory.model import Labels
+from langgraph_aerospike.memory.model import SECOND, Labels
 from langgraph_aerospike.storage import (
     NEVER,
     Count,
     Header,
+    Order,
     Schema,
     Snapshot,
     Transaction,
@@ -37,6 +38,11 @@ END = b"\xff" * 32
 NOT_AN_ENTRY = b"\0"
 """How every other kind of item begins."""
 
+DEEPEST_TAG = 16
+AFTER_A_LABEL = b"\2"
+"""After a sort key, it sorts behind those of the namespaces below, and before any other."""
+# The period becomes the lowest byte but zero. No label has a NUL, and UTF-8 has no 255.
+_SORTABLE = bytes(1 if byte == ord(".") else (byte + 1) % 256 for byte in range(256))
 _POSITION_SIZE = 16
 # So that a date before 1970 sorts right too.
 _TIME_OFFSET = 2**62
@@ -166,5 +172,22 @@ def _references(item: bytes) -> tuple[Iterable[Value], Iterable[bytes]]:
     return [decode(ENTRY, item).value] if is_entry else [], ()
 
 
-# Vectors do not compress, so a few would fill the log, and each fold rewrites a page of keys.
-SCHEMA = Schema("namespace", _references, least_log=48 * 1024)
+def sort_key(name: bytes) -> bytes:
+    """Return bytes that sort as the labels of a namespace with that name do."""
+    return name.translate(_SORTABLE)
+
+
+SCHEMA = Schema(
+    "namespace",
+    _references,
+    # Each fold rewrites a page of keys, so the log takes this much of any values.
+    least_log=48 * 1024,
+    shelved=VECTORS,
+    order=Order(
+        sort_key=lambda header: sort_key(header.name),
+        newest=lambda header: totals_of(header).newest / SECOND,
+        # A namespace's first tags are those of its prefixes.
+        groups=lambda header: header.tags[: min(header.name.count(b".") + 1, DEEPEST_TAG)],
+    ),
+    watches_keys=True,
+)

@@ -10,7 +10,8 @@ from typing import Self
 from langgraph.store.base import Result
 
 from langgraph_aerospike.engines import Engine
-from langgraph_aerospike.memory import directory, items, model
+from langgraph_aerospike.memory import items, model
+from langgraph_aerospike.memory.directory import Directory, NamespaceHeader
 from langgraph_aerospike.memory.editor import Editor, is_due_for_refresh
 from langgraph_aerospike.memory.items import Entry
 from langgraph_aerospike.memory.model import (
@@ -103,7 +104,7 @@ class Memories:
     def counts(self, prefix: Labels) -> dict[Labels, int]:
         """Return how many memories each namespace under the prefix has. That can be none."""
         return {
-            found.labels: self._count(found) for found in directory.under(self.database, prefix)
+            found.labels: self._count(found) for found in Directory(self.database).under(prefix)
         }
 
     def delete(self, prefix: Labels) -> int:
@@ -111,7 +112,7 @@ class Memories:
         garbage = self.database.garbage
         # The namespace itself comes first and by its name, which works even if it is damaged.
         count = self[prefix].delete()
-        for found in directory.under(self.database, prefix):
+        for found in Directory(self.database).under(prefix):
             count += self._count(found)
             garbage.delete(items.name_of_map(found.labels))
         # A tombstone has no name, so all deletions that were interrupted are finished.
@@ -121,12 +122,12 @@ class Memories:
 
     def remove_expired(self, *, dry_run: bool = False) -> int:
         """Return how many memories that removed, or would."""
-        listed = [found for found in directory.under(self.database, ()) if found.totals.expiring]
+        listed = [found for found in Directory(self.database).under(()) if found.totals.expiring]
         return sum(self[found.labels].remove_expired(dry_run=dry_run) for found in listed)
 
     def batches(self, prefix: Labels = ()) -> Iterator[MemoryBatch]:
         """Stream the memories under a prefix, a few at a time, as writes that would copy them."""
-        for found in directory.under(self.database, prefix):
+        for found in Directory(self.database).under(prefix):
             yield from self[found.labels].batches()
 
     def compare(self, offered: Iterable[MemoryWrite], *, include_deleted: bool) -> Difference:
@@ -149,12 +150,16 @@ class Memories:
             for view in views:
                 view.stop_workers()
 
-    def _count(self, found: directory.NamespaceHeader) -> int:
+    def _count(self, found: NamespaceHeader) -> int:
         return self[found.labels].count() if found.totals.expiring else found.totals.count
 
     def _read(self, request: MemoryGet | MemorySearch | NamespaceSearch) -> Result:
         if isinstance(request, NamespaceSearch):
-            return directory.matching(self.database, request)
+            database = self.database
+            database.snapshots([], with_shelf=False, check_keys=database.require_all_keys)
+            return Directory(database, request.offset + request.limit, checks_keys=False).matching(
+                request
+            )
         now = model.now()
         if isinstance(request, MemoryGet):
             if not (one := self[request.namespace].get(request.key, now)):

@@ -27,6 +27,10 @@ class Ranking:
     def least_score(self) -> float:
         return -self.hits[-1][0] if len(self.hits) == self.size else -math.inf
 
+    def oldest(self) -> int:
+        """Return the time before which a memory with no score cannot rank any more."""
+        return -self.hits[-1][1] if len(self.hits) == self.size else 0
+
     def excludes(self, rank: float, updated: int) -> bool:
         """Whether it is too late for a memory that ranks so, or worse."""
         return len(self.hits) == self.size and self.hits[-1][:2] < (rank, -updated)

@@ -2,16 +2,18 @@
 
 A search streams a namespace's pages and keeps only the best `offset + limit` memories, so its
 memory does not grow with the namespace. Without a query it stops as soon as it has enough.
-While it reads the prefix's own namespace, a worker asks the index for those below.
+While it reads the prefix's own namespace, a worker asks the index for those below, unless
+`descendants.py` knows that there are none.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 
 from langgraph.store.base import SearchItem
 
 from langgraph_aerospike.memory import descendants, items, model, values, vectors
-from langgraph_aerospike.memory.directory import NamespaceHeader
+from langgraph_aerospike.memory.directory import Directory, NamespaceHeader
 from langgraph_aerospike.memory.items import END, ENTRIES, ENTRY, VECTORS, Entry
 from langgraph_aerospike.memory.model import Labels, MemorySearch, to_datetime
 from langgraph_aerospike.memory.ranking import UNSCORED, Hit, Ranking
@@ -20,7 +22,7 @@ from langgraph_aerospike.storage import Database, MissingPartError, Snapshot, Sp
 
 _BLOCK_SIZE = 4 * 1024 * 1024
 _MOST_AT_ONCE = 64
-_NAMESPACES_AT_ONCE = 5000
+_NAMESPACES_AT_ONCE = 32
 
 
 def search(
@@ -40,38 +42,56 @@ def search(
 def _page(database: Database, workers: Workers, request: MemorySearch) -> list[Hit]:
     ranking, now = Ranking(request.offset + request.limit), model.now()
     own = _NamespaceScan(request, ranking, request.prefix, now)
-    below: Iterator[NamespaceHeader] | None = None
+    name, with_shelf = items.name_of_map(request.prefix), bool(request.vector)
+    seen, is_alone = database.cached(name), False
 
-    def look(namespace: Snapshot) -> None:
-        nonlocal below
-        is_alone = descendants.is_known_alone(database, namespace.header)
-        if below is None:
-            found = descendants.below(database, request.prefix, namespace.header)
-            below = iter(()) if is_alone else _begun(workers, found)
-        own.go_on(namespace, may_skip=is_alone)
+    def look_alone(namespace: Snapshot) -> None:
+        nonlocal is_alone
+        if is_alone := is_alone or descendants.is_known_alone(database, namespace.header):
+            own.go_on(namespace, may_skip=True)
 
-    database.read(items.name_of_map(request.prefix), look)
-    while below and (some := list(islice(below, _NAMESPACES_AT_ONCE))):
-        # The newest first, so that without a query few of them have to be read.
-        for labels, totals in sorted(some, key=lambda found: -found.totals.newest):
-            is_scored = request.vector and totals.vectors
-            if totals.last_expiry > now and (
-                is_scored or not ranking.excludes(UNSCORED, totals.newest)
-            ):
-                scan = _NamespaceScan(request, ranking, labels, now)
-                database.read(items.name_of_map(labels), scan.go_on)
+    if seen and descendants.is_known_alone(database, seen.header):
+        database.read(name, look_alone, with_shelf=with_shelf)
+    if not is_alone:
+        directory = Directory(database, ranking.size, checks_keys=False)
+        pieces = directory.pieces_under(request.prefix, None if with_shelf else ranking.oldest)
+        first = workers.start(partial(next, pieces))
+        (fresh,) = database.snapshots(
+            [name], with_shelf=with_shelf, check_keys=database.require_all_keys
+        )
+        database.read(name, own.go_on, with_shelf=with_shelf, just_read=fresh)
+        met = {request.prefix}
+        for piece in chain([first()], pieces):
+            _scan_all(database, request, ranking, now, [f for f in piece if f.labels not in met])
+            met.update(found.labels for found in piece)
+        if seen and len(met) == 1:
+            descendants.note_alone(database, seen.header)
     return ranking.hits[request.offset - own.skipped :]
 
 
-def _begun(workers: Workers, found: Iterator[NamespaceHeader]) -> Iterator[NamespaceHeader]:
-    """Return the same stream, with its first requests under way on a worker."""
-    start = workers.start(lambda: list(islice(found, 1)))
-
-    def stream() -> Iterator[NamespaceHeader]:
-        yield from start()
-        yield from found
-
-    return stream()
+def _scan_all(
+    database: Database,
+    request: MemorySearch,
+    ranking: Ranking,
+    now: int,
+    namespaces: list[NamespaceHeader],
+) -> None:
+    """Read them a few at a time. The newest go first, so that without a query few are needed."""
+    with_shelf = bool(request.vector)
+    wanted = (
+        labels
+        for labels, totals in sorted(namespaces, key=lambda found: -found.totals.newest)
+        if totals.last_expiry > now
+        and ((with_shelf and totals.vectors) or not ranking.excludes(UNSCORED, totals.newest))
+    )
+    while some := list(islice(wanted, min(ranking.size, _NAMESPACES_AT_ONCE))):
+        names = [items.name_of_map(labels) for labels in some]
+        fresh: Sequence[Snapshot | None] = [None]
+        if len(some) > 1:
+            fresh = database.snapshots(names, with_shelf=with_shelf, check_keys=None)
+        for labels, name, snapshot in zip(some, names, fresh, strict=True):
+            scan = _NamespaceScan(request, ranking, labels, now)
+            database.read(name, scan.go_on, with_shelf=with_shelf, just_read=snapshot)
 
 
 def _result(hit: Hit) -> tuple[SearchItem, Entry]:

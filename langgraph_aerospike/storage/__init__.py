@@ -11,6 +11,7 @@ from langgraph_aerospike.storage.database import Database
 from langgraph_aerospike.storage.index import Index, Listed, distinct
 from langgraph_aerospike.storage.locks import Claim, Locks
 from langgraph_aerospike.storage.maps import NotYetError
+from langgraph_aerospike.storage.orders import KeyRange, OrderedIndex
 from langgraph_aerospike.storage.queue import LARGEST_GROUP, CommitQueue, Groups, QueuedChange
 from langgraph_aerospike.storage.records.cache import Cache
 from langgraph_aerospike.storage.records.chunks import (
@@ -35,9 +36,9 @@ from langgraph_aerospike.storage.records.format import (
 from langgraph_aerospike.storage.records.keys import Layout, to_bytes, to_text
 from langgraph_aerospike.storage.records.parts import MissingPartError
 from langgraph_aerospike.storage.records.tree import Span
+from langgraph_aerospike.storage.schema import Order, Schema
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction
-from langgraph_aerospike.storage.usage import Schema
 
 __all__ = [
     "KEY_SIZE",
@@ -56,11 +57,14 @@ __all__ = [
     "Groups",
     "Header",
     "Index",
+    "KeyRange",
     "Layout",
     "Listed",
     "Locks",
     "MissingPartError",
     "NotYetError",
+    "Order",
+    "OrderedIndex",
     "QueuedChange",
     "Schema",
     "Snapshot",

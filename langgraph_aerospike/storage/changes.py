@@ -46,8 +46,12 @@ class Changes(Struct):
     @classmethod
     def none_yet(cls, base: Snapshot) -> Self:
         header = replace(base.header)
+        # Before the log is copied, because another OS thread may be reading the shelf.
+        is_unread = base.has_unread_shelf
         tree = Tree(base.tree.parts, base.tree.root, base.tree.log.copy())
-        view = Snapshot(base.key, None, header, tree)
+        view = Snapshot(
+            base.key, None, header, tree, tickets=base.tickets, has_unread_shelf=is_unread
+        )
         return cls(base, view, header, base.lock, base.deleted_at, base.is_half_deleted)
 
     @property

@@ -19,27 +19,19 @@ from msgspec import Struct, field
 from langgraph_aerospike.engines import KEEP, Engine, FullError, Guard
 from langgraph_aerospike.runtime import random_id
 from langgraph_aerospike.storage import leases
+from langgraph_aerospike.storage.arrangement import Arrangement, arrange
 from langgraph_aerospike.storage.changes import Changes
 from langgraph_aerospike.storage.records import index_values
 from langgraph_aerospike.storage.records.encryption import PLAIN, Cipher, Keyring
-from langgraph_aerospike.storage.records.format import FORMAT, HALF_DELETED, Header, encode
-from langgraph_aerospike.storage.records.log import LogEnd
+from langgraph_aerospike.storage.records.format import FORMAT, HALF_DELETED, Header
 from langgraph_aerospike.storage.records.parts import Content, Parts, batches
 from langgraph_aerospike.storage.records.record import read_header, stored_header
-from langgraph_aerospike.storage.records.tree import Fold
+from langgraph_aerospike.storage.schema import Order, Schema
 from langgraph_aerospike.storage.snapshot import PartsOf, Snapshot
-from langgraph_aerospike.storage.usage import PartsInUse, Schema
+from langgraph_aerospike.storage.usage import PartsInUse
 from langgraph_aerospike.storage.watermarks import next_count
 
 _QUICKER_THAN_A_RESTART = 0.25
-
-
-class _Arrangement(Struct):
-    """Where a transaction's items go: the bins that change, and any new pages."""
-
-    bins: dict[str, Any]
-    append: dict[str, bytes] = {}
-    fold: Fold | None = None
 
 
 class _Uploads(NamedTuple):
@@ -58,6 +50,7 @@ class Commit(Struct):
     _set_name: str
     _parts_of: PartsOf
     _keyring: Keyring
+    _schema: Schema
     _key: bytes
     _new_cipher: Cipher | None = None
     _sent: set[bytes] = field(default_factory=set)
@@ -66,13 +59,13 @@ class Commit(Struct):
     """The incarnation, the epoch, the engine's count of disruptions and the data key."""
     _sending_since: float = 0
 
-    def attempt(self, changes: Changes, schema: Schema) -> Snapshot | None:
+    def attempt(self, changes: Changes) -> Snapshot | None:
         """Return the map after the change, or `None` if the change must be staged again."""
         before: Snapshot | None = changes.base
         after, disruptions = changes.view, self._engine.disruptions
         cipher, source = self._cipher_for(changes), after.tree.parts
-        kept, retired = self._parts_to_move(changes, cipher, schema)
-        arrangement = _arrange(changes, cipher, schema.least_log)
+        kept, retired = self._parts_to_move(changes, cipher)
+        arrangement = arrange(changes, cipher, self._schema)
         fold = arrangement.fold
         after.lock, after.deleted_at = changes.lock, changes.deleted_at
         after.is_half_deleted = changes.is_half_deleted
@@ -142,9 +135,7 @@ class Commit(Struct):
             self._new_cipher = master.cipher_for(self._key)
         return self._new_cipher
 
-    def _parts_to_move(
-        self, changes: Changes, cipher: Cipher, schema: Schema
-    ) -> tuple[set[bytes], set[bytes]]:
+    def _parts_to_move(self, changes: Changes, cipher: Cipher) -> tuple[set[bytes], set[bytes]]:
         """Return the parts to seal with a new data key, and those that are under the old one.
 
         Markers are staged anew here, also if only the application's key changes.
@@ -154,7 +145,7 @@ class Commit(Struct):
             return set(), set()
         if changes.replaces_all:
             changes.view.tree.root, changes.view.tree.log = (), changes.items
-        old, new = PartsInUse(schema.references), PartsInUse(schema.references)
+        old, new = PartsInUse(self._schema.references), PartsInUse(self._schema.references)
         new.add(changes.view)
         changes.markers |= new.markers
         if cipher.data_key == present.data_key:
@@ -172,7 +163,7 @@ class Commit(Struct):
         bare.tree.parts = changes.view.tree.parts
         bare.header.truncated = new.truncated
         bare.header.lease, bare.header.next_lease = new.lease, new.next_lease
-        return bare if self._swap(changes, changes.base, bare, _Arrangement({})) else None
+        return bare if self._swap(changes, changes.base, bare, Arrangement({})) else None
 
     def _upload(self, changes: Changes, uploads: _Uploads) -> None:
         parts, header = changes.view.tree.parts, changes.header
@@ -193,14 +184,14 @@ class Commit(Struct):
         self._sent.update(uploads.new)
 
     def _swap(
-        self, changes: Changes, before: Snapshot, after: Snapshot, arrangement: _Arrangement
+        self, changes: Changes, before: Snapshot, after: Snapshot, arrangement: Arrangement
     ) -> bool:
         after.revision, after.commits = random_id(), next_count(before.commits)
         after.expires = before.expires if changes.ttl == KEEP else leases.expiry_time(changes.ttl)
         after.header.commits = after.commits
         if after.expires < before.expires and before.was_ever_used:
             after.header.longest_expiry = max(after.header.longest_expiry, before.expires)
-        bins = {**arrangement.bins, **_summary_bins(before, after)}
+        bins = {**arrangement.bins, **_summary_bins(before, after, self._schema.order)}
         if int(time.time()) > changes.valid_until:
             return False
         guard = None if before.revision is None else Guard("tip", before.revision)
@@ -240,52 +231,29 @@ class Commit(Struct):
             self.remove_uploads_if_deleted(header.incarnation)
 
 
-def _arrange(changes: Changes, cipher: Cipher, least_log: int) -> _Arrangement:
-    """Put the new items in the log or, if they do not fit, fold the log into pages."""
-    base, after, tree, header = changes.base, changes.view, changes.view.tree, changes.header
-    needs_fold = changes.folds
-    if changes.replaces_all:
-        tree.root, tree.log, needs_fold = (), changes.items, False
-    elif not needs_fold and base.log_end and base.tree.parts.cipher.data_key == cipher.data_key:
-        if appended := base.log_end.append(changes.items, cipher, least_log):
-            segment, after.log_end = appended
-            header.log_entries += len(changes.items)
-            header.checksum = after.log_end.checksum
-            return _Arrangement({}, {"log": segment} if segment else {})
-        needs_fold = True
-    fold = Fold(tree.parts, tree.root, tree.log) if needs_fold else None
-    return _written_anew(changes, cipher, least_log, fold)
-
-
-def _written_anew(
-    changes: Changes, cipher: Cipher, least_log: int, fold: Fold | None
-) -> _Arrangement:
-    after, tree = changes.view, changes.view.tree
-    if fold:
-        tree.root, tree.log = fold.root, {}
-    root = cipher.seal(encode(tree.root), b"root") if tree.root else b""
-    if (written := LogEnd.after_root(root).append(tree.log, cipher, least_log)) is None:
-        return _written_anew(changes, cipher, least_log, Fold(tree.parts, tree.root, tree.log))
-    log, after.log_end = written
-    changes.header.log_entries, changes.header.checksum = len(tree.log), after.log_end.checksum
-    return _Arrangement({"root": root or None, "log": log or None}, fold=fold)
-
-
-def _summary_bins(before: Snapshot, after: Snapshot) -> dict[str, Any]:
+def _summary_bins(before: Snapshot, after: Snapshot, order: Order | None) -> dict[str, Any]:
     """Return the bins, other than the root and the log, that differ. `None` drops a bin."""
     header, cipher = after.header, after.tree.parts.cipher
     bins: dict[str, Any] = {"tip": after.revision, "commits": after.commits}
+    if order and after.alive:
+        header.horizon = index_values.horizon_over(order.newest(header), header.horizon)
     bins["state"] = stored_header(header, cipher) if after.alive else None
     if not (before.alive and after.alive and cipher is before.tree.parts.cipher):
         bins.update(format=FORMAT, key=cipher.stored_key or None, hold=None)
     # A query can miss a record while an indexed bin is written, even with the same values.
-    moves = not (before.alive and after.alive and before.format > 1)
+    moves = not (before.alive and after.alive and before.format > (2 if order else 1))
     moves |= cipher.master is not before.tree.parts.cipher.master
     if moves or header.created != before.header.created:
-        bins["minute"] = index_values.origin_of(header, cipher.master) if after.alive else None
+        origin = index_values.origin_of(header, cipher.master, is_ordered=order is not None)
+        bins["minute"] = origin if after.alive else None
+    if order and (moves or header.horizon != before.header.horizon):
+        horizons = index_values.horizons_of(header, cipher.master, order.groups(header))
+        bins["horizon"] = horizons or None
     retagged = (header.tags, after.is_half_deleted) != (before.header.tags, before.is_half_deleted)
     if moves or retagged or index_values.differ(before.header, header):
         indexed = index_values.values_of(header, cipher.master) if after.alive else []
+        if order and after.alive and not cipher.is_encrypted:
+            indexed += index_values.digits_of(order.sort_key(header))
         bins["tags"] = indexed + [HALF_DELETED] * after.is_half_deleted or None
     if after.lock != before.lock:
         bins["lock"] = list(after.lock) or None

@@ -12,6 +12,7 @@ from langgraph_aerospike.runtime import telemetry
 from langgraph_aerospike.storage.garbage import Collector
 from langgraph_aerospike.storage.index import Index, Listed, Problems, everything
 from langgraph_aerospike.storage.maps import Maps
+from langgraph_aerospike.storage.orders import OrderedIndex
 from langgraph_aerospike.storage.records.encryption import NO_KEY, Cipher
 from langgraph_aerospike.storage.records.format import FORMAT, DamagedError
 from langgraph_aerospike.storage.transaction import Transaction, changes_of
@@ -40,7 +41,7 @@ class Database(Maps):
     def ping(self) -> float:
         """Return the seconds that one small read takes. No cache answers it."""
         started = time.perf_counter()
-        self.engine.read(self.layout.maps, self.key_of(""), "tip")
+        self.engine.read(self.layout.maps, self.key_of(""), ("tip",))
         return time.perf_counter() - started
 
     def close(self) -> None:
@@ -57,6 +58,12 @@ class Database(Maps):
     def index(self, problems: Problems, wanted: int | None = None) -> Index:
         """Begin the searches of one call, which will take about `wanted` maps."""
         return Index(self, problems, wanted)
+
+    def ordered_index(
+        self, problems: Problems, wanted: int | None, *, checks_keys: bool
+    ) -> OrderedIndex:
+        """The same for a schema with an order. `snapshots` can check the keys in its place."""
+        return OrderedIndex(self, problems, wanted, checks_keys=checks_keys)
 
     def require_all_keys(self) -> None:
         """Raise if any map is under a key that is not given."""

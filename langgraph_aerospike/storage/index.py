@@ -6,8 +6,8 @@ are read in the same way, newest first, for as long as the caller wants more.
 
 A map that moves in an index during a search can be missed. It moves in two ways:
 
-- To another key, which happens once in a change of key. Of two `rounds` of a search, one is
-  therefore undisturbed.
+- To another key, or into an order with the present format. That happens once, so of two `rounds`
+  of a search, one is undisturbed.
 - With each use, as often as it likes, so no number of rounds is enough. But it is then among those
   `written_meanwhile`, which the server finds in its primary index, where nothing moves.
 """
@@ -38,7 +38,7 @@ from langgraph_aerospike.storage.records.record import HEADER_BINS, read_header
 
 _SMALLEST_SAMPLE = 64
 _LARGEST_SAMPLE = 512
-_SAMPLES_A_PIECE = 8
+SAMPLES_A_PIECE = 8
 _ALL_MINUTES = range(2**40)
 # Callers compare times that are rounded to the microsecond.
 _ROUNDING = 0.001
@@ -93,14 +93,21 @@ class Listed(NamedTuple):
 class Index:
     """The searches of one call. `wanted` is about how many maps the caller will take."""
 
-    def __init__(self, maps: Maps, problems: Problems, wanted: int | None = None) -> None:
+    def __init__(
+        self, maps: Maps, problems: Problems, wanted: int | None = None, *, checks_keys: bool = True
+    ) -> None:
         self._maps = maps
         self._engine, self._layout = maps.engine, maps.layout
         self._problems = problems
         self._sample_size = min(max(_SMALLEST_SAMPLE, 3 * (wanted or NEVER)), _LARGEST_SAMPLE)
         self._began = time.monotonic()
-        self._has_format_1 = self._check_keys()
-        self.rounds = range(1 if len(maps.keyring.keys) == 1 else 2)
+        self._has_format_1 = checks_keys and self._check_keys()
+        if checks_keys and maps.schema.order:
+            maps.key_watch.has_older_maps = self._has_older_maps()
+        may_move = len(maps.keyring.keys) > 1 or (
+            maps.schema.order and maps.key_watch.has_older_maps
+        )
+        self.rounds = range(2 if may_move else 1)
 
     def newest_first(
         self,
@@ -123,6 +130,17 @@ class Index:
             pieces = self._pieces(self._layout.maps_by_tag, slots, ticks, _written_tick)
             streams.append(_sorted_in_turn(pieces, _newness))
         return _once_each(heapq.merge(*streams, key=_newness))
+
+    def if_few(self, tags: Sequence[int]) -> list[Listed] | None:
+        """Return at least the maps that have all the tags, unless they are more than a sample."""
+        found: list[Listed] = []
+        for _, key in product(self.rounds, self._maps.keyring.keys):
+            slots = sorted(tag_slot(tag, key) for tag in tags or [ALL_MAPS])
+            records, is_whole = self._sample(self._layout.maps_by_tag, slots, range(TICKS))
+            if not is_whole:
+                return None
+            found += self._listed(records)
+        return list(distinct(found))
 
     def oldest_first(self) -> Iterator[Listed]:
         """Stream all maps in the order in which they were created."""
@@ -172,6 +190,11 @@ class Index:
             has_any(low, _ALL_MINUTES.start)
         return has_format_1
 
+    def _has_older_maps(self) -> bool:
+        """Whether any map of a schema with an order is in an older format, and so in no order."""
+        older = map(index_values.older_origins, self._maps.keyring.keys)
+        return any(self._sample(self._layout.maps_by_origin, [0], span, 1)[0] for span in older)
+
     def _format_1(self, tags: Sequence[int], since: float, until: float) -> Iterator[Listed]:
         if tags:
             found = self._listed(self._engine.find(self._layout.maps_by_tag, tags[0], HEADER_BINS))
@@ -187,11 +210,17 @@ class Index:
         slots: list[int],
         span: range,
         position: Callable[[Header], int],
+        floor: Callable[[], int] = int,
     ) -> Iterator[list[Listed]]:
-        """Yield the maps in a span of any one slot, a piece at a time from the top."""
-        waiting = [span] if span else []
+        """Yield the maps in a span of any one slot, a piece at a time from the top.
+
+        `floor` gives the lowest position that is still wanted.
+        """
+        waiting = [span]
         while waiting:
             span = waiting.pop()
+            if not (span := range(max(span.start, floor()), span.stop)):
+                return
             records, is_whole = self._sample(index, slots, span)
             found = self._listed(records)
             if is_whole:
@@ -199,18 +228,20 @@ class Index:
                 continue
             seen = sorted(at for one in found if (at := position(one.header)) in span)
             # What lies above the whole sample is the smallest piece, and often all that is needed.
-            cuts = [seen[-1] + 1, *seen[-_SAMPLES_A_PIECE::-_SAMPLES_A_PIECE]] if seen else []
+            cuts = [seen[-1] + 1, *seen[-SAMPLES_A_PIECE::-SAMPLES_A_PIECE]] if seen else []
             if not any(span.start < cut < span.stop for cut in cuts):
                 cuts = [span[len(span) // 2]]
             bounds = sorted({span.start, span.stop, *cuts})
             waiting += map(range, bounds, bounds[1:])
 
     def _sample(
-        self, index: SecondaryIndex, slots: list[int], span: range
+        self, index: SecondaryIndex, slots: list[int], span: range, most: int = 0
     ) -> tuple[list[Record], bool]:
         for slot in slots:
             values = range(slot + span.start, slot + span.stop)
-            records, is_whole = self._engine.sample(index, values, HEADER_BINS, self._sample_size)
+            records, is_whole = self._engine.sample(
+                index, values, HEADER_BINS, most or self._sample_size
+            )
             if is_whole:
                 # The rarest tag is likely to be so in the next piece too.
                 slots.insert(0, slots.pop(slots.index(slot)))

@@ -5,21 +5,25 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from langgraph_aerospike.engines import FOREVER, Engine
+from langgraph_aerospike.engines import FOREVER, Engine, Record
 from langgraph_aerospike.errors import ConflictError, NotFoundError, UnreadableError, UsageError
 from langgraph_aerospike.runtime import telemetry
 from langgraph_aerospike.storage import leases
 from langgraph_aerospike.storage.commit import Commit
 from langgraph_aerospike.storage.contention import Contention
+from langgraph_aerospike.storage.key_watch import STAMP_BIN, KeyWatch
 from langgraph_aerospike.storage.owed_writes import OwedWrites
+from langgraph_aerospike.storage.records import shelf
 from langgraph_aerospike.storage.records.cache import Cache
 from langgraph_aerospike.storage.records.encryption import Cipher, Keyring
 from langgraph_aerospike.storage.records.format import NewerFormatError, locate
 from langgraph_aerospike.storage.records.keys import Layout
 from langgraph_aerospike.storage.records.parts import MissingPartError, Parts
+from langgraph_aerospike.storage.records.record import RECORD_BINS
+from langgraph_aerospike.storage.schema import Schema
 from langgraph_aerospike.storage.snapshot import Snapshot
 from langgraph_aerospike.storage.transaction import Transaction, changes_of
-from langgraph_aerospike.storage.usage import PartsInUse, Schema
+from langgraph_aerospike.storage.usage import PartsInUse
 from langgraph_aerospike.storage.watermarks import Watermarks
 
 T = TypeVar("T")
@@ -53,13 +57,14 @@ class Maps:
         keys: Sequence[bytes | None] = (None,),
     ) -> None:
         self.engine = engine
-        self.layout = Layout(prefix)
+        self.layout = Layout(prefix, is_ordered=schema.order is not None)
         self.cache = Cache(cache_size)
         self.schema = schema
         self._objections: tuple[type[Exception], ...] = (*_OBJECTIONS, *schema.objections)
         self.keyring = Keyring(keys)
         self.watermarks = Watermarks(engine, self.layout.maps, schema.noun)
         self.owed_writes = OwedWrites(schema.noun)
+        self.key_watch = KeyWatch(engine, self.layout)
 
     def key_of(self, ref: MapRef) -> bytes:
         return ref if isinstance(ref, bytes) else self.layout.map_key(ref)
@@ -78,19 +83,53 @@ class Maps:
         """Return the map as it is now. To read its items, `read` is safer."""
         return self.read(ref, lambda snapshot: snapshot)
 
-    def read(self, ref: MapRef, look: Callable[[Snapshot], T]) -> T:
-        """Call `look` on the map as it is now, and again if parts are freed under it."""
+    def read(
+        self,
+        ref: MapRef,
+        look: Callable[[Snapshot], T],
+        *,
+        with_shelf: bool = False,
+        just_read: Snapshot | None = None,
+    ) -> T:
+        """Call `look` on the map as it is now, and again if parts are freed under it.
+
+        Args:
+            with_shelf: Whether `look` will need the shelf, which otherwise takes a second request.
+            just_read: The map from `snapshots`, which spares the request.
+        """
         key = self.key_of(ref)
         missed: set[bytes] = set()
         try:
             while True:
                 try:
-                    return look(self._confirm_cached(key) or self._fetch(key))
+                    return look(just_read or self._current(key, with_shelf=with_shelf))
                 except MissingPartError as error:
                     error.allow_once(missed)
+                    just_read = None
         except UnreadableError as error:
             locate(error, f"Cannot read {self.describe(ref)}")
             raise
+
+    def snapshots(
+        self, refs: Sequence[MapRef], *, with_shelf: bool, check_keys: Callable[[], object] | None
+    ) -> list[Snapshot]:
+        """Read several maps in one request. That also tells whether `check_keys` has to run."""
+        keys = [self.key_of(ref) for ref in refs]
+        is_whole = with_shelf and any(map(self._lacks_shelf, keys))
+        others, only = [self.key_watch.key] if check_keys else [], (*RECORD_BINS, STAMP_BIN)
+        telemetry.count_lookups(self.layout.maps, misses=len(keys))
+        records = self.watermarks.read_many(keys + others, () if is_whole else only)
+        if check_keys and not self.key_watch.is_checked(records[-1]):
+            check_keys()
+            self.key_watch.note_check(records[-1])
+        found = []
+        for ref, key, record in zip(refs, keys, records, strict=False):
+            try:
+                found.append(self._decoded(key, record, is_whole=is_whole))
+            except UnreadableError as error:
+                locate(error, f"Cannot read {self.describe(ref)}")
+                raise
+        return found
 
     def update(
         self,
@@ -112,7 +151,9 @@ class Maps:
                 followed. If it holds, the result is that of the attempt that was in doubt.
         """
         key = self.key_of(ref)
-        commit = Commit(self.engine, self.layout.maps, self._parts_of, self.keyring, key)
+        commit = Commit(
+            self.engine, self.layout.maps, self._parts_of, self.keyring, self.schema, key
+        )
         contention = Contention(commit, self.describe(ref), self.engine.timeout)
         fetch = partial(self._fetch, key, even_if_damaged=even_if_damaged)
         missed: set[bytes] = set()
@@ -129,8 +170,8 @@ class Maps:
                     if not changes.are_any:
                         if guess is None:
                             return result
-                    elif after := commit.attempt(changes, self.schema):
-                        self._note_commit(after)
+                    elif after := commit.attempt(changes):
+                        self._note_commit(base, after)
                         return result
                     else:
                         telemetry.count_conflict(self.layout.maps)
@@ -161,7 +202,7 @@ class Maps:
             raise
 
     def _parts_of(self, key: bytes, incarnation: int, cipher: Cipher) -> Parts:
-        return Parts(self.engine, self.layout.parts, self.cache, key, incarnation, cipher)
+        return Parts(self.engine, self.layout, self.cache, key, incarnation, cipher)
 
     def _renew(self, key: bytes, ttl: int | None) -> None:
         """The three steps of a renewal. See `leases`."""
@@ -171,32 +212,56 @@ class Maps:
             self._parts_of(key, announced.incarnation, cipher).renew(announced, in_use.names)
             self.update(key, lambda txn: leases.finish(txn.header, announced))
 
-    def _note_commit(self, after: Snapshot) -> None:
+    def _note_commit(self, before: Snapshot, after: Snapshot) -> None:
         if after.revision is None and after.was_ever_used:
             # The server was too full for a tombstone.
             self.watermarks.forget(after.key)
             self.owed_writes.add(after.key, partial(self.update, after.key, _stage_tombstone))
         self._remember(after)
+        if self.schema.watches_keys and after.alive:
+            master = after.tree.parts.cipher.master
+            if not before.alive or master is not before.tree.parts.cipher.master:
+                self.key_watch.announce(master.id)
 
-    def _fetch(self, key: bytes, *, even_if_damaged: bool = False) -> Snapshot:
-        """Ask the server for the whole map record, and decode it unless it is cached."""
+    def _current(self, key: bytes, *, with_shelf: bool) -> Snapshot:
+        if with_shelf and self._lacks_shelf(key):
+            return self._fetch(key, with_shelf=True)
+        return self._confirm_cached(key) or self._fetch(key)
+
+    def _lacks_shelf(self, key: bytes) -> bool:
+        return (known := self.cached(key)) is None or known.has_unread_shelf
+
+    def _fetch(
+        self, key: bytes, *, with_shelf: bool = False, even_if_damaged: bool = False
+    ) -> Snapshot:
         telemetry.count_lookups(self.layout.maps, misses=1)
-        record = self.watermarks.read(key)
+        only = RECORD_BINS if self.schema.shelved and not with_shelf else ()
+        record = self.watermarks.read(key, only)
+        try:
+            return self._decoded(key, record, is_whole=with_shelf)
+        except UnreadableError as error:
+            if not (even_if_damaged and record) or isinstance(error, NewerFormatError):
+                raise
+            expires = leases.expiry_time(record.ttl)
+            return Snapshot.of_damaged_record(key, record.bins, expires, self._parts_of)
+
+    def _decoded(self, key: bytes, record: Record | None, *, is_whole: bool) -> Snapshot:
+        """Decode a map record, unless it is cached."""
         known = self.cached(key)
         if record is None:
             found = Snapshot.empty(key, None, self._parts_of)
         elif known and known.revision == record.bins.get("tip"):
             known.quiet_until = time.monotonic() + _QUIET_SECONDS
-            return known
+            found = known
         else:
             expires = leases.expiry_time(record.ttl)
-            try:
-                found = Snapshot.of_record(key, record.bins, expires, self._parts_of, self.keyring)
-            except UnreadableError as error:
-                if not even_if_damaged or isinstance(error, NewerFormatError):
-                    raise
-                return Snapshot.of_damaged_record(key, record.bins, expires, self._parts_of)
-        self._remember(found, others_write=known is not None)
+            found = Snapshot.of_record(key, record.bins, expires, self._parts_of, self.keyring)
+            if self.schema.shelved:
+                found.note_tickets(known)
+        if is_whole and record:
+            found.read_shelf(record.bins)
+        if found is not known:
+            self._remember(found, others_write=known is not None)
         return found
 
     def _confirm_cached(self, key: bytes) -> Snapshot | None:
@@ -206,7 +271,7 @@ class Maps:
         """
         known = self.cached(key)
         if known and known.revision and (now := time.monotonic()) < known.quiet_until:
-            record = self.engine.read(self.layout.maps, key, "tip")
+            record = self.engine.read(self.layout.maps, key, ("tip",))
             if record and record.bins.get("tip") == known.revision:
                 known.quiet_until = now + _QUIET_SECONDS
                 telemetry.count_lookups(self.layout.maps, hits=1)
@@ -221,7 +286,8 @@ class Maps:
         header, end = found.header, found.log_end
         ids = len(header.name) + 8 * len(header.latest) + 40 * len(header.tags)
         log = (end.content_size + len(end.window) if end else 16 * 1024) + 150 * len(found.tree.log)
-        self.cache.put(found.key, found, ids + log + 4096)
+        shelved = shelf.size_of(found.tickets) if found.tickets else 0
+        self.cache.put(found.key, found, ids + log + shelved + 4096)
 
 
 def _stage_tombstone(txn: Transaction) -> None:

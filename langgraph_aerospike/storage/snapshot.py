@@ -6,7 +6,7 @@ from zlib import crc32
 from msgspec import Struct, field
 
 from langgraph_aerospike.engines import Bins
-from langgraph_aerospike.storage.records import chunks
+from langgraph_aerospike.storage.records import chunks, shelf
 from langgraph_aerospike.storage.records.encryption import PLAIN, Cipher, Keyring
 from langgraph_aerospike.storage.records.format import (
     FORMAT,
@@ -57,6 +57,9 @@ class Snapshot(Struct):
     """Whether the record could not be decoded. The map then looks empty."""
     quiet_until: float = 0
     """Until then, on the monotonic clock, others have probably not changed the map."""
+    tickets: shelf.Tickets = {}
+    has_unread_shelf: bool = False
+    """Whether the log may still hold tickets in place of items. They are fetched when needed."""
 
     @classmethod
     def empty(cls, key: bytes, revision: int | None, parts_of: PartsOf) -> "Snapshot":
@@ -116,6 +119,21 @@ class Snapshot(Struct):
         found.lock = tuple(lock) if isinstance(lock, list) and len(lock) >= 2 else ()
         return found
 
+    def note_tickets(self, earlier: "Snapshot | None") -> None:
+        """Look for a shelf in a record just decoded, and take what an earlier version has of it."""
+        self.tickets = shelf.tickets_in(self.tree.log)
+        if earlier:
+            same = self.tickets.items() & earlier.tickets.items()
+            self.tree.log.update({key: earlier.tree.log[key] for key, _ in same})
+        self.has_unread_shelf = bool(shelf.tickets_in(self.tree.log))
+
+    def read_shelf(self, bins: Bins | None = None) -> None:
+        """Put the shelved items in the log: from `bins` if they were read, or from the server."""
+        if self.has_unread_shelf and (unread := shelf.tickets_in(self.tree.log)):
+            bins = bins or self.tree.parts.of_map_record(shelf.bins_of(unread.values()))
+            self.tree.log.update(shelf.taken(unread, bins, self.tree.parts.cipher))
+        self.has_unread_shelf = False
+
     @property
     def alive(self) -> bool:
         return self.header.incarnation != 0
@@ -141,17 +159,21 @@ class Snapshot(Struct):
         return key in self.tree.log
 
     def get(self, key: bytes) -> bytes | None:
+        if self.has_unread_shelf and key in self.tickets:
+            self.read_shelf()
         stored = self.tree.get(key)
         return self.whole([stored])[0] if stored and stored.startswith(SPILLED_START) else stored
 
-    def get_many(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
+    def get_many(self, keys: Collection[bytes]) -> dict[bytes, bytes]:
         """Return the items that exist, with one round of reads for each level of the tree."""
+        if self.has_unread_shelf and not self.tickets.keys().isdisjoint(keys):
+            self.read_shelf()
         found = self.tree.get_many(keys)
         return dict(zip(found, self.whole(list(found.values())), strict=True))
 
     def scan(self, low: bytes, high: bytes) -> Iterator[tuple[bytes, bytes]]:
         """Yield the items with `low <= key < high`, greatest first."""
-        for keys, items in self.tree.spans(low, high):
+        for keys, items in self.spans(low, high):
             for key, item in zip(reversed(keys), reversed(items), strict=True):
                 yield key, self.whole([item])[0] if item.startswith(SPILLED_START) else item
 
@@ -160,6 +182,8 @@ class Snapshot(Struct):
 
         `to_the_end` says that the caller will take them all, which allows fewer and larger reads.
         """
+        if self.has_unread_shelf and any(low <= key < high for key in self.tickets):
+            self.read_shelf()
         return self.tree.spans(low, high, to_the_end=to_the_end)
 
     def whole(self, stored: Sequence[bytes]) -> Sequence[bytes]:

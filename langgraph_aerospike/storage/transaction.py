@@ -19,8 +19,9 @@ from langgraph_aerospike.storage.records.chunks import LARGEST_INLINE
 from langgraph_aerospike.storage.records.format import NEVER, Header, Spilled, Value, encode
 from langgraph_aerospike.storage.records.keys import to_bytes
 from langgraph_aerospike.storage.records.parts import Parts, new_salt
+from langgraph_aerospike.storage.schema import References
 from langgraph_aerospike.storage.snapshot import Snapshot
-from langgraph_aerospike.storage.usage import PartsInUse, References
+from langgraph_aerospike.storage.usage import PartsInUse
 
 _LARGEST_ITEM = 32 * 1024
 

@@ -1,29 +1,13 @@
 """Which parts a map uses. Renewing, freeing and sealing them anew all start from that."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from typing import Self
 
 from langgraph_aerospike.storage.records import chunks
 from langgraph_aerospike.storage.records.format import Child, Value, spilled_value
+from langgraph_aerospike.storage.records.shelf import TICKET_START
+from langgraph_aerospike.storage.schema import References
 from langgraph_aerospike.storage.snapshot import Snapshot
-
-References = Callable[[bytes], tuple[Iterable[Value], Iterable[bytes]]]
-"""Takes an item, and returns the values and the markers that it refers to.
-
-The room above supplies it, because only that room can decode an item.
-"""
-
-
-class Schema(NamedTuple):
-    """What storage has to know of one kind of map, such as threads or namespaces of memories."""
-
-    noun: str
-    """What errors call one of the maps."""
-    references: References
-    least_log: int = 0
-    """Bytes of items that the log takes however badly they compress. Below 64 KiB."""
-    objections: tuple[type[Exception], ...] = ()
-    """Errors, beside the package's own, with which a change refuses the map that it finds."""
 
 
 class PartsInUse:
@@ -42,7 +26,8 @@ class PartsInUse:
         self.snapshot = snapshot
         self.names |= chunks.names_in(tree.parts, [header.metadata] if header.metadata else [])
         self.markers |= {header.marker} - {b""}
-        self._add_items(list(tree.log.values()))
+        # What is on the shelf refers to nothing.
+        self._add_items([item for item in tree.log.values() if not item.startswith(TICKET_START)])
 
         def unseen(children: Sequence[Child]) -> list[Child]:
             return [child for child in children if child.height or child.name not in self.names]

@@ -10,6 +10,7 @@ still old, the writes are lost for good: that is reported once, and the map goes
 
 import logging
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from langgraph_aerospike.engines import Engine, Record
@@ -85,12 +86,21 @@ class Watermarks:
         mark: _Watermark | None = self._marks.get(key)
         return mark.lost_at if mark else 0
 
-    def read(self, key: bytes) -> Record | None:
+    def read(self, key: bytes, only: Sequence[str] = ()) -> Record | None:
         # Taken before the request: what others commit meanwhile need not be in the answer.
         mark: _Watermark | None = self._marks.get(key)
-        record = self._engine.read(self._set_name, key)
-        if mark is None or mark.is_reached_in(record):
-            return record
+        record = self._engine.read(self._set_name, key, only)
+        return record if mark is None or mark.is_reached_in(record) else self._awaited(key, mark)
+
+    def read_many(self, keys: Sequence[bytes], only: Sequence[str]) -> list[Record | None]:
+        marks: list[_Watermark | None] = [self._marks.get(key) for key in keys]
+        records = self._engine.read_many(self._set_name, keys, only)
+        return [
+            record if mark is None or mark.is_reached_in(record) else self._awaited(key, mark)
+            for key, mark, record in zip(keys, marks, records, strict=True)
+        ]
+
+    def _awaited(self, key: bytes, mark: _Watermark) -> Record | None:
         what = f"the {self._noun} record with digest {key.hex()}"
         backoff = Backoff(time.monotonic() + self._engine.timeout, first=0.02, longest=0.25)
         while True:

@@ -229,6 +229,7 @@ class Machine(RuleBasedStateMachine):
         }
 
 
+@pytest.mark.heavy
 def test_no_difference_from_in_memory_saver(backend, monkeypatch):
     # Small pages, so that short histories build deep trees.
     monkeypatch.setattr(log, "LARGEST_CONTENT", 1500)

@@ -48,9 +48,9 @@ def test_swap_creates_once_and_then_needs_its_guard(engine, name):
 def test_a_read_of_one_bin(engine, name):
     key, absent = new_keys(2)
     engine.swap(name, key, None, {"tip": 1, "log": b"long"}, {}, FOREVER)
-    assert engine.read(name, key, "tip").bins == {"tip": 1}
+    assert engine.read(name, key, ["tip"]).bins == {"tip": 1}
     assert engine.read(name, key, "other").bins.get("other") is None
-    assert engine.read(name, absent, "tip") is None
+    assert engine.read(name, absent, ["tip"]) is None
 
 
 @pytest.mark.parametrize("count", [1, 2, 1200])
@@ -59,7 +59,9 @@ def test_many_records_under_guards(engine, name, count):
     engine.write_many(name, {key: {"epoch": 5} for key in keys}, FOREVER, Guard("epoch", 0))
     engine.write_many(name, {key: {"epoch": 4} for key in keys}, FOREVER, Guard("epoch", 4))
     engine.write_many(name, {key: {"epoch": 6} for key in absent}, FOREVER, create=False)
-    assert engine.read_many(name, keys + absent) == [{"epoch": 5}] * count + [None] * count
+    assert [r and r.bins for r in engine.read_many(name, keys + absent)] == [
+        {"epoch": 5}
+    ] * count + [None] * count
     assert engine.exists_many(name, keys + absent) == [True] * count + [False] * count
     assert sorted(record.key for record in engine.scan(name, ["epoch"])) == sorted(keys)
     assert list(engine.scan(name, ["other"])) == []
@@ -186,7 +188,7 @@ def test_records_expire_unless_made_permanent(engine, name):
     engine.write_many(name, {brief: {"tip": 2}}, KEEP)
     engine.write_many(name, {rescued: {"tip": 2}}, FOREVER)
     time.sleep(2.1)
-    assert engine.read_many(name, keys) == [None, {"tip": 2}]
+    assert [r and r.bins for r in engine.read_many(name, keys)] == [None, {"tip": 2}]
     assert [record.key for record in engine.scan(name, ["tip"])] == [rescued]
     assert not engine.swap(name, brief, Guard("tip", 2), {"tip": 3}, {}, FOREVER)
     assert engine.swap(name, brief, None, {"new": 1}, {}, FOREVER)

@@ -65,7 +65,9 @@ def test_a_write_that_timed_out_is_not_applied_when_the_node_wakes(start):
             engine.write_many("set", {key: {"tip": 1} for key in keys}, FOREVER)
             nodes[0].thaw()
             wait_for_rejoining(nodes)
-            assert engine.read_many("set", keys) == [{"tip": 1}] * len(keys)
+            assert [record.bins for record in engine.read_many("set", keys)] == [{"tip": 1}] * len(
+                keys
+            )
 
 
 @pytest.mark.parametrize("seconds", [3, 6, 9])

@@ -1,9 +1,12 @@
 """Here `backend`, `embedded` and `server` open stores instead of savers."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from langgraph_aerospike.memory import model
 from langgraph_aerospike.memory.memories import PREFIX_SUFFIX
+from tests.support import command
 from tests.support.admin import Admin
 from tests.support.memories import MemoryBackend, check_memories
 
@@ -46,3 +49,9 @@ def wait(monkeypatch):
         monkeypatch.setattr(model, "now", lambda: now() + int(seconds * model.SECOND))
 
     return move_on
+
+
+@pytest.fixture
+def run(capsys, backend):
+    place = SimpleNamespace(url=backend.url, prefix=backend.store_prefix)
+    return lambda *words: command.run(capsys, place, *words)

@@ -68,6 +68,7 @@ def test_the_default_ttl_and_its_exceptions(backend, wait):
             store.put(NS, "k", {}, ttl=wrong)
 
 
+@pytest.mark.heavy
 def test_a_namespace_whose_memories_all_expire_leaves_no_record(backend, store):
     store.put(NS, "k", large(0), ttl=0.01)
     assert backend.parts()
@@ -162,7 +163,7 @@ def test_calls_cost_what_they_touch(backend, store):
     parts, cold = len(backend.parts()), backend.open()
     engine, read = cold._opened.database.engine, []
     read_many = engine.read_many
-    engine.read_many = lambda name, some: read.extend(some) or read_many(name, some)
+    engine.read_many = lambda name, some, *only: read.extend(some) or read_many(name, some, *only)
     assert len(cold.search(NS, limit=100)) == 100
     assert len(read) < parts / 2
     cold = backend.open()

@@ -8,11 +8,19 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
 
 from langgraph_aerospike import AerospikeSaver, UsageError
-from tests.memory.test_tools import assert_same, fill, run  # noqa: F401
 from tests.support.backend import count_calls
 from tests.support.graphs import prose
 from tests.support.keys import KEY, OTHER_KEY
-from tests.support.memories import NS, MemoryBackend, check_memories, everything, keys, word_index
+from tests.support.memories import (
+    NS,
+    MemoryBackend,
+    assert_same,
+    check_memories,
+    everything,
+    fill,
+    keys,
+    word_index,
+)
 from tests.support.postgres import postgres
 
 
@@ -30,7 +38,7 @@ def sqlite(tmp_path):
 
 
 @pytest.mark.parametrize("words", [["--memories"], []], ids=["with memories", "threads only"])
-def test_a_backup_is_restored_with_the_new_key_alone(backend, backup, run, monkeypatch, words):  # noqa: F811
+def test_a_backup_is_restored_with_the_new_key_alone(backend, backup, run, monkeypatch, words):
     def with_keys(*keys):
         monkeypatch.setenv("AEROSPIKE_ENCRYPTION_KEYS", ",".join(key.hex() for key in keys))
         return run
@@ -75,7 +83,7 @@ def test_encrypted_memories_do_not_join_plain_ones_unasked(store, backup):
     assert len(everything(store)) == 1
 
 
-def test_a_second_export_brings_an_expiry_that_reads_extended(store, backup, run, wait):  # noqa: F811
+def test_a_second_export_brings_an_expiry_that_reads_extended(store, backup, run, wait):
     store.put(NS, "k", {"text": "tea", "more": prose(20_000)}, ttl=10)
     assert run("export", backup.url, "--memories").code == 0
     wait(400)
@@ -113,7 +121,7 @@ def test_a_memory_that_is_overwritten_within_its_second_is_imported(store, sqlit
 
 
 @pytest.mark.parametrize("kind", ["backup", "sqlite"])
-def test_a_restore_leaves_out_erased_namespaces(store, backup, sqlite, run, tmp_path, kind):  # noqa: F811
+def test_a_restore_leaves_out_erased_namespaces(store, backup, sqlite, run, tmp_path, kind):
     source = backup.open() if kind == "backup" else sqlite
     url = backup.url if kind == "backup" else f"sqlite:///{tmp_path}/old.db"
     fill(source)
@@ -137,7 +145,7 @@ def test_a_restore_leaves_out_erased_namespaces(store, backup, sqlite, run, tmp_
     assert "No memory matches" in run("import", url, "--memories-under", "user").err
 
 
-def test_memories_come_from_a_file_with_the_applications_own_tables(store, sqlite, run, tmp_path):  # noqa: F811
+def test_memories_come_from_a_file_with_the_applications_own_tables(store, sqlite, run, tmp_path):
     fill(sqlite)
     with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
         connection.executescript("CREATE TABLE checkpoints (id); CREATE TABLE store_vectors (id)")
@@ -183,7 +191,7 @@ def test_a_memory_that_postgres_refuses_does_not_stop_the_others(embedded):
         assert expiring == [{"key": "brief"}]
 
 
-def test_deleting_a_customers_threads_says_that_their_memories_stay(backend, run):  # noqa: F811
+def test_deleting_a_customers_threads_says_that_their_memories_stay(backend, run):
     def erase():
         outcome = run("delete", "--where", "user_id=c100", "--yes", "--json")
         assert outcome.json["threads"] == []

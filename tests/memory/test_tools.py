@@ -18,32 +18,8 @@ from langgraph_aerospike.store import memories_of
 from tests.support import command
 from tests.support.admin import Admin
 from tests.support.graphs import noise
-from tests.support.memories import NS, Words, everything, keys, word_index
+from tests.support.memories import NS, Words, assert_same, everything, fill, keys, word_index
 from tests.support.postgres import postgres
-
-
-@pytest.fixture
-def run(capsys, backend):
-    place = SimpleNamespace(url=backend.url, prefix=backend.store_prefix)
-    return lambda *words: command.run(capsys, place, *words)
-
-
-def fill(source, count=3):
-    source.put(NS, "tea", {"text": "likes tea"})
-    source.put((*NS, "pets"), "dog", {"text": "has a dog"})
-    for n in range(count - 2):
-        source.put(("bulk",), str(n), {"text": f"w{n}", "n": n})
-
-
-def assert_same(store, source):
-    def dated(found):
-        times = ((i.created_at, i.updated_at) for i in found)
-        return [
-            (i.namespace, i.key, i.value, *[t.replace(tzinfo=None) for t in next(times)])
-            for i in found
-        ]
-
-    assert sorted(dated(store.search((), limit=999))) == sorted(dated(source.search((), limit=999)))
 
 
 def test_the_command_imports_sqlite_with_dates_expiries_and_vectors(backend, run, tmp_path, wait):

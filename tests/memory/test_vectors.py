@@ -207,11 +207,11 @@ def test_a_long_search_ends_although_writers_keep_replacing_its_pages(backend, m
     pages_by_attempt = []
 
     def rewrite_the_oldest(name, call, arguments):
-        if name == "read" and arguments[0].endswith("threads"):
+        if name in ("read", "read_many") and arguments[0].endswith("threads"):
             pages_by_attempt.append(0)
             assert len(pages_by_attempt) < count / 2, "the search began again each time"
         result = call()
-        if name == "read_many":
+        if name == "read_many" and arguments[0].endswith("parts"):
             before = pages_by_attempt[-1]
             pages_by_attempt[-1] += len(arguments[1])
             if before <= 20 < pages_by_attempt[-1]:

@@ -89,7 +89,7 @@ class Backend:
     def records(self, set_name):
         keys = sorted(self.keys(set_name))
         found = zip(keys, self.engine.read_many(set_name, keys), strict=True)
-        return {key: bins for key, bins in found if bins}
+        return {key: record.bins for key, record in found if record}
 
     def parts(self):
         """Return the parts, without the blanks that have overwritten those of older formats."""

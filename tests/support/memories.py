@@ -8,6 +8,7 @@ from langgraph_aerospike import AerospikeStore
 from langgraph_aerospike.memory import directory, items
 from langgraph_aerospike.memory.memories import PREFIX_SUFFIX
 from langgraph_aerospike.storage.database import Database
+from langgraph_aerospike.storage.records import shelf
 from langgraph_aerospike.storage.records.format import NEVER
 from langgraph_aerospike.storage.records.keys import to_text
 from langgraph_aerospike.storage.usage import PartsInUse
@@ -55,6 +56,24 @@ def everything(store, **options):
     return {(item.namespace, item.key): item.value for item in found}
 
 
+def fill(source, count=3):
+    source.put(NS, "tea", {"text": "likes tea"})
+    source.put((*NS, "pets"), "dog", {"text": "has a dog"})
+    for n in range(count - 2):
+        source.put(("bulk",), str(n), {"text": f"w{n}", "n": n})
+
+
+def assert_same(store, source):
+    def dated(found):
+        times = ((i.created_at, i.updated_at) for i in found)
+        return [
+            (i.namespace, i.key, i.value, *[t.replace(tzinfo=None) for t in next(times)])
+            for i in found
+        ]
+
+    assert sorted(dated(store.search((), limit=999))) == sorted(dated(source.search((), limit=999)))
+
+
 class MemoryBackend(Backend):
     def __init__(self, url, prefix, **defaults):
         super().__init__(url, prefix + PREFIX_SUFFIX, **defaults)
@@ -90,6 +109,8 @@ def _check(backend, namespace, lives):
         assert lives[namespace.tree.parts.key(name)] >= record.ttl % 2**32, (
             "a part expires too soon"
         )
+    on_shelf = record.bins.keys() & shelf.ALL_BINS
+    assert on_shelf == set(shelf.bins_of(namespace.tickets.values()))
     labels = items.labels_of(to_text(namespace.header.name))
     assert [tag for tag in namespace.header.tags if tag >= 0] == directory.tags_of(labels)
 

@@ -167,6 +167,10 @@ def container():
         yield url_of(port)
 
 
+def has_any_server():
+    return bool(os.environ.get("AEROSPIKE_URL") or shutil.which("asd")) or docker_answers()
+
+
 @contextmanager
 def any_server():
     """Yield a real server's URL and where it came from, or two `None`s."""

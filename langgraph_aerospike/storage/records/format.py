@@ -138,6 +138,8 @@ class Header(Struct, array_like=True, gc=False):
     writer: int = 0
     redactions: Count = 0
     edited: float = 0
+    horizon: float = 0
+    """If its schema has an order: a time that none of the map's items is newer than."""
 
 
 encode = msgspec.msgpack.Encoder().encode

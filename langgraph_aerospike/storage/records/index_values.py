@@ -9,8 +9,16 @@ and a query can fall in between. So a map's *origin*, by which all maps are list
 that ordinary commits leave alone. It is in the slot of the map's key, at the time of its
 creation counted backwards.
 
+A schema with an order adds two things. A map is at its *horizon* in the slots of a third index.
+And its sort key is read as *digits* of four bytes, each of which is in the slot of the *stem* that
+comes before it. So the keys that go on from one stem are a range, however long the stem is.
+
 The numbers are negative, which keeps them apart from format 1's plain tags and minutes.
 """
+
+import time
+from collections.abc import Sequence
+from hashlib import sha256
 
 from langgraph_aerospike.storage.records.encryption import MasterKey
 from langgraph_aerospike.storage.records.format import Header
@@ -25,6 +33,10 @@ TICKS = 1 << _TICK_BITS
 _TICKS_A_SECOND = 16
 _FIRST_SECOND = 1_577_836_800
 _SLOTS = 1 << (63 - _TICK_BITS)
+DIGIT_SIZE = 4
+LONGEST_STEM = 60
+STILL_SECONDS = 0.25
+"""How far a horizon is set ahead. A page of the newest maps reads that much time's worth more."""
 
 
 def values_of(header: Header, master: MasterKey) -> list[int]:
@@ -34,8 +46,38 @@ def values_of(header: Header, master: MasterKey) -> list[int]:
     return [slot + written for slot in sorted(slots)]
 
 
-def origin_of(header: Header, master: MasterKey) -> int:
-    return key_slot(master.id) + creation_tick(header)
+def origin_of(header: Header, master: MasterKey, *, is_ordered: bool = False) -> int:
+    """An ordered map is at the start of the slot, which tells it from those of older formats."""
+    return key_slot(master.id) + (0 if is_ordered else creation_tick(header))
+
+
+def older_origins(master: MasterKey) -> range:
+    return range(key_slot(master.id) + 1, key_slot(master.id + 1))
+
+
+def horizon_over(newest: float, horizon: float) -> float:
+    if newest <= horizon:
+        return horizon
+    # Only the first may lie in the past. Old items that came one by one would keep moving it.
+    return (max(newest, time.time()) if horizon else newest) + STILL_SECONDS
+
+
+def horizons_of(header: Header, master: MasterKey, groups: Sequence[int]) -> list[int]:
+    slots = {tag_slot(tag, master) for tag in (ALL_MAPS, *groups)} if header.incarnation else ()
+    return [slot + tick(header.horizon) for slot in sorted(slots)]
+
+
+def digits_of(sort_key: bytes) -> list[int]:
+    starts = range(0, min(len(sort_key), LONGEST_STEM) + 1, DIGIT_SIZE)
+    return [stem_slot(sort_key[:start]) + digit_at(sort_key, start) for start in starts]
+
+
+def digit_at(sort_key: bytes, start: int) -> int:
+    return int.from_bytes(sort_key[start : start + DIGIT_SIZE].ljust(DIGIT_SIZE, b"\0"))
+
+
+def stem_slot(stem: bytes) -> int:
+    return key_slot(int.from_bytes(sha256(stem).digest()[:8]) % (_SLOTS - 1))
 
 
 def differ(old: Header, new: Header) -> bool:

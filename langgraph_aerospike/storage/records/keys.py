@@ -6,15 +6,16 @@ from langgraph_aerospike.engines import SecondaryIndex
 
 
 class Layout:
-    """The two sets and four indexes under one prefix. Their stored names date from format 1."""
+    """The two sets and the indexes under one prefix. Their stored names date from format 1."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, *, is_ordered: bool = False) -> None:
         self.prefix = prefix
         self._salt = bytes([len(prefix)]) + prefix.encode()
         self.maps = f"{prefix}_threads"
         self.parts = f"{prefix}_parts"
         self.maps_by_tag = SecondaryIndex(self.maps, "tags", "ints")
         self.maps_by_origin = SecondaryIndex(self.maps, "minute", "int")
+        self.maps_by_horizon = SecondaryIndex(self.maps, "horizon", "ints")
         self.parts_by_map = SecondaryIndex(self.parts, "thread", "bytes")
         self.parts_by_marker = SecondaryIndex(self.parts, "run", "bytes")
         self.indexes = (
@@ -22,6 +23,7 @@ class Layout:
             self.maps_by_origin,
             self.parts_by_map,
             self.parts_by_marker,
+            *[self.maps_by_horizon] * is_ordered,
         )
 
     def map_key(self, name: str) -> bytes:

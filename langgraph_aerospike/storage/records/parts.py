@@ -30,7 +30,7 @@ from langgraph_aerospike.storage.records.format import (
     damaged,
     decode,
 )
-from langgraph_aerospike.storage.records.keys import part_key
+from langgraph_aerospike.storage.records.keys import Layout, part_key
 
 Content = bytes | memoryview
 
@@ -72,7 +72,7 @@ class Parts(Struct, frozen=True):
     """Names, writes, reads and caches the parts of one incarnation."""
 
     _engine: Engine
-    _set_name: str
+    _layout: Layout
     _cache: Cache
     _map_key: bytes
     _incarnation: int
@@ -100,7 +100,9 @@ class Parts(Struct, frozen=True):
             if self._cache.has_room_for(total_size):
                 self.remember_chunks(fetched)
             found.update(fetched)
-        telemetry.count_lookups(self._set_name, hits=len(found) - len(missing), misses=len(missing))
+        telemetry.count_lookups(
+            self._layout.parts, hits=len(found) - len(missing), misses=len(missing)
+        )
         return found
 
     def cached_chunks(self, names: Iterable[bytes]) -> dict[bytes, bytes]:
@@ -113,7 +115,7 @@ class Parts(Struct, frozen=True):
         page: Page | None = self._cache.get(name)
         if page is None:
             return self.pages([name])[name]
-        telemetry.count_lookups(self._set_name, hits=1, misses=0)
+        telemetry.count_lookups(self._layout.parts, hits=1, misses=0)
         return page
 
     def pages(self, names: Sequence[bytes]) -> dict[bytes, Page]:
@@ -122,7 +124,9 @@ class Parts(Struct, frozen=True):
             for name, content in self.fetch(missing).items():
                 found[name] = decode(PAGE, content)
                 self.remember_page(name, found[name], len(content))
-        telemetry.count_lookups(self._set_name, hits=len(found) - len(missing), misses=len(missing))
+        telemetry.count_lookups(
+            self._layout.parts, hits=len(found) - len(missing), misses=len(missing)
+        )
         return found
 
     def remember_chunks(self, chunks: Mapping[bytes, Content]) -> None:
@@ -147,8 +151,13 @@ class Parts(Struct, frozen=True):
                     records[key] = {**owner, "data": sealed}
             self._stamp(header, records, create=True)
 
+    def of_map_record(self, bin_names: Sequence[str]) -> Bins:
+        """Read some bins of the map's own record, as it is now."""
+        record = self._engine.read(self._layout.maps, self._map_key, bin_names)
+        return record.bins if record else {}
+
     def absent(self, names: Collection[bytes]) -> set[bytes]:
-        stored = self._engine.exists_many(self._set_name, [self.key(name) for name in names])
+        stored = self._engine.exists_many(self._layout.parts, [self.key(name) for name in names])
         return {name for name, exists in zip(names, stored, strict=True) if not exists}
 
     def renew(self, header: Header, names: Collection[bytes]) -> None:
@@ -160,9 +169,11 @@ class Parts(Struct, frozen=True):
         if not (keys := [self.key(name) for name in names]):
             return
         if isinstance(self.cipher, OlderCipher):
-            self._engine.write_many(self._set_name, dict.fromkeys(keys, BLANK), KEEP, create=False)
+            self._engine.write_many(
+                self._layout.parts, dict.fromkeys(keys, BLANK), KEEP, create=False
+            )
         else:
-            self._engine.remove_many(self._set_name, keys, at_most)
+            self._engine.remove_many(self._layout.parts, keys, at_most)
 
     def _at_hand(self, names: Iterable[bytes]) -> dict[bytes, Any]:
         found = self._cache.get_many(names)
@@ -172,7 +183,7 @@ class Parts(Struct, frozen=True):
     def _stamp(self, header: Header, records: Mapping[bytes, Bins], *, create: bool) -> None:
         # The guard stops a writer that is behind from undoing a later epoch's stamp or expiry.
         self._engine.write_many(
-            self._set_name,
+            self._layout.parts,
             {key: {**bins, "epoch": header.epoch} for key, bins in records.items()},
             FOREVER if header.next_lease == NEVER else max(1, header.next_lease - int(time.time())),
             Guard("epoch", header.epoch),
@@ -187,9 +198,9 @@ class Parts(Struct, frozen=True):
             wanted = [name for name in wanted if name not in found]
         for names in batches(wanted):
             keys = [self.key(name) for name in names]
-            records = self._engine.read_many(self._set_name, keys)
-            for name, key, bins in zip(names, keys, records, strict=True):
-                if bins is None or bins == {"format": FORMAT}:
+            records = self._engine.read_many(self._layout.parts, keys)
+            for name, key, record in zip(names, keys, records, strict=True):
+                if record is None or (bins := record.bins) == {"format": FORMAT}:
                     raise MissingPartError(key)
                 check_format(bins)
                 data = bins.get("data")

@@ -16,6 +16,8 @@ from langgraph_aerospike.storage.records.format import (
 
 HEADER_BINS = ("format", "state", "key")
 """All that `read_header` needs."""
+RECORD_BINS = (*HEADER_BINS, "tip", "commits", "root", "log", "tags", "hold", "lock", "deleted")
+"""All that a snapshot needs, other than the shelf."""
 
 
 def stored_header(header: Header, cipher: Cipher) -> bytes:
