@@ -24,8 +24,9 @@ demo: .venv/with-ui
 ui: .venv/with-ui .venv/with-agents
 	@$(BIN)/python cookbooks/viewer/demo.py $(ARGS)
 
+# More processes than a small machine has cores, because many tests wait.
 test: .venv/with-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 test-faults: .venv/with-dev
 	$(BIN)/python -m pytest $(FAULT_TESTS) $(ARGS)

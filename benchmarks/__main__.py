@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import (
+    first_visits,
     fresh,
     growth,
     history,
@@ -28,7 +29,10 @@ from tests.support.postgres import postgres
 from tests.support.servers import ROOT, any_server
 
 DOC = ROOT / "docs" / "performance.md"
-OTHER_DOCS = {**dict.fromkeys(memories.SECTIONS, "memory.md"), "viewer": "viewer.md"}
+OTHER_DOCS = {
+    **dict.fromkeys([*memories.SECTIONS, "store-cold"], "memory.md"),
+    "viewer": "viewer.md",
+}
 # Each section, with the savers that it needs.
 SECTIONS: dict[str, Sequence[type[Contender]]] = {
     "turns": turns.KINDS,
@@ -46,7 +50,7 @@ SECTIONS: dict[str, Sequence[type[Contender]]] = {
     "history": (Ours,),
     "viewer": (Ours,),
     "network": (Ours, Uncached, *PEERS),
-    **dict.fromkeys(memories.SECTIONS, ()),
+    **dict.fromkeys([*memories.SECTIONS, "store-cold"], ()),
 }
 
 
@@ -65,6 +69,8 @@ def _section(section: str, urls: Mapping[str, str], options: argparse.Namespace)
     name = "bench" + os.urandom(3).hex()
     if section in memories.SECTIONS:
         return memories.run(section, urls, name)
+    if section == "store-cold":
+        return first_visits.run(urls, name)
     with ExitStack() as stack:
         meters = {}
         if section in ("turns", "network"):

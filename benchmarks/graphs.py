@@ -105,6 +105,12 @@ class FilesChat(Chat):
         return len(state["files"]) == self.turns + 1
 
 
+class DeltaMessagesChat(Chat):
+    """The same messages as `Chat`, kept as the other savers keep them best."""
+
+    schema = DeltaState
+
+
 class DeltaChat(Chat):
     """Plain strings, so that the time is the saver's and not that of building messages."""
 

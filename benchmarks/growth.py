@@ -13,7 +13,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from matplotlib.figure import Figure
 
 from benchmarks.contenders import Contender, Encrypted, Ours, Postgres, Theirs
-from benchmarks.graphs import TURN, Chat, DeltaChat, FilesChat, WindowChat
+from benchmarks.graphs import TURN, Chat, DeltaChat, DeltaMessagesChat, FilesChat, WindowChat
 from benchmarks.tables import figure, ratio, size, table
 from benchmarks.text import english
 from benchmarks.workloads import talk
@@ -42,12 +42,21 @@ def chat_curves(contenders: Sequence[Contender], plot: Path | None) -> str:
                 stored[contender.label].append(_stored(contender) - before[contender])
     if plot:
         _draw(stored, times, plot)
-    shares = [
-        ratio(stored[Ours.label][-1] / stored[peer][-1]) if peer in stored else ""
-        for peer in (Theirs.label, Postgres.label)
-    ]
-    row = ["The chat at 200 turns", *(size(sizes[-1]) for sizes in stored.values()), *shares]
-    return table(["Stored", *stored, "Share of Aerospike's own", "Share of Postgres"], [row])
+    rows = {"`add_messages`": {label: sizes[-1] for label, sizes in stored.items()}}
+    rows["DeltaChannel"] = {c.label: _delta_chat_size(c) for c in contenders if c.server}
+    lines = []
+    for title, sizes in rows.items():
+        peers = (Theirs.label, Postgres.label)
+        shares = [ratio(sizes[Ours.label] / sizes[peer]) if peer in sizes else "" for peer in peers]
+        lines.append([title, *map(size, sizes.values()), *shares])
+    header = ["Stored at 200 turns", *stored, "Share of Aerospike's own", "Share of Postgres"]
+    return table(header, lines)
+
+
+def _delta_chat_size(contender: Contender) -> int:
+    before = _stored(contender)
+    talk(DeltaMessagesChat(contender.saver), _LENGTHS[-1])
+    return _stored(contender) - before
 
 
 def _draw(stored: dict[str, list[int]], times: dict[str, list[float]], path: Path) -> None:

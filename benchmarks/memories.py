@@ -180,6 +180,12 @@ USER_CALLS: dict[str, tuple[Call, int]] = {
     ),
     "`search` under one user": (lambda store, n: store.search(("many", f"u{n * 37}")), 1),
     "`search` under all users": (lambda store, _: store.search(("many",)), 10),
+    "`search(())`": (lambda store, _: store.search(()), 10),
+    "`list_namespaces()`, a page of 100": (lambda store, _: store.list_namespaces(), 100),
+    "The viewer's page of 36 users": (
+        lambda store, _: store.list_namespaces(prefix=("many",), max_depth=2, limit=37),
+        37,
+    ),
 }
 
 

@@ -89,7 +89,7 @@ def optional_id(name: str, value: object) -> str:
         if isinstance(value, bool) or not isinstance(value, Id):
             raise UsageError(f"{name} must be a string, int or UUID, not a {type(value).__name__}.")
         value = str(value)
-    if len(value.encode(errors="surrogatepass")) > LONGEST_ID:
+    if len(value) > LONGEST_ID // 4 and len(value.encode(errors="surrogatepass")) > LONGEST_ID:
         raise UsageError(f"{name} is over the limit of 64 KiB. Use a hash of it.")
     return value
 

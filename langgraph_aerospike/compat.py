@@ -63,6 +63,7 @@ TRIGGER = "branch:to:"
 JOIN = "join:"
 """Starts the name of a channel that waits for several nodes."""
 
+_IS_TRIGGER = re.compile(f"__start__|{TRIGGER}").match
 _LENT_SAVER = "__pregel_checkpointer"
 _PREVIOUS = "__previous__"
 PLUMBING = ("__start__", "__pregel_", _PREVIOUS, "branch:", JOIN, "start:")
@@ -136,9 +137,7 @@ def copies_to_metadata(key: str) -> bool:
 
 
 def has_something_due(channel_values: Mapping[str, Any]) -> bool:
-    return bool(channel_values.get("__pregel_tasks")) or any(
-        channel.startswith(("__start__", TRIGGER)) for channel in channel_values
-    )
+    return bool(channel_values.get("__pregel_tasks")) or any(map(_IS_TRIGGER, channel_values))
 
 
 def holds_node_names(channel: str) -> bool:

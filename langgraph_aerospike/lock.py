@@ -75,7 +75,7 @@ class ThreadLock:
             finally:
                 # Closing the saver frees its locks.
                 if not self._workers.is_closed:
-                    await asyncio.shield(asyncio.wrap_future(self._workers.submit(claim.release)))
+                    await self._workers.submit(claim.release).ended()
 
         # A task of its own, because a client that hangs up cancels the one that streams to it.
         _leaving.add(task := asyncio.create_task(settle_and_release()))

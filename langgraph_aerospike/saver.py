@@ -5,7 +5,6 @@ Each operation is written once, as a sync method. Its async twin runs that on a 
 
 from __future__ import annotations
 
-import asyncio
 import builtins
 import copy
 import re
@@ -470,7 +469,7 @@ class AerospikeSaver(Connected, BaseCheckpointSaver[Any]):
         if _overridden(self.put):
             return await self._workers.run(self.put, config, checkpoint, metadata, new_versions)
         new = arguments.new_checkpoint(config, checkpoint, metadata, new_versions)
-        await asyncio.wrap_future(self._threads[new.at.thread_id].save(new))
+        await self._threads[new.at.thread_id].save(new).awaited()
         return config_of(new.at.thread_id, new.at.namespace, new.id)
 
     @traced("put_writes")
@@ -484,7 +483,7 @@ class AerospikeSaver(Connected, BaseCheckpointSaver[Any]):
         if _overridden(self.put_writes):
             await self._workers.run(self.put_writes, config, tuple(writes), task_id, task_path)
         elif (new := arguments.new_writes(config, writes, task_id, task_path)).writes:
-            await asyncio.wrap_future(self._threads[new.at.thread_id].save(new))
+            await self._threads[new.at.thread_id].save(new).awaited()
 
     @traced("get_delta_channel_history")
     async def aget_delta_channel_history(

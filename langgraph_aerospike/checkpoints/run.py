@@ -14,11 +14,10 @@ import asyncio
 import re
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future, wait
 from typing import Self
 
 from langgraph_aerospike.errors import ConflictError
-from langgraph_aerospike.runtime import random_id
+from langgraph_aerospike.runtime import Job, random_id
 from langgraph_aerospike.storage import Claim, Header, Snapshot, Transaction, to_text
 
 # From the end of one of a run's saves to the start of the next, with some to spare.
@@ -51,9 +50,9 @@ class GraphRun:
         self._saw = _progress(thread.header)
         self._redactions = thread.header.redactions
         self._deleted_at = thread.deleted_at
-        self.last_save: Future[None] | None = None
+        self.last_save: Job[None] | None = None
         """Saves to one thread end in order, so all of the run's have ended once this has."""
-        self._settled: Future[None] | None = None
+        self._settled: Job[None] | None = None
         self._checkpoint_id = to_text(thread.header.latest)
         self._stopped_at: str | None = None
 
@@ -79,20 +78,18 @@ class GraphRun:
         before it is stored. So they are all in if the run has stopped, or a pause brings no more.
         """
         for save in self._unsettled():
-            wait([save])
+            save.wait_for_end()
             if self._stopped_at != self._checkpoint_id:
                 time.sleep(_PAUSE_SECONDS)
 
     async def settled(self) -> None:
         for save in self._unsettled():
-            if not save.done():
-                # Its run reports a failure. Cancelling this wait must not cancel the save.
-                ended = asyncio.gather(asyncio.wrap_future(save), return_exceptions=True)
-                await asyncio.shield(ended)
+            # Its run reports a failure.
+            await save.ended()
             for _ in range(_LOOP_TURNS if self._stopped_at != self._checkpoint_id else 0):
                 await asyncio.sleep(0)
 
-    def _unsettled(self) -> Iterator[Future[None]]:
+    def _unsettled(self) -> Iterator[Job[None]]:
         deadline = time.monotonic() + _LONGEST_SETTLING
         while (
             (save := self.last_save) and save is not self._settled and time.monotonic() < deadline

@@ -4,8 +4,9 @@ A save is serialized once, because the run goes on changing its values. It is th
 each attempt to commit it.
 """
 
+import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Generic, TypeVar
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
@@ -64,6 +65,11 @@ class Save(QueuedChange):
     """Set if the save is a checkpoint."""
     kind = ""
     """Set for writes that a checkpoint may follow. Writes of one kind behave alike."""
+    ended_at = math.inf
+
+    def end(self, result: None, error: BaseException | None = None) -> None:
+        self.ended_at = time.monotonic()
+        super().end(result, error)
 
 
 class SaveOfMany(Save):
@@ -148,10 +154,8 @@ class CheckpointSave(_CheckedSave[NewCheckpoint]):
         self._details = (codec.dump(rest, "checkpoint"), codec.dump(new.metadata, "metadata"))
         self._appends: dict[str, transcripts.Append] = {}
         self._dumped: dict[str, Value] = {}
-        for channel, version in self._versions.items():
-            _check_channel(channel, version)
+        _check_channels([*self._versions, *self._values], self._versions.values())
         for channel, value in self._values.items():
-            _check_channel(channel)
             if isinstance(value, transcripts.KINDS):
                 self._appends[channel] = transcripts.append_of(codec, channel, value)
             elif channel in self._changed:
@@ -167,7 +171,7 @@ class CheckpointSave(_CheckedSave[NewCheckpoint]):
         parent = items.get(txn.view, parent_key, CheckpointItem) if self._parent else None
         new = self._item(parent)
         new.details = (txn.add(self._details[0]), txn.add(self._details[1]))
-        _add_large_values(txn, new, parent_key)
+        _add_large_values(txn, new, parent, parent_key)
         if counters := metadata.get(DELTA_COUNTERS):
             new.deltas = [c for c in counters if c in new.versions and not new.holds(c)]
             _check_chain(new, parent)
@@ -187,10 +191,10 @@ class CheckpointSave(_CheckedSave[NewCheckpoint]):
             new.anchor = to_bytes(str(callers.get("") or ""))
         items.put(txn, key, new)
 
-    def end(self, error: BaseException | None = None) -> None:
+    def end(self, result: None, error: BaseException | None = None) -> None:
         # Its run keeps its last save, which must not keep the bytes.
         self._dumped = {}
-        super().end(error)
+        super().end(result, error)
 
     def _check_clock(self, txn: Transaction) -> None:
         """The latest checkpoint is the greatest id, so one from a slower clock would be hidden."""
@@ -215,10 +219,11 @@ class CheckpointSave(_CheckedSave[NewCheckpoint]):
         )
         new.run = run_name(self._metadata.get("run_id"))
         # In the versions' order, which is how LangGraph's own savers return the values.
+        kept = (parent.values.keys() | parent.pointers.keys()) - self._changed if parent else ()
         for channel in self._versions | self._values:
             if channel in self._appends:
                 new.pointers[channel] = self._appends[channel].pointer
-            elif parent and parent.holds(channel) and self._is_unchanged(channel, parent):
+            elif parent and channel in kept and self._has_same_version(channel, parent):
                 if channel in parent.values:
                     new.values[channel] = parent.values[channel]
                 else:
@@ -229,13 +234,10 @@ class CheckpointSave(_CheckedSave[NewCheckpoint]):
                 new.values[channel] = self._dumped[channel]
         return new
 
-    def _is_unchanged(self, channel: str, parent: CheckpointItem) -> bool:
+    def _has_same_version(self, channel: str, parent: CheckpointItem) -> bool:
         # `new_versions` is not enough: a copy of a checkpoint passes none, under another parent.
-        return (
-            channel not in self._changed
-            and channel in self._versions
-            and versions.are_same(parent.versions.get(channel), self._versions[channel])
-        )
+        own = self._versions.get(channel)
+        return own is not None and versions.are_same(parent.versions.get(channel), own)
 
 
 class WritesSave(_CheckedSave[NewWrites]):
@@ -260,17 +262,17 @@ class WritesSave(_CheckedSave[NewWrites]):
         self._run = run_name(new.run_id)
         self._writes: list[StoredWrite] = []
         path = to_bytes(new.task_path)
+        _check_channels(channels := [channel for channel, _ in new.writes], ())
+        check_writes(channels)
+        self._is_question = self._is_root and {*channels} <= {INTERRUPT}
         for position, (channel, value) in enumerate(new.writes):
-            _check_channel(channel)
             index, dumped = WRITES_IDX_MAP.get(channel, position), codec.dump(value, channel)
             self._writes.append(StoredWrite(index, path, channel, dumped, self._run))
-        check_writes([write.channel for write in self._writes])
 
     def stage(self, txn: Transaction) -> None:
         owner, key, run = self._owner, task_key(self._owner, self._task_id), self._new.run
-        is_question = self._is_root and all(w.index == _INTERRUPT_INDEX for w in self._writes)
         # A stream hands out its question before it saves it, so the answer can come first.
-        may_be_late = is_question and txn.view.has(owner)
+        may_be_late = self._is_question and txn.view.has(owner)
         if may_be_late and run and run.is_overtaken(txn.header):
             return
         self._admit(txn)
@@ -295,19 +297,24 @@ class WritesSave(_CheckedSave[NewWrites]):
             is_open = has_open_interrupt(step_at(txn.view, owner).tasks)
             Summary(txn, self._codec).note_interrupts(self._checkpoint_id, is_open=is_open)
 
-    def end(self, error: BaseException | None = None) -> None:
+    def end(self, result: None, error: BaseException | None = None) -> None:
         self._writes = []
-        super().end(error)
+        super().end(result, error)
 
 
-def _check_channel(name: object, version: object = 0) -> None:
+def _check_channels(names: Collection[object], versions: Collection[object]) -> None:
     """Encoding checks nothing, and one item that does not decode would spoil the thread."""
-    if not isinstance(name, str):
-        raise UsageError(f"A channel's name must be str, not {name!r}. Nothing was saved.")
-    if not isinstance(version, (str, int, float)) or isinstance(version, bool):
-        raise UsageError(
-            f"A channel's version must be float or int or str, not {version!r}. Nothing was saved."
-        )
+    if {*map(type, names), *map(type, versions)} <= {str}:
+        return
+    for name in names:
+        if not isinstance(name, str):
+            raise UsageError(f"A channel's name must be str, not {name!r}. Nothing was saved.")
+    for version in versions:
+        if not isinstance(version, (str, int, float)) or isinstance(version, bool):
+            raise UsageError(
+                f"A channel's version must be float or int or str, not {version!r}. "
+                "Nothing was saved."
+            )
 
 
 def _check_chain(new: CheckpointItem, parent: CheckpointItem | None) -> None:
@@ -322,24 +329,28 @@ def _check_chain(new: CheckpointItem, parent: CheckpointItem | None) -> None:
         )
 
 
-def _add_large_values(txn: Transaction, new: CheckpointItem, parent_key: bytes) -> None:
+def _add_large_values(
+    txn: Transaction, new: CheckpointItem, parent: CheckpointItem | None, parent_key: bytes
+) -> None:
     """Stage chunks for a checkpoint's large values, sharing them with its parent and its writes."""
-    room, parent_is_folded = LARGEST_CHUNK, not txn.view.is_recent(parent_key)
+    room = LARGEST_CHUNK
     for channel, value in new.values.items():
-        if not value.chunks and len(value.data) > LARGEST_REPEATED_INLINE:
-            earlier = _stored_value(txn, parent_key, channel)
+        if not value.chunks:
+            if len(value.data) <= LARGEST_REPEATED_INLINE:
+                continue
+            earlier = parent.values.get(channel) if parent else None
             # A value that is born large, such as a document, mostly stays as it is.
             loose = earlier is not None or len(value.data) <= LARGEST_CHUNK
             tasks = step_at(txn.base, parent_key).tasks if len(value.data) > LARGEST_INLINE else []
             written = [w.value for task in tasks for w in task.writes if w.channel == channel]
             value = txn.add_chunks(value, earlier, written, loose=loose)
-        elif parent_is_folded and loose_size(value):
+        elif loose_size(value) and not txn.view.is_recent(parent_key):
             # A loose value has its first and last bytes in its item. They move into chunks now,
             # or every page from here on would repeat them.
             value = txn.tighten(value)
-        if loose_size(value) > room:
-            value = txn.tighten(value)
-        room -= loose_size(value)
+        if (size := loose_size(value)) > room:
+            value, size = txn.tighten(value), 0
+        room -= size
         new.values[channel] = value
 
 

@@ -147,10 +147,12 @@ class Thread(Struct, frozen=True):
     # Saving
 
     def save(self, new: NewCheckpoint | NewWrites) -> Save:
-        """Queue a save, which is also its future. This does no I/O, and serializes nothing."""
+        """Queue a save, which can be waited for. This does no I/O, and serializes nothing."""
         self._writers.queue.submit(self.id, save := self._save_of(new))
         if new.run:
-            new.run.last_save, self._writers.last_runs[self.id] = save, new.run
+            if self._writers.last_runs.get(self.id) is not new.run:
+                self._writers.last_runs[self.id] = new.run
+            new.run.last_save = save
         return save
 
     def save_together(self, news: Sequence[NewCheckpoint | NewWrites]) -> None:

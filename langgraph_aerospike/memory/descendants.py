@@ -13,14 +13,17 @@ is marked before there is any memory to miss.
 """
 
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from itertools import accumulate
 
 from langgraph_aerospike.memory import directory, items
+from langgraph_aerospike.memory.model import Labels
 from langgraph_aerospike.storage import DamagedError, Database, Header, Transaction
 
 # Asking again now and then limits the harm if a failing cluster loses a mark.
 _TRUSTED_SECONDS = 300
+_MOST_GUESSES = 4
 
 
 def announce(database: Database, name: str, first_write: Transaction) -> int:
@@ -59,6 +62,20 @@ def note_alone(database: Database, header: Header) -> None:
     """Remember that the index, asked after this header was read, had nothing below."""
     if _is_unmarked(header):
         database.cache.put(_note_key(header), time.monotonic() + _TRUSTED_SECONDS, 0)
+
+
+def likely_below(database: Database, prefix: Labels) -> list[Labels]:
+    """Guess, so that they are read while the index is asked. Each user's are mostly named alike."""
+    return [prefix + ending for ending in database.cache.get(_endings_key(prefix)) or ()]
+
+
+def note_below(database: Database, prefix: Labels, below: Collection[Labels]) -> None:
+    endings = [labels[len(prefix) :] for labels in below] if len(below) <= _MOST_GUESSES else []
+    database.cache.put(_endings_key(prefix), endings, len(repr(endings)))
+
+
+def _endings_key(prefix: Labels) -> bytes:
+    return b"endings" + len(prefix).to_bytes(4)
 
 
 def _is_unmarked(header: Header) -> bool:

@@ -1,27 +1,25 @@
 """Searching every namespace under a prefix: the result is that of filtering, ranking and paging.
 
-A search streams a namespace's pages and keeps only the best `offset + limit` memories, so its
-memory does not grow with the namespace. Without a query it stops as soon as it has enough.
+It keeps only the best `offset + limit` memories.
+
 While it reads the prefix's own namespace, a worker asks the index for those below, unless
 `descendants.py` knows that there are none.
 """
 
-from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 
 from langgraph.store.base import SearchItem
 
-from langgraph_aerospike.memory import descendants, items, model, values, vectors
+from langgraph_aerospike.memory import descendants, items, model, values
 from langgraph_aerospike.memory.directory import Directory, NamespaceHeader
-from langgraph_aerospike.memory.items import END, ENTRIES, ENTRY, VECTORS, Entry
+from langgraph_aerospike.memory.items import Entry
 from langgraph_aerospike.memory.model import Labels, MemorySearch, to_datetime
 from langgraph_aerospike.memory.ranking import UNSCORED, Hit, Ranking
+from langgraph_aerospike.memory.scan import NamespaceScan
 from langgraph_aerospike.runtime import Workers
-from langgraph_aerospike.storage import Database, MissingPartError, Snapshot, Span, decode, to_text
+from langgraph_aerospike.storage import Database, MissingPartError, Snapshot, to_text
 
-_BLOCK_SIZE = 4 * 1024 * 1024
-_MOST_AT_ONCE = 64
 _NAMESPACES_AT_ONCE = 32
 
 
@@ -30,7 +28,7 @@ def search(
 ) -> list[tuple[SearchItem, Entry]]:
     missed: set[bytes] = set()
     while request.limit:
-        page = _page(database, workers, request)
+        page = _Search(database, request).page(workers)
         try:
             return [_result(hit) for hit in page]
         except MissingPartError as error:
@@ -39,59 +37,71 @@ def search(
     return []
 
 
-def _page(database: Database, workers: Workers, request: MemorySearch) -> list[Hit]:
-    ranking, now = Ranking(request.offset + request.limit), model.now()
-    own = _NamespaceScan(request, ranking, request.prefix, now)
-    name, with_shelf = items.name_of_map(request.prefix), bool(request.vector)
-    seen, is_alone = database.cached(name), False
+class _Search:
+    """One attempt at a search's page."""
 
-    def look_alone(namespace: Snapshot) -> None:
-        nonlocal is_alone
-        if is_alone := is_alone or descendants.is_known_alone(database, namespace.header):
-            own.go_on(namespace, may_skip=True)
+    def __init__(self, database: Database, request: MemorySearch) -> None:
+        self._database, self._request = database, request
+        self._ranking, self._now = Ranking(request.offset + request.limit), model.now()
+        self._own = NamespaceScan(request, self._ranking, request.prefix, self._now)
+        self._name, self._with_shelf = items.name_of_map(request.prefix), bool(request.vector)
+        self._is_alone = False
 
-    if seen and descendants.is_known_alone(database, seen.header):
-        database.read(name, look_alone, with_shelf=with_shelf)
-    if not is_alone:
-        directory = Directory(database, ranking.size, checks_keys=False)
-        pieces = directory.pieces_under(request.prefix, None if with_shelf else ranking.oldest)
+    def page(self, workers: Workers) -> list[Hit]:
+        seen = self._database.cached(self._name)
+        if seen and descendants.is_known_alone(self._database, seen.header):
+            self._database.read(self._name, self._scan_if_alone, with_shelf=self._with_shelf)
+        if not self._is_alone and not self._scan_with_those_below(workers) and seen:
+            descendants.note_alone(self._database, seen.header)
+        return self._ranking.hits[self._request.offset - self._own.skipped :]
+
+    def _scan_if_alone(self, namespace: Snapshot) -> None:
+        # A scan that has begun as the only one must end so, because it may have skipped some.
+        if self._is_alone or descendants.is_known_alone(self._database, namespace.header):
+            self._is_alone = True
+            self._own.go_on(namespace, may_skip=True)
+
+    def _scan_with_those_below(self, workers: Workers) -> bool:
+        """Return whether there are any."""
+        database, prefix, with_shelf = self._database, self._request.prefix, self._with_shelf
+        directory = Directory(database, self._ranking.size, checks_keys=False)
+        pieces = directory.pieces_under(prefix, None if with_shelf else self._ranking.oldest)
         first = workers.start(partial(next, pieces))
-        (fresh,) = database.snapshots(
-            [name], with_shelf=with_shelf, check_keys=database.require_all_keys
+        likely = descendants.likely_below(database, prefix)
+        names = [self._name, *map(items.name_of_map, likely)]
+        own, *others = database.snapshots(
+            names, with_shelf=with_shelf, check_keys=database.require_all_keys
         )
-        database.read(name, own.go_on, with_shelf=with_shelf, just_read=fresh)
-        met = {request.prefix}
-        for piece in chain([first()], pieces):
-            _scan_all(database, request, ranking, now, [f for f in piece if f.labels not in met])
-            met.update(found.labels for found in piece)
-        if seen and len(met) == 1:
-            descendants.note_alone(database, seen.header)
-    return ranking.hits[request.offset - own.skipped :]
+        database.read(self._name, self._own.go_on, with_shelf=with_shelf, just_read=own)
+        for labels, snapshot in zip(likely, others, strict=True):
+            self._scan(labels, snapshot)
+        below: set[Labels] = set()
+        for piece in chain([first.wait()], pieces):
+            new = [found for found in piece if found.labels != prefix and found.labels not in below]
+            below.update(found.labels for found in new)
+            self._scan_all([found for found in new if found.labels not in likely])
+        descendants.note_below(database, prefix, below)
+        return bool(below)
 
+    def _scan_all(self, namespaces: list[NamespaceHeader]) -> None:
+        """Read them a few at a time. The newest go first, so that with no query few are needed."""
+        ranking, with_shelf = self._ranking, self._with_shelf
+        wanted = (
+            labels
+            for labels, totals in sorted(namespaces, key=lambda found: -found.totals.newest)
+            if totals.last_expiry > self._now
+            and ((with_shelf and totals.vectors) or not ranking.excludes(UNSCORED, totals.newest))
+        )
+        while some := list(islice(wanted, min(ranking.size, _NAMESPACES_AT_ONCE))):
+            names = [items.name_of_map(labels) for labels in some]
+            fresh = self._database.snapshots(names, with_shelf=with_shelf, check_keys=None)
+            for labels, snapshot in zip(some, fresh, strict=True):
+                self._scan(labels, snapshot)
 
-def _scan_all(
-    database: Database,
-    request: MemorySearch,
-    ranking: Ranking,
-    now: int,
-    namespaces: list[NamespaceHeader],
-) -> None:
-    """Read them a few at a time. The newest go first, so that without a query few are needed."""
-    with_shelf = bool(request.vector)
-    wanted = (
-        labels
-        for labels, totals in sorted(namespaces, key=lambda found: -found.totals.newest)
-        if totals.last_expiry > now
-        and ((with_shelf and totals.vectors) or not ranking.excludes(UNSCORED, totals.newest))
-    )
-    while some := list(islice(wanted, min(ranking.size, _NAMESPACES_AT_ONCE))):
-        names = [items.name_of_map(labels) for labels in some]
-        fresh: Sequence[Snapshot | None] = [None]
-        if len(some) > 1:
-            fresh = database.snapshots(names, with_shelf=with_shelf, check_keys=None)
-        for labels, name, snapshot in zip(some, names, fresh, strict=True):
-            scan = _NamespaceScan(request, ranking, labels, now)
-            database.read(name, scan.go_on, with_shelf=with_shelf, just_read=snapshot)
+    def _scan(self, labels: Labels, fresh: Snapshot) -> None:
+        scan = NamespaceScan(self._request, self._ranking, labels, self._now)
+        name = items.name_of_map(labels)
+        self._database.read(name, scan.go_on, with_shelf=self._with_shelf, just_read=fresh)
 
 
 def _result(hit: Hit) -> tuple[SearchItem, Entry]:
@@ -105,137 +115,3 @@ def _result(hit: Hit) -> tuple[SearchItem, Entry]:
         updated,
         None if rank == UNSCORED else -rank,
     ), entry
-
-
-class _Cursor:
-    """How far a scan has got in one range of keys, going down.
-
-    A writer can replace a page before a long scan reaches it. Starting again might never end,
-    so the scan goes on in the new snapshot, and then takes what was added above its start.
-    """
-
-    def __init__(self, low: bytes, end: bytes) -> None:
-        self._low = self._unseen = low
-        self._high = self._end = end
-
-    def ranges(self) -> Iterator[tuple[bytes, bytes]]:
-        """Yield what is left to scan. A range counts as done once the next is asked for."""
-        if self._high != self._end:
-            yield self._low, self._high
-            self._low, self._high = self._unseen, self._end
-        yield self._low, self._high
-
-    def advance(self, least: bytes, greatest: bytes) -> None:
-        self._high, self._unseen = least, max(self._unseen, greatest + b"\0")
-
-
-class _NamespaceScan:
-    """Offers one namespace's memories to the ranking."""
-
-    def __init__(self, request: MemorySearch, ranking: Ranking, labels: Labels, now: int) -> None:
-        self._request = request
-        self._ranking = ranking
-        self._labels = labels
-        self._now = now
-        self._vectors = _Cursor(VECTORS, VECTORS + END)
-        self._entries = _Cursor(ENTRIES, ENTRIES + END)
-        self._attempts = 0
-        self.skipped = 0
-        """How many memories before the page were counted, and not offered."""
-
-    def go_on(self, namespace: Snapshot, *, may_skip: bool = False) -> None:
-        totals, query = items.totals_of(namespace.header), self._request.vector
-        self._attempts += 1
-        if totals.last_expiry <= self._now:
-            return
-        if may_skip and self._attempts == 1:
-            self._skip(namespace)
-        if query and totals.vectors:
-            if totals.dims != vectors.dims_of(query):
-                raise vectors.changed_dims(items.name_of_map(self._labels), totals.dims, query)
-            for low, high in self._vectors.ranges():
-                # Once a writer has got in the way, small reads make sure of some progress.
-                spans = namespace.spans(low, high, to_the_end=self._attempts == 1)
-                for keys, stored in _blocks(spans, _BLOCK_SIZE // len(query)):
-                    self._score(namespace, keys, stored)
-                    self._vectors.advance(keys[-1], keys[0])
-        if not self._ranking.excludes(UNSCORED, totals.newest):
-            for low, high in self._entries.ranges():
-                self._list(namespace, low, high)
-
-    def _skip(self, namespace: Snapshot) -> None:
-        """Pass over earlier pages by their keys alone, if each key is a result, in order."""
-        request = self._request
-        if not request.offset or request.vector or request.filter:
-            return
-        if not any(items.expiries(namespace, self._now)):
-            self.skipped, end = items.newest(namespace, request.offset)
-        if self.skipped:
-            self._entries = _Cursor(ENTRIES, end)
-            self._ranking.size -= self.skipped
-
-    def _score(self, namespace: Snapshot, keys: Sequence[bytes], stored: Sequence[bytes]) -> None:
-        ranking, query = self._ranking, self._request.vector
-        if len(stored[0]) != len(query):
-            stored = namespace.whole(stored)
-        rows, cosines = vectors.ranked(stored, query, ranking.least_score)
-        # Only the best are looked up, and then ever more while they fail the filter.
-        start, count = 0, min(ranking.size, _MOST_AT_ONCE)
-        while start < len(rows) and cosines[start] >= ranking.least_score:
-            scores: dict[bytes, float] = {}
-            for at in range(start, min(start + count, len(rows))):
-                scores.setdefault(items.entry_key_of_vector(keys[rows[at]]), cosines[at])
-            for key, item in namespace.get_many(scores).items():
-                for entry in self._wanted(namespace, [decode(ENTRY, item)]):
-                    rank = -scores[key]
-                    ranking.add((rank, -entry.updated, self._labels, entry.key, entry, namespace))
-            start, count = start + count, min(4 * count, _MOST_AT_ONCE)
-
-    def _list(self, namespace: Snapshot, low: bytes, high: bytes) -> None:
-        ranking, request = self._ranking, self._request
-        labels, step = self._labels, min(ranking.size, _MOST_AT_ONCE)
-        clue = (
-            request.filter and not items.totals_of(namespace.header).large and request.filter.clue
-        )
-        for keys, stored in namespace.spans(low, high):
-            if ranking.excludes(UNSCORED, items.time_in(keys[-1])):
-                return
-            # Where every value lies in its entry, most entries need no decoding.
-            # On bytes, `find` is quicker than `in`.
-            likely = [item for item in stored if item.find(clue) >= 0] if clue else stored
-            for end in range(len(likely), 0, -step):
-                some = items.entries(namespace.whole(likely[max(0, end - step) : end]))
-                unscored = [e for e in some if not e.vectors] if request.vector else some
-                wanted = self._wanted(namespace, unscored)
-                ranking.extend(
-                    sorted([(UNSCORED, -e.updated, labels, e.key, e, namespace) for e in wanted])
-                )
-                if ranking.excludes(UNSCORED, some[0].updated):
-                    return
-            self._entries.advance(keys[0], keys[-1])
-
-    def _wanted(self, namespace: Snapshot, entries: list[Entry]) -> list[Entry]:
-        now, test = self._now, self._request.filter
-        live = [entry for entry in entries if entry.expires > now]
-        if not test:
-            return live
-        return [
-            entry
-            for entry in live
-            if test.clue in (data := namespace.bytes_of(entry.value))
-            and test.matches(values.decode_value(data))
-        ]
-
-
-def _blocks(spans: Iterator[Span], size: int) -> Iterator[Span]:
-    """Yield about `size` items at a time, the greatest key first."""
-    block_keys: list[bytes] = []
-    block: list[bytes] = []
-    for keys, stored in spans:
-        block_keys += keys[::-1]
-        block += stored[::-1]
-        if len(block) >= size:
-            yield block_keys, block
-            block_keys, block = [], []
-    if block:
-        yield block_keys, block

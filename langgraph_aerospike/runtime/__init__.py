@@ -10,6 +10,7 @@ from langgraph_aerospike.runtime.concurrency import (
     randomness,
 )
 from langgraph_aerospike.runtime.discretion import discreet
+from langgraph_aerospike.runtime.jobs import Job
 from langgraph_aerospike.runtime.processes import ProcessAware
 from langgraph_aerospike.runtime.telemetry import Attributes, traced
 from langgraph_aerospike.runtime.timer import timer_for
@@ -19,6 +20,7 @@ __all__ = [
     "Attributes",
     "Backoff",
     "ContentionError",
+    "Job",
     "Mutex",
     "Outage",
     "ProcessAware",

@@ -168,7 +168,9 @@ def traced(operation: str) -> Callable[[Method], Method]:
     def wrap(method: Any) -> Any:
         def function(self: Any, *args: Any, **kwargs: Any) -> Any:
             try:
-                with span(self._telemetry, operation):
+                if not (instruments := _wanted(self._telemetry)):
+                    return method(self, *args, **kwargs)
+                with _recorded(_Call(instruments, self._telemetry, operation)):
                     return method(self, *args, **kwargs)
             except BaseException as error:
                 del args, kwargs
@@ -177,7 +179,9 @@ def traced(operation: str) -> Callable[[Method], Method]:
 
         async def coroutine(self: Any, *args: Any, **kwargs: Any) -> Any:
             try:
-                with span(self._telemetry, operation):
+                if not (instruments := _wanted(self._telemetry)):
+                    return await method(self, *args, **kwargs)
+                with _recorded(_Call(instruments, self._telemetry, operation)):
                     return await method(self, *args, **kwargs)
             except BaseException as error:
                 del args, kwargs

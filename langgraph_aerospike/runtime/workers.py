@@ -1,18 +1,17 @@
 """A pool of threads, for commits, for async calls and for requests that can overlap."""
 
 import _thread
-import asyncio
 import contextvars
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.runtime.concurrency import Mutex, Outage
+from langgraph_aerospike.runtime.jobs import Job
 from langgraph_aerospike.runtime.processes import ProcessAware
 
 P = ParamSpec("P")
@@ -35,8 +34,8 @@ class Workers(ProcessAware):
         self._reset()
         self.watch_os_forks()
 
-    def submit(self, call: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        future: Future[T] = Future()
+    def submit(self, call: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Job[T]:
+        job: Job[T] = Job()
         with self._lock:
             if self.is_closed:
                 raise closed_error()
@@ -47,21 +46,16 @@ class Workers(ProcessAware):
                 running.acquire()
                 # `Thread.start` waits on a condition, which an interrupt can break.
                 self._running[_thread.start_new_thread(self._work, (running,))] = running
-            self._jobs.put((future, partial(call, *args, **kwargs)))
-        return future
+            self._jobs.put((job, partial(call, *args, **kwargs)))
+        return job
 
     async def run(self, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Await a sync call. Once it has started, cancelling the caller lets it run to its end."""
-        return await asyncio.wrap_future(self.submit(self._job(partial(call, *args, **kwargs))))
+        return await self.start(partial(call, *args, **kwargs)).awaited()
 
-    def start(self, call: Callable[[], T]) -> Callable[[], T]:
-        """Begin a call. Return a function, for use once, that waits for its result."""
-        future: Future[T] = Future()
-        # An interrupt while waiting on a future can leave it locked, and so block its worker.
-        ended: SimpleQueue[Future[T]] = SimpleQueue()
-        future.add_done_callback(ended.put)
-        self.submit(_run, future, self._job(call))
-        return lambda: ended.get().result()
+    def start(self, call: Callable[[], T]) -> Job[T]:
+        """Keep the caller's context, and let a call that queues through an outage fail with it."""
+        return self.submit(contextvars.copy_context().run, self._outage.run, call, time.monotonic())
 
     def close(self) -> None:
         """Refuse new calls, and wait for the ones that were submitted."""
@@ -77,13 +71,9 @@ class Workers(ProcessAware):
         if in_child:
             self._reset()
 
-    def _job(self, call: Callable[[], T]) -> Callable[[], T]:
-        """Keep the caller's context, and let a call that queues through an outage fail with it."""
-        return partial(contextvars.copy_context().run, self._outage.run, call, time.monotonic())
-
     def _reset(self) -> None:
         self._lock = Mutex()
-        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._jobs: SimpleQueue[tuple[Job[Any], Callable[[], Any]] | None] = SimpleQueue()
         self._running: dict[int, _thread.LockType] = {}
         """By thread, a lock that it holds until it ends."""
         self._unfinished = 0
@@ -97,7 +87,7 @@ class Workers(ProcessAware):
                 self._unfinished -= 1
         running.release()
 
-    def _next_job(self) -> tuple[Future[Any], Callable[[], Any]] | None:
+    def _next_job(self) -> tuple[Job[Any], Callable[[], Any]] | None:
         while True:
             try:
                 job = self._jobs.get(timeout=_IDLE_SECONDS)
@@ -113,17 +103,15 @@ class Workers(ProcessAware):
                 return job
 
 
-def _run(future: Future[T], call: Callable[[], T]) -> None:
-    if future.set_running_or_notify_cancel():
+def _run(job: Job[Any], call: Callable[[], Any]) -> None:
+    if job.begin():
         try:
             result = call()
         except BaseException as error:
             # Without this frame, which may still be running, and holds the call's arguments.
-            future.set_exception(
-                error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
-            )
+            job.end(None, error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
         else:
-            future.set_result(result)
+            job.end(result)
 
 
 def closed_error() -> UsageError:

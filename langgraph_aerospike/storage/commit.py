@@ -235,24 +235,26 @@ def _summary_bins(before: Snapshot, after: Snapshot, order: Order | None) -> dic
     """Return the bins, other than the root and the log, that differ. `None` drops a bin."""
     header, cipher = after.header, after.tree.parts.cipher
     bins: dict[str, Any] = {"tip": after.revision, "commits": after.commits}
-    if order and after.alive:
+    is_alive = after.alive
+    goes_on = is_alive and before.alive
+    if order and is_alive:
         header.horizon = index_values.horizon_over(order.newest(header), header.horizon)
-    bins["state"] = stored_header(header, cipher) if after.alive else None
-    if not (before.alive and after.alive and cipher is before.tree.parts.cipher):
+    bins["state"] = stored_header(header, cipher) if is_alive else None
+    if not (goes_on and cipher is before.tree.parts.cipher):
         bins.update(format=FORMAT, key=cipher.stored_key or None, hold=None)
     # A query can miss a record while an indexed bin is written, even with the same values.
-    moves = not (before.alive and after.alive and before.format > (2 if order else 1))
+    moves = not (goes_on and before.format > (2 if order else 1))
     moves |= cipher.master is not before.tree.parts.cipher.master
     if moves or header.created != before.header.created:
         origin = index_values.origin_of(header, cipher.master, is_ordered=order is not None)
-        bins["minute"] = origin if after.alive else None
+        bins["minute"] = origin if is_alive else None
     if order and (moves or header.horizon != before.header.horizon):
         horizons = index_values.horizons_of(header, cipher.master, order.groups(header))
         bins["horizon"] = horizons or None
     retagged = (header.tags, after.is_half_deleted) != (before.header.tags, before.is_half_deleted)
     if moves or retagged or index_values.differ(before.header, header):
-        indexed = index_values.values_of(header, cipher.master) if after.alive else []
-        if order and after.alive and not cipher.is_encrypted:
+        indexed = index_values.values_of(header, cipher.master) if is_alive else []
+        if order and is_alive and not cipher.is_encrypted:
             indexed += index_values.digits_of(order.sort_key(header))
         bins["tags"] = indexed + [HALF_DELETED] * after.is_half_deleted or None
     if after.lock != before.lock:

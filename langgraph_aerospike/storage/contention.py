@@ -21,7 +21,7 @@ _LONGEST_POLL = 0.1
 class Contention:
     """Paces the attempts at one change, and ends them at the deadline."""
 
-    def __init__(self, commit: Commit, what: str, timeout: float) -> None:
+    def __init__(self, commit: Commit, what: Callable[[], str], timeout: float) -> None:
         self._commit = commit
         self._what = what
         self._timeout = timeout
@@ -67,7 +67,7 @@ class Contention:
         )
         if not self._backoff.pause():
             raise ContentionError(
-                f"Could not commit to {self._what} within {self._timeout:g} s: {cause_and_cure}."
+                f"Could not commit to {self._what()} within {self._timeout:g} s: {cause_and_cure}."
             )
 
     def _after_others(self, fetch: Callable[[], Snapshot], patience: float) -> Snapshot:

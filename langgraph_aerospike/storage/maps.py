@@ -154,7 +154,7 @@ class Maps:
         commit = Commit(
             self.engine, self.layout.maps, self._parts_of, self.keyring, self.schema, key
         )
-        contention = Contention(commit, self.describe(ref), self.engine.timeout)
+        contention = Contention(commit, partial(self.describe, ref), self.engine.timeout)
         fetch = partial(self._fetch, key, even_if_damaged=even_if_damaged)
         missed: set[bytes] = set()
         in_doubt: list[T] = []

@@ -1,29 +1,25 @@
 """Group commit: changes to one map that are under way together share a request.
 
-Callers only queue a change and wait for its future. A worker takes what is queued for a map and
+Callers only queue a change and wait for it. A worker takes what is queued for a map and
 commits it in one update. So cancelling or interrupting a caller cannot disturb a commit.
 """
 
-import math
-import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
 from langgraph_aerospike.errors import RefusedError, UnavailableError
-from langgraph_aerospike.runtime import Mutex, Outage, ProcessAware, Workers, closed_error
+from langgraph_aerospike.runtime import Job, Mutex, Outage, ProcessAware, Workers, closed_error
 from langgraph_aerospike.storage.transaction import Transaction
 
 LARGEST_GROUP = 64
 _WORKERS = 64
 
 
-class QueuedChange(Future[None]):
+class QueuedChange(Job[None]):
     """A change that ends exactly once: stored, failed, or cancelled before its commit began."""
 
     def __init__(self) -> None:
@@ -31,10 +27,6 @@ class QueuedChange(Future[None]):
         self.context = copy_context()
         """The caller's, because a serializer can depend on context variables."""
         self.queued_at = time.monotonic()
-        self.ended_at = math.inf
-        ended = self._ended = threading.Lock()
-        ended.acquire()
-        self.add_done_callback(lambda _: ended.release())
 
     def serialize(self) -> None:
         """Do what does not depend on the map. This is called once, on a worker."""
@@ -42,19 +34,6 @@ class QueuedChange(Future[None]):
     def stage(self, txn: Transaction) -> None:
         """Add the change to a transaction. This is called for each attempt to commit it."""
         raise NotImplementedError
-
-    def wait(self) -> None:
-        """Return once the change is stored, or raise why it is not."""
-        # An interrupt inside `result()` can leave the future locked, and so block its worker.
-        self._ended.acquire()
-        self.result()
-
-    def end(self, error: BaseException | None = None) -> None:
-        self.ended_at = time.monotonic()
-        if error is None:
-            self.set_result(None)
-        else:
-            self.set_exception(error)
 
 
 Queued = TypeVar("Queued", bound=QueuedChange)
@@ -68,10 +47,16 @@ class Groups(Generic[Queued]):
 
     def take(self) -> list[Queued]:
         group = [self.waiting.get()]
-        with suppress(Empty):
-            while len(group) < LARGEST_GROUP:
-                seconds = self.patience(group)
-                group.append(self.waiting.get(seconds > 0, max(0, seconds)))
+        while len(group) < LARGEST_GROUP:
+            if self.waiting.empty():
+                if (seconds := self.patience(group)) <= 0:
+                    break
+                try:
+                    group.append(self.waiting.get(timeout=seconds))
+                except Empty:
+                    break
+            else:
+                group.append(self.waiting.get())
         return group
 
     def patience(self, group: Sequence[Queued]) -> float:
@@ -124,11 +109,11 @@ class CommitQueue(ProcessAware, Generic[Queued]):
     def _serve(self, name: str, groups: Groups[Queued]) -> None:
         while self._has_more(name, groups):
             ready = []
-            for change in filter(Future.set_running_or_notify_cancel, groups.take()):
+            for change in filter(Job.begin, groups.take()):
                 try:
                     change.context.run(change.serialize)
                 except BaseException as error:
-                    change.end(error)
+                    change.end(None, error)
                 else:
                     ready.append(change)
             if ready:
@@ -147,8 +132,7 @@ class CommitQueue(ProcessAware, Generic[Queued]):
 
         outcome = None
         try:
-            queued_at = max(change.queued_at for change in group)
-            self._outage.run(partial(self._commit, name, stage_all), queued_at)
+            self._outage.run(partial(self._commit, name, stage_all), group[-1].queued_at)
         except BaseException as error:
             outcome = error
         if len(group) > 1 and not isinstance(outcome, UnavailableError | RefusedError | None):
@@ -157,4 +141,4 @@ class CommitQueue(ProcessAware, Generic[Queued]):
                 self._commit_group(name, [change])
         else:
             for change in group:
-                change.end(outcome)
+                change.end(None, outcome)

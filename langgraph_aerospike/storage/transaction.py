@@ -158,6 +158,8 @@ class Transaction(Struct, frozen=True):
         self, whole: Value, earlier: Value | None, similar: Iterable[Value], *, loose: bool = False
     ) -> Value:
         """Stage a value's chunks, except those that it shares with stored or staged values."""
+        if loose and len(whole.data) <= LARGEST_INLINE:
+            return chunks.uncut(whole)
         parts = self._with_staged()
         value, cut = chunks.pack(
             whole, chunks.reusable(parts, earlier) if earlier else {}, loose=loose

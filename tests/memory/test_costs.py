@@ -59,6 +59,11 @@ def test_cold_calls_on_one_users_memories(backend, options):
     for prefix, most in ((USER, 2), (USER[:2], 3)):
         found, requests, _ = cost(lambda store, at=prefix: store.search(at, query="word7", limit=1))
         assert (keys(found), requests) == (["m7"], most)
+    # Once it has seen how another user's namespaces are named, the two requests overlap.
+    store = backend.open(index=word_index(DIMS), **options)
+    store.search(other[:2])
+    sizes = traffic(store)
+    assert (keys(store.search(USER[:2], query="word7", limit=1)), len(sizes)) == (["m7"], 2)
     for key in ("m3", "new"):
         _, requests, moved = cost(lambda store, key=key: store.put(USER, key, memory(99)))
         assert requests == 2

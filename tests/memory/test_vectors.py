@@ -8,7 +8,7 @@ import pytest
 from langgraph.store.base import PutOp, SearchOp
 
 from langgraph_aerospike import UsageError
-from langgraph_aerospike.memory import embedder, search
+from langgraph_aerospike.memory import embedder, scan
 from tests.support.backend import count_calls, intercept
 from tests.support.memories import NS, Words, everything, keys, word_index
 
@@ -28,7 +28,7 @@ def true_best(index, query, numbers):
 
 @pytest.mark.parametrize("cache_size", [0, 2**26])
 def test_the_best_are_the_true_best_also_with_a_filter(backend, cache_size, monkeypatch):
-    monkeypatch.setattr(search, "_BLOCK_SIZE", 30_000)
+    monkeypatch.setattr(scan, "_BLOCK_SIZE", 30_000)
     index = random_index(32)
     writer = backend.open(index=index)
     writer.batch(
@@ -200,7 +200,7 @@ def test_a_bad_index_is_refused_at_opening(embedded, monkeypatch):
 
 @pytest.mark.parametrize("query", ["9999", None])
 def test_a_long_search_ends_although_writers_keep_replacing_its_pages(backend, monkeypatch, query):
-    monkeypatch.setattr(search, "_BLOCK_SIZE", 1)
+    monkeypatch.setattr(scan, "_BLOCK_SIZE", 1)
     index, count = random_index(1024), 300
     writer, reader = backend.open(index=index), backend.open(index=index, cache_size=0)
     writer.batch(PutOp(NS, str(n), {"text": n, "pad": "x" * 8000}) for n in range(count))

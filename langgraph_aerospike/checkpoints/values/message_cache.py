@@ -8,6 +8,7 @@ serializer has been seen to make exactly that of the same bytes. All else goes t
 from collections.abc import Iterable
 from hashlib import sha256
 from itertools import zip_longest
+from operator import attrgetter
 from typing import Any, Literal, Self
 
 import msgspec
@@ -26,6 +27,7 @@ _STOCK_MESSAGES: dict[type[BaseMessage], tuple[str, str]] = {
 }
 _BY_NAME = {kind.__name__: kind for kind in _STOCK_MESSAGES}
 _new, _assign = object.__new__, object.__setattr__
+_id_of = attrgetter("id")
 _IDS_IN_KEY = 8
 _OVERHEAD_OF_ONE = 150
 # A larger conversation leaves the room to its chunks, which would have to be fetched again.
@@ -77,7 +79,7 @@ def dumps(serde: SerializerProtocol, cache: Cache, value: list[Any]) -> tuple[st
         and _STOCK_MESSAGES.keys() >= set(map(type, messages))
     ):
         return serde.dumps_typed(value)
-    key = _key(message.id for message in messages[:_IDS_IN_KEY])
+    key = _key(map(_id_of, messages[:_IDS_IN_KEY]))
     known: list[Any] = [
         old if old and old.body == _packed(message) else None
         for message, old in zip_longest(messages, (cache.get(key) or [])[: len(messages)])

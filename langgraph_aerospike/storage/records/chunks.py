@@ -54,6 +54,12 @@ def pack(
     return Value(whole.type, head, Chunks(len(data), depth, names, tail, skip)), chunks
 
 
+def uncut(whole: Value) -> Value:
+    """Return a loose value that is too small to be worth a chunk."""
+    data = whole.data
+    return Value(whole.type, data[:_HEAD_SIZE], Chunks(len(data), 1, b"", data[_HEAD_SIZE:]))
+
+
 def pack_apart(whole: Value, salt: bytes) -> tuple[Value, dict[bytes, Content]]:
     """Like `pack`, with chunks that only the values with this salt can share."""
     data = memoryview(whole.data)[_HEAD_SIZE:]

@@ -21,6 +21,8 @@ LARGEST_CONTENT = 96 * 1024
 # Stops a damaged log from filling memory. Readers allow more than this release writes.
 _LARGEST_READABLE = 1024 * 1024
 _RAW_DEFLATE = -15
+# The default's tables take longer to clear than a segment does to compress.
+_MEMORY_LEVEL = 5
 _WINDOW = 32 * 1024
 _LENGTH_SIZE = 2
 
@@ -51,7 +53,7 @@ class LogEnd(Struct, frozen=True):
             return None
         # Indexing a dictionary takes time, and what repeats is mostly one commit back.
         dictionary = self.window[-(2 * len(content) + 2048) :]
-        deflate = zlib.compressobj(3, wbits=_RAW_DEFLATE, zdict=dictionary)
+        deflate = zlib.compressobj(3, zlib.DEFLATED, _RAW_DEFLATE, _MEMORY_LEVEL, zdict=dictionary)
         sealed = cipher.seal(deflate.compress(content) + deflate.flush(zlib.Z_SYNC_FLUSH), b"log")
         stored_size = self.stored_size + _LENGTH_SIZE + len(sealed)
         if stored_size > LOG_SIZE and content_size > least_log:
