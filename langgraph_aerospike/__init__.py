@@ -2,20 +2,27 @@
 
 from langgraph_aerospike.errors import (
     ConflictError,
+    InDoubtError,
     NotFoundError,
     RefusedError,
     SaverError,
+    ThreadBusyError,
     UnavailableError,
     UnreadableError,
     UsageError,
+    WorkDueError,
 )
 from langgraph_aerospike.reports import (
     CleanupReport,
+    Doubt,
     MemoryTransferReport,
+    Misfit,
+    RecoveryReport,
     Redaction,
     ThreadInfo,
     TransferReport,
 )
+from langgraph_aerospike.runs import GuardedGraph, guard, idempotency_key
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.store import AerospikeStore
 from langgraph_aerospike.timetravel import Branch, Change, Diff, LogEntry, TimeTravel, Utterance
@@ -28,12 +35,18 @@ __all__ = [
     "CleanupReport",
     "ConflictError",
     "Diff",
+    "Doubt",
+    "GuardedGraph",
+    "InDoubtError",
     "LogEntry",
     "MemoryTransferReport",
+    "Misfit",
     "NotFoundError",
+    "RecoveryReport",
     "Redaction",
     "RefusedError",
     "SaverError",
+    "ThreadBusyError",
     "ThreadInfo",
     "TimeTravel",
     "TransferReport",
@@ -41,4 +54,7 @@ __all__ = [
     "UnreadableError",
     "UsageError",
     "Utterance",
+    "WorkDueError",
+    "guard",
+    "idempotency_key",
 ]

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
@@ -35,12 +35,13 @@ from langgraph_aerospike.compat import copies_to_metadata, run_of
 from langgraph_aerospike.credentials import holds_credential
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.options import LONGEST_ID, whole_number
-from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.reports import IN_DOUBT, STATUSES, ThreadInfo
 from langgraph_aerospike.storage import NEVER
 
 # Parts get up to twice the TTL, and the server's limit is ten years.
 _LONGEST_TTL = 5 * 365 * 86_400
 
+_PLACE = ("thread_id", "checkpoint_ns", "checkpoint_id", "checkpoint_map")
 _OPERATOR = re.compile(r"\$(eq|ne|[gl]te?|n?in|exists|not|and|or|regex)")
 
 Id = str | int | UUID
@@ -158,6 +159,22 @@ def _metadata(config: RunnableConfig, given: CheckpointMetadata) -> dict[str, An
     }
 
 
+def own_settings(settings: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield what the application has put into a config's `configurable`."""
+    return (
+        pair for pair in settings.items() if not (pair[0].startswith("__") or pair[0] in _PLACE)
+    )
+
+
+def storable(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of them that a checkpoint's metadata would hold."""
+    return {
+        key: value
+        for key, value in with_uuids_as_text(dict(own_settings(settings))).items()
+        if isinstance(value, str | int | float) and not holds_credential(key, value)
+    }
+
+
 def _is_same(stored: object, given: object) -> bool:
     return stored is given or (isinstance(given, str) and stored == given.replace("\0", ""))
 
@@ -222,15 +239,17 @@ def search(
     interrupted: bool | None = None,
     forks: bool | None = None,
     after: ThreadInfo | str | None = None,
+    status: str | Collection[str] | None = None,
 ) -> ThreadQuery:
     _refuse_per_step_keys(_filter(metadata), "Filter on it with list().")
     if not isinstance(interrupted, bool | None):
         raise UsageError(f"interrupted takes True, False or None, not {interrupted!r}.")
     if not isinstance(forks, bool | None):
         raise UsageError(f"forks takes True, or False to leave them out, not {forks!r}.")
+    statuses = _statuses(status)
     if forks is None:
         # A fork waits at its original's question, and answering both would act twice.
-        forks = not interrupted
+        forks = not interrupted and "waiting" not in statuses
     for key, value in _filter(metadata).items():
         names = [key, *value] if isinstance(value, Mapping) else [key]
         if operator := next((n for n in names if _OPERATOR.fullmatch(str(n))), None):
@@ -239,7 +258,19 @@ def search(
                 '{"archived": False}. For any other test, check each thread\'s metadata yourself.'
             )
     times = _seconds(since, 0), _seconds(until, NEVER)
-    return ThreadQuery(*times, _filter(metadata), interrupted, forks, _cursor(after))
+    return ThreadQuery(
+        *times, _filter(metadata), interrupted, forks, _cursor(after), statuses=statuses
+    )
+
+
+def _statuses(given: object) -> frozenset[str]:
+    if given is None:
+        return frozenset()
+    known = (*STATUSES, IN_DOUBT)
+    several: list[Any] = [*given] if isinstance(given, list | tuple | set | frozenset) else [given]
+    if not (several and all(one in known for one in several)):
+        raise UsageError(f"status takes one or more of {', '.join(known)}, not {given!r}.")
+    return frozenset(several)
 
 
 def censor(wanted: object, replacement: object) -> Censor:

@@ -44,8 +44,8 @@ EXT_TRANSCRIPT_REF = 8
 DELTA_COUNTERS = "counters_since_delta_snapshot"
 """The metadata key that names a checkpoint's DeltaChannels."""
 
-_ERROR_SOURCE = "__error_source_node__"
-CONTROL_CHANNELS = frozenset({*base.WRITES_IDX_MAP, _ERROR_SOURCE})
+ERROR_SOURCE = "__error_source_node__"
+CONTROL_CHANNELS = frozenset({*base.WRITES_IDX_MAP, ERROR_SOURCE})
 """What a task writes when it stops without a result."""
 
 NO_TASK = "00000000-0000-0000-0000-000000000000"
@@ -63,8 +63,7 @@ TRIGGER = "branch:to:"
 JOIN = "join:"
 """Starts the name of a channel that waits for several nodes."""
 
-_IS_TRIGGER = re.compile(f"__start__|{TRIGGER}").match
-_LENT_SAVER = "__pregel_checkpointer"
+LENT_SAVER = "__pregel_checkpointer"
 _PREVIOUS = "__previous__"
 PLUMBING = ("__start__", "__pregel_", _PREVIOUS, "branch:", JOIN, "start:")
 """Starts the names of the channels that are not part of the state."""
@@ -73,9 +72,11 @@ PLUMBING = ("__start__", "__pregel_", _PREVIOUS, "branch:", JOIN, "start:")
 _RUN = "__pregel_aerospike_run"
 """Where a config carries our note of its run. LangGraph neither stores nor streams such a key."""
 
+_GUARDED_RUN = "__pregel_aerospike_guarded_run"
 _PREPARED = frozenset({"configurable", "metadata", "recursion_limit"})
-_TASK_ID = "__pregel_task_id"
-_CALL = "__pregel_call"
+TASK_ID = "__pregel_task_id"
+CALL = "__pregel_call"
+DURABILITY = "__pregel_durability"
 _RUNTIME = "__pregel_runtime"
 _MOST_UPDATES = 1024
 _runs_by_writer: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
@@ -102,6 +103,11 @@ def note_run(config: Mapping[str, Any], run: object) -> None:
             _updates.popitem(last=False)
 
 
+def for_guarded_run(run: object) -> dict[str, object]:
+    """Return the settings with which all loads and saves belong to a run that exists already."""
+    return {_RUN: run, _GUARDED_RUN: run}
+
+
 def run_of(config: Mapping[str, Any]) -> Any:
     if run := config["configurable"].get(_RUN):
         return run
@@ -115,15 +121,15 @@ def _writer_of(config: Mapping[str, Any]) -> object:
 
 
 def calling_run(config: Mapping[str, Any]) -> Any:
-    """Return the note of the run whose task has this config, or `None` outside a task."""
+    """Return the note of the run whose task has this config, or of a guarded run with it."""
     settings = config["configurable"]
-    if _TASK_ID not in settings:
-        return None
+    if TASK_ID not in settings:
+        return settings.get(_GUARDED_RUN)
     if _RUN in settings:
         return settings[_RUN]
     # The run loaded with a copy of its config, as it does if the thread's id is no `str`.
     # A task's way to call a `@task` leads back to it.
-    schedule = getattr(settings.get(_CALL), "keywords", {}).get("schedule_task")
+    schedule = getattr(settings.get(CALL), "keywords", {}).get("schedule_task")
     loop = getattr(schedule, "__self__", None)
     return loop and run_of(loop.checkpoint_config)
 
@@ -136,12 +142,13 @@ def copies_to_metadata(key: str) -> bool:
     return any(key in m.ensure_config({"configurable": {key: "x"}})["metadata"] for m in modules)
 
 
-def has_something_due(channel_values: Mapping[str, Any]) -> bool:
-    return bool(channel_values.get("__pregel_tasks")) or any(map(_IS_TRIGGER, channel_values))
+def field_of(value: Any, name: str, default: Any = None) -> Any:
+    """Read a field of an object, or of the dict that stands in for it."""
+    return value.get(name, default) if isinstance(value, dict) else getattr(value, name, default)
 
 
 def holds_node_names(channel: str) -> bool:
-    return channel.startswith((JOIN, _ERROR_SOURCE))
+    return channel.startswith((JOIN, ERROR_SOURCE))
 
 
 @cache
@@ -150,7 +157,7 @@ def release() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version("langgraph"))[:3]))
 
 
-def _renamed(feature: str, name: str) -> UsageError:
+def renamed(feature: str, name: str) -> UsageError:
     return UsageError(
         f"{feature} cannot work with langgraph {version('langgraph')} and langgraph-checkpoint "
         f"{version('langgraph-checkpoint')}, which no longer have {name}. Nothing was changed. "
@@ -166,7 +173,7 @@ def _classes(feature: str, missing: str, module: object, *names: str) -> list[An
     """Return a feature's classes or, if it lacks a name, stand-ins that nothing is or can be."""
 
     def refuse(*arguments: object, **keywords: object) -> NoReturn:
-        raise _renamed(feature, missing)
+        raise renamed(feature, missing)
 
     if missing:
         return [type(name, (Exception,), {"__new__": refuse}) for name in names]
@@ -215,17 +222,17 @@ def check_checkpoint(
     It could be saved, but pruning would then remove the past that they are rebuilt from.
     """
     if _DELTAS_LACK and metadata.get(DELTA_COUNTERS):
-        raise _renamed("DeltaChannel", _DELTAS_LACK)
+        raise renamed("DeltaChannel", _DELTAS_LACK)
     for key, entry in metadata.items():
         if type(entry) is dict and key not in (DELTA_COUNTERS, "parents"):
             unstored = [entry[c] for c in entry if c in channels and c not in values]
             is_langgraphs = key in base.CheckpointMetadata.__annotations__
             if unstored and (is_langgraphs or all(map(_is_two_counts, unstored))):
-                raise _renamed("DeltaChannel", f"{DELTA_COUNTERS} (it seems to be {key} now)")
+                raise renamed("DeltaChannel", f"{DELTA_COUNTERS} (it seems to be {key} now)")
     if _TRANSCRIPTS_LACK:
         for value in values.values():
             if type(value).__module__ == types.__name__ and type(value) is not DeltaSnapshot:
-                raise _renamed("TranscriptChannel", _TRANSCRIPTS_LACK)
+                raise renamed("TranscriptChannel", _TRANSCRIPTS_LACK)
 
 
 def _is_two_counts(value: object) -> bool:
@@ -238,9 +245,9 @@ def check_writes(channels: Collection[str]) -> None:
         types.ERROR in channels
         and any(c.startswith("__") and c not in CONTROL_CHANNELS for c in channels)
         and release() >= (1, 2)
-        and not _is_constant(_ERROR_SOURCE)
+        and not _is_constant(ERROR_SOURCE)
     ):
-        raise _renamed("A node's error_handler", _ERROR_SOURCE)
+        raise renamed("A node's error_handler", ERROR_SOURCE)
 
 
 def _is_constant(text: str) -> bool:
@@ -254,7 +261,7 @@ def _is_constant(text: str) -> bool:
 def check_time_travel(*, has_deltas: bool) -> None:
     """Refuse to interpret checkpoints if LangGraph's own channels would pass for state."""
     if has_deltas and _DELTAS_LACK:
-        raise _renamed("DeltaChannel", _DELTAS_LACK)
+        raise renamed("DeltaChannel", _DELTAS_LACK)
     from langgraph.graph import START, StateGraph
 
     class Sample(TypedDict):
@@ -269,10 +276,10 @@ def check_time_travel(*, has_deltas: bool) -> None:
     channels = builder.compile().channels
     for prefix, rest in ((TRIGGER, "c"), (JOIN, "a+b:c")):
         if prefix + rest not in channels:
-            raise _renamed("Time travel", f"channels that start with {prefix}")
-    for constant in (NO_TASK, _PREVIOUS, TASK_RESULT, _LENT_SAVER):
+            raise renamed("Time travel", f"channels that start with {prefix}")
+    for constant in (NO_TASK, _PREVIOUS, TASK_RESULT, LENT_SAVER):
         if not _is_constant(constant):
-            raise _renamed("Time travel", constant)
+            raise renamed("Time travel", constant)
 
 
 def is_delta_channel(channel: object) -> bool:
@@ -312,7 +319,7 @@ def no_value() -> Any:
 def migrate(graph: Any, checkpoint: Any) -> None:
     """Have a graph bring a checkpoint of an earlier format up to date, in place."""
     if _missing(graph, "_migrate_checkpoint"):
-        raise _renamed("Reading checkpoints of earlier formats", "_migrate_checkpoint")
+        raise renamed("Reading checkpoints of earlier formats", "_migrate_checkpoint")
     graph._migrate_checkpoint(checkpoint)
 
 
@@ -329,22 +336,27 @@ def task_path(path: tuple[Any, ...]) -> str:
     """Return the text by which a task's writes are ordered."""
     algorithm = import_module("langgraph.pregel._algo")
     if _missing(algorithm, "task_path_str"):
-        raise _renamed("A checkout of an unfinished step", "task_path_str")
+        raise renamed("A checkout of an unfinished step", "task_path_str")
     return str(algorithm.task_path_str(path))
 
 
 def lending(saver: Any, config: Any) -> Any:
     """Return a config with which a graph or a subgraph uses that saver."""
-    return {**config, "configurable": {**config["configurable"], _LENT_SAVER: saver}}
+    return {**config, "configurable": {**config["configurable"], LENT_SAVER: saver}}
 
 
 def with_allowlists(saver: Any, graph: Any) -> Any:
     """Return a saver that, in LangGraph's strict mode, may build a graph's own classes."""
     graphs = [graph, *(inner for _, inner in graph.get_subgraphs(recurse=True))] if graph else []
     for one in graphs:
-        if not _missing(one, "_apply_checkpointer_allowlist"):
-            saver = one._apply_checkpointer_allowlist(saver)
+        saver = with_allowlist(saver, one)
     return saver
+
+
+def with_allowlist(saver: Any, graph: Any) -> Any:
+    """The same without its subgraphs' classes, which take long to find."""
+    apply = getattr(graph, "_apply_checkpointer_allowlist", None)
+    return apply(saver) if apply else saver
 
 
 def is_unmodified(serde: SerializerProtocol) -> bool:
@@ -370,11 +382,11 @@ def serde_with_hook(hook: Any, *, pickle_fallback: bool) -> SerializerProtocol:
     try:
         return JsonPlusSerializer(pickle_fallback=pickle_fallback, __unpack_ext_hook__=hook)
     except TypeError as error:
-        raise _renamed("Moving threads between savers", "__unpack_ext_hook__") from error
+        raise renamed("Moving threads between savers", "__unpack_ext_hook__") from error
 
 
 def postgres_cursor(saver: Any) -> AbstractContextManager[Any]:
     if _missing(saver, "_cursor"):
-        raise _renamed("Importing from Postgres", "PostgresSaver._cursor")
+        raise renamed("Importing from Postgres", "PostgresSaver._cursor")
     cursor: AbstractContextManager[Any] = saver._cursor()
     return cursor

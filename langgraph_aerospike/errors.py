@@ -17,6 +17,18 @@ class ConflictError(SaverError):
     """What the thread holds now rules the call out. Nothing was changed."""
 
 
+class ThreadBusyError(ConflictError):
+    """Another run holds the thread's lock, and did not end in time."""
+
+
+class WorkDueError(ConflictError):
+    """New input would drop a question, or steps that are still due."""
+
+
+class InDoubtError(ConflictError):
+    """A step may have had its effect, and someone has to settle whether it did."""
+
+
 class UnavailableError(SaverError):
     """No answer came within the deadline. A write may have landed; repeating it is safe."""
 

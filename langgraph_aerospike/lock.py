@@ -1,26 +1,67 @@
-"""`AerospikeSaver.lock`'s context manager: waiting for a thread's lock, and leaving it."""
+"""Waiting for a thread's lock, and leaving it: for `AerospikeSaver.lock`, and for the guard."""
 
 import asyncio
 import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 from langgraph_aerospike.checkpoints import Thread
-from langgraph_aerospike.errors import ConflictError
-from langgraph_aerospike.runtime import Attributes, Backoff, Workers, traced
+from langgraph_aerospike.errors import ThreadBusyError
+from langgraph_aerospike.runtime import (
+    Attributes,
+    Backoff,
+    Plan,
+    Wait,
+    Workers,
+    afollow,
+    afollow_to_the_end,
+    follow,
+    traced,
+)
 from langgraph_aerospike.storage import Claim
 
-_leaving: set[asyncio.Task[None]] = set()
-"""An event loop keeps no strong reference to its tasks."""
+T = TypeVar("T")
+
+
+def taken(
+    claim: Claim, try_once: Callable[..., T | None], wait: float, workers: Workers
+) -> Plan[T]:
+    """Try until `try_once(joins_line=...)` gives something, or raise after `wait` seconds."""
+    polling = Backoff(time.monotonic() + wait, first=0.005, longest=0.1)
+    try:
+        while not (found := (yield Wait.on(workers, partial(try_once, joins_line=wait > 0)))):
+            if (left := polling.deadline - time.monotonic()) <= 0:
+                raise ThreadBusyError(
+                    f"Thread {claim.name!r} is locked by another run, which did not end within "
+                    f"{wait:g} s. Try again later, or raise `wait`."
+                )
+            # Nobody else can use the lock until the next in line has noticed its turn.
+            yield Wait.pause(min(left, polling.next_pause(), 0.025 * (1 + claim.others_ahead)))
+    except asyncio.CancelledError:
+        # The last try may still be running, and may succeed.
+        workers.submit(claim.release)
+        raise
+    except BaseException:
+        yield released(claim, workers)
+        raise
+    return found  # type: ignore[no-any-return]
+
+
+def released(claim: Claim, workers: Workers) -> Wait:
+    async def on_a_worker() -> None:
+        # Closing the saver frees its locks.
+        if not workers.is_closed:
+            await workers.submit(claim.release).ended()
+
+    return Wait(claim.release, on_a_worker)
 
 
 class ThreadLock:
     """Holds a thread's lock inside `with` or `async with`. It can end in another thread or task."""
 
     def __init__(
-        self,
-        thread: Thread,
-        wait: float,
-        workers: Workers,
-        telemetry: Attributes,
+        self, thread: Thread, wait: float, workers: Workers, telemetry: Attributes
     ) -> None:
         self._thread = thread
         self._wait = wait
@@ -30,66 +71,28 @@ class ThreadLock:
 
     @traced("lock")
     def __enter__(self) -> None:
-        claim, polling = self._thread.claim(), self._polling()
-        try:
-            while not claim.try_to_take(joins_line=self._wait > 0):
-                time.sleep(self._next_pause(claim, polling))
-        except BaseException:
-            claim.release()
-            raise
-        self._claims.append(claim)
+        follow(self._take())
 
     @traced("unlock")
     def __exit__(self, *exception: object) -> None:
-        claim = self._claims.pop(0)
-        try:
-            if (run := self._thread.last_run()) and run.claim is claim:
-                run.settle()
-        finally:
-            claim.release()
+        follow(self._leave(self._claims.pop(0)))
 
     @traced("lock")
     async def __aenter__(self) -> None:
-        claim, polling = self._thread.claim(), self._polling()
-        try:
-            while not await self._workers.run(claim.try_to_take, joins_line=self._wait > 0):
-                await asyncio.sleep(self._next_pause(claim, polling))
-        except asyncio.CancelledError:
-            # The last try may still be running, and may succeed.
-            self._workers.submit(claim.release)
-            raise
-        except Exception:
-            await self._leave(claim)
-            raise
-        self._claims.append(claim)
+        await afollow(self._take())
 
     @traced("unlock")
     async def __aexit__(self, *exception: object) -> None:
-        await self._leave(self._claims.pop(0))
+        await afollow_to_the_end(self._leave(self._claims.pop(0)))
 
-    async def _leave(self, claim: Claim) -> None:
-        async def settle_and_release() -> None:
-            try:
-                if (run := self._thread.last_run()) and run.claim is claim:
-                    await run.settled()
-            finally:
-                # Closing the saver frees its locks.
-                if not self._workers.is_closed:
-                    await self._workers.submit(claim.release).ended()
+    def _take(self) -> Plan[None]:
+        claim = self._thread.claim()
+        yield from taken(claim, claim.try_to_take, self._wait, self._workers)
+        self._claims.append(claim)
 
-        # A task of its own, because a client that hangs up cancels the one that streams to it.
-        _leaving.add(task := asyncio.create_task(settle_and_release()))
-        task.add_done_callback(_leaving.discard)
-        await asyncio.shield(task)
-
-    def _polling(self) -> Backoff:
-        return Backoff(time.monotonic() + self._wait, first=0.005, longest=0.1)
-
-    def _next_pause(self, claim: Claim, polling: Backoff) -> float:
-        if (left := polling.deadline - time.monotonic()) <= 0:
-            raise ConflictError(
-                f"Thread {self._thread.id!r} is locked by another run, which did not end within "
-                f"{self._wait:g} s. Try again later, or raise `wait`."
-            )
-        # Nobody else can use the lock until the next in line has noticed its turn.
-        return min(left, polling.next_pause(), 0.025 * (1 + claim.others_ahead))
+    def _leave(self, claim: Claim) -> Plan[None]:
+        try:
+            if (run := self._thread.last_run()) and run.claim is claim:
+                yield Wait(run.settle, run.settled)
+        finally:
+            yield released(claim, self._workers)

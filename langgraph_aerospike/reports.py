@@ -3,10 +3,31 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 Progress = Callable[[int, int], object]
 """Takes how many threads are done, and how many have been found so far."""
+
+
+Status = Literal[
+    "running", "cut_off", "stopped", "waiting", "paused", "failed", "done", "unfinished"
+]
+STATUSES: tuple[Status, ...] = get_args(Status)
+IN_DOUBT = "in_doubt"
+"""Is searched for as a status is. Such a thread's own is `cut_off`, `failed` or `stopped`."""
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A step that is not repeatable, and may have started without storing a result."""
+
+    id: str
+    """For `settle`. It is also the step's `idempotency_key()`."""
+    kind: Literal["node", "task", "tool"]
+    name: str
+    arguments: Any
+    """A tool's or a `@task`'s arguments, a `Send`'s, or else the state that the node was given."""
+    since: datetime
 
 
 @dataclass(frozen=True)
@@ -30,6 +51,36 @@ class ThreadInfo:
     """If `TimeTravel.fork` made this thread, the id of the one that it came from."""
     cursor: str = ""
     """Its position in the list, for `threads(after=)`. It is safe in a URL, and is no secret."""
+    status: Status = "done"
+    error: str | None = None
+    """What the last run raised, if the status is `failed`."""
+    in_doubt: tuple[Doubt, ...] = ()
+    """No guarded run goes on until each of these is settled."""
+    graph: str | None = None
+    """The name of the guarded graph that the thread belongs to."""
+
+
+@dataclass
+class RecoveryReport:
+    """The threads that `recover` dealt with."""
+
+    resumed: list[str] = field(default_factory=list)
+    """Their runs went on until they ended, asked or paused."""
+    in_doubt: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+    """Their runs raised, or could not be resumed."""
+    doubts: dict[str, tuple[Doubt, ...]] = field(default_factory=dict)
+    """The steps to settle in each of `in_doubt`."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """Why each of `failed` did."""
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """Something in a stored thread that the present graph cannot go on with."""
+
+    thread_id: str
+    reason: str
 
 
 @dataclass

@@ -8,7 +8,7 @@ from __future__ import annotations
 import builtins
 import copy
 import re
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -53,7 +53,7 @@ from langgraph_aerospike.reports import (
     ThreadInfo,
     TransferReport,
 )
-from langgraph_aerospike.runtime import discreet, telemetry, traced
+from langgraph_aerospike.runtime import Workers, discreet, telemetry, traced
 
 
 class AerospikeSaver(Connected, BaseCheckpointSaver[Any]):
@@ -300,6 +300,7 @@ class AerospikeSaver(Connected, BaseCheckpointSaver[Any]):
         limit: int | None = None,
         after: ThreadInfo | str | None = None,
         forks: bool | None = None,
+        status: str | Collection[str] | None = None,
     ) -> builtins.list[ThreadInfo]:
         """List threads, the last written first, without loading any state.
 
@@ -310,9 +311,10 @@ class AerospikeSaver(Connected, BaseCheckpointSaver[Any]):
             interrupted: Whether the thread must be waiting at an `interrupt()`.
             after: The last thread of the page before, or its `cursor`.
             forks: Whether to include the threads that `TimeTravel.fork` made. By default they
-                are, except with `interrupted=True`.
+                are, except with `interrupted=True` or the status `waiting`.
+            status: One, such as `"cut_off"`, or several.
         """
-        query = arguments.search(since, until, filter, interrupted, forks, after)
+        query = arguments.search(since, until, filter, interrupted, forks, after, status)
         limit = None if limit is None else whole_number("limit", limit, 0)
         return self._threads.find(query, limit)
 
@@ -547,6 +549,7 @@ class AerospikeSaver(Connected, BaseCheckpointSaver[Any]):
         limit: int | None = None,
         after: ThreadInfo | str | None = None,
         forks: bool | None = None,
+        status: str | Collection[str] | None = None,
     ) -> builtins.list[ThreadInfo]:
         return await self._workers.run(
             self.threads,
@@ -557,6 +560,7 @@ class AerospikeSaver(Connected, BaseCheckpointSaver[Any]):
             limit=limit,
             after=after,
             forks=forks,
+            status=status,
         )
 
     @traced("delete_threads")
@@ -642,6 +646,11 @@ class AerospikeSaver(Connected, BaseCheckpointSaver[Any]):
 def threads_of(saver: AerospikeSaver) -> Threads:
     """Give the rooms above what they need beyond LangGraph's contract. This is not exported."""
     return saver._threads  # noqa: SLF001
+
+
+def workers_of(saver: AerospikeSaver) -> Workers:
+    """Return the pool on which its async methods block. This is not exported."""
+    return saver._workers  # noqa: SLF001
 
 
 def without_refreshing(saver: AerospikeSaver) -> AerospikeSaver:

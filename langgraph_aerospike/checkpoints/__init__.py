@@ -21,9 +21,21 @@ from langgraph_aerospike.checkpoints.model import (
     ThreadDates,
     ThreadQuery,
     config_of,
+    is_langchains,
+    settings_in,
     with_uuids_as_text,
 )
-from langgraph_aerospike.checkpoints.run import GraphRun
+from langgraph_aerospike.checkpoints.progress.guarded import (
+    Admission,
+    Ending,
+    GuardedRun,
+    JournalChanges,
+    Rider,
+)
+from langgraph_aerospike.checkpoints.progress.journal import RESUMPTION, JournalEntry
+from langgraph_aerospike.checkpoints.progress.run import GraphRun
+from langgraph_aerospike.checkpoints.progress.standing import Standing
+from langgraph_aerospike.checkpoints.save import Save
 from langgraph_aerospike.checkpoints.thread import Thread
 from langgraph_aerospike.checkpoints.threads import Threads
 from langgraph_aerospike.checkpoints.values.censor import Censor, pattern_of
@@ -32,28 +44,39 @@ from langgraph_aerospike.checkpoints.values.versions import next_version
 
 __all__ = [
     "PER_STEP_KEYS",
+    "RESUMPTION",
     "STAGING",
     "Address",
+    "Admission",
     "Censor",
     "CheckpointQuery",
     "Contents",
     "Cursor",
+    "Ending",
     "Expiry",
     "Extras",
     "GraphRun",
+    "GuardedRun",
     "InertSerializer",
+    "JournalChanges",
+    "JournalEntry",
     "NamespacedId",
     "NewCheckpoint",
     "NewWrites",
     "Outline",
     "ParentLink",
+    "Rider",
+    "Save",
     "Saved",
+    "Standing",
     "Thread",
     "ThreadDates",
     "ThreadQuery",
     "Threads",
     "config_of",
+    "is_langchains",
     "next_version",
     "pattern_of",
+    "settings_in",
     "with_uuids_as_text",
 ]

@@ -13,6 +13,7 @@ from msgspec import Struct
 from langgraph_aerospike.checkpoints import transcripts
 from langgraph_aerospike.checkpoints.items import (
     END,
+    JOURNAL,
     ROOT,
     SUBGRAPHS,
     CheckpointItem,
@@ -36,7 +37,7 @@ from langgraph_aerospike.checkpoints.model import (
     config_of,
     matches,
 )
-from langgraph_aerospike.checkpoints.run import made_at
+from langgraph_aerospike.checkpoints.progress.run import made_at
 from langgraph_aerospike.checkpoints.summary import ThreadMetadata
 from langgraph_aerospike.checkpoints.values import versions
 from langgraph_aerospike.checkpoints.values.codec import Codec
@@ -126,6 +127,12 @@ class Contents(Struct):
             )
             for c, (rest, metadata) in found
         ]
+
+    def root_lineage(self) -> Iterator[dict[str, Any]]:
+        """Yield the metadata of the latest root checkpoint, and then that of its ancestors."""
+        for checkpoint, _ in self.ancestors(ROOT, self.snapshot.header.latest):
+            if checkpoint.details:
+                yield self.codec.load(self.snapshot, checkpoint.details[1])
 
     def subgraph_spaces(self) -> list[bytes]:
         """Return the spaces of the subgraphs, in the order in which they began."""
@@ -303,7 +310,12 @@ def _values_of(stored: CheckpointItem, load: _Load) -> dict[str, Any]:
 
 def _in_order(tasks: list[TaskItem]) -> list[_SortedWrite]:
     """Sort as `writes_sort_key` does, which is the order of a live run."""
-    writes = [((w.task_path, task.id, w.index), task.id, w) for task in tasks for w in task.writes]
+    writes = [
+        ((write.task_path, task.id, write.index), task.id, write)
+        for task in tasks
+        for write in task.writes
+        if not write.channel.startswith(JOURNAL)
+    ]
     writes.sort(key=itemgetter(0))
     return writes
 

@@ -93,6 +93,10 @@ Kind = TypeVar("Kind", bound=AnyItem)
 ITEM: msgspec.msgpack.Decoder[AnyItem] = msgspec.msgpack.Decoder(AnyItem)
 
 
+JOURNAL = "__guard_"
+"""Starts the channels of the writes that are a journal's entries, and not LangGraph's."""
+
+
 def get(snapshot: Snapshot, key: bytes, kind: type[Kind]) -> Kind | None:
     stored = snapshot.get(key)
     return None if stored is None else decode_as(stored, kind)

@@ -2,7 +2,8 @@
 
 import struct
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 from zlib import crc32
@@ -10,7 +11,7 @@ from zlib import crc32
 from langchain_core.runnables import RunnableConfig
 from msgspec import Struct
 
-from langgraph_aerospike.checkpoints.run import GraphRun
+from langgraph_aerospike.checkpoints.progress.run import GraphRun
 from langgraph_aerospike.compat import DELTA_COUNTERS
 from langgraph_aerospike.storage import NEVER
 
@@ -20,6 +21,8 @@ PER_STEP_KEYS = frozenset({"source", "step", "parents", DELTA_COUNTERS, "writes"
 STAGING = "\0importing "
 """Starts the id under which an import builds a thread, so that no run resumes from half of it."""
 
+# Older releases of LangGraph also copied the ids of where a run began.
+_NOT_SETTINGS = PER_STEP_KEYS | {"run_id", "thread_id", "checkpoint_id", "checkpoint_ns"}
 _TIME = struct.Struct(">d")
 
 
@@ -108,6 +111,8 @@ class ThreadQuery(NamedTuple):
     forks: bool = True
     after: Cursor | None = None
     only_forks: bool = False
+    statuses: Collection[str] = ()
+    """Empty for any."""
 
 
 class Outline(NamedTuple):
@@ -179,6 +184,23 @@ def config_of(thread_id: str, namespace: str, checkpoint_id: str) -> RunnableCon
             "checkpoint_ns": namespace,
             "checkpoint_id": checkpoint_id,
         }
+    }
+
+
+def is_langchains(key: object) -> bool:
+    """Whether a key of metadata is one that LangChain adds for its tracing."""
+    return str(key).startswith(("ls_", "lc_"))
+
+
+def settings_in(lineage: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Take the metadata of a branch, newest first, and return the settings of its last run."""
+    earlier = iter(lineage)
+    head = next(earlier, {})
+    of_runs = (m for m in chain([head], earlier) if m.get("source") in ("input", "loop"))
+    return {
+        key: value
+        for key, value in next(of_runs, head).items()
+        if isinstance(value, str | int | float) and not (key in _NOT_SETTINGS or is_langchains(key))
     }
 
 

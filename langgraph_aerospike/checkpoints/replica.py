@@ -11,13 +11,24 @@ from typing import NamedTuple
 
 from langgraph_aerospike.checkpoints import items
 from langgraph_aerospike.checkpoints.items import END, SUBGRAPHS, steps_in
+from langgraph_aerospike.checkpoints.progress.status import UNDER_WAY, status_at_head
 from langgraph_aerospike.checkpoints.summary import Summary, ThreadMetadata, is_listed
 from langgraph_aerospike.checkpoints.values.codec import Codec
 from langgraph_aerospike.errors import ConflictError, NotFoundError
 from langgraph_aerospike.storage import Database, Header, Snapshot, Transaction, Value, encode
 
 _IN_FINGERPRINT = ("created", "updated", "count", "latest", "asked", "marker", "metadata", "pinned")
-_COPIED = (*_IN_FINGERPRINT, "ttl", "tags", "parent", "questions", "redactions", "edited")
+_OF_RUNS = ("owner", "run_note", "open_steps", "open_at", "failed_at")
+_COPIED = (
+    *_IN_FINGERPRINT,
+    *_OF_RUNS,
+    "ttl",
+    "tags",
+    "parent",
+    "questions",
+    "redactions",
+    "edited",
+)
 
 
 def deleted_at(snapshot: Snapshot) -> float:
@@ -105,6 +116,9 @@ class Replica(NamedTuple):
         txn.borrow(source, chunked, items.references)
         if here.header.created != source.header.created:
             Summary(txn, self.codec).take_over_metadata(source)
+        # A run that was under way went on after the copy was made, so the copy is not to resume it.
+        status = source.header.status if source.header.status not in UNDER_WAY else ""
+        Summary.set_status(txn, status or status_at_head(source, self.codec))
         if not here.alive:
             txn.live_for(self.ttl)
 

@@ -24,6 +24,8 @@ from langgraph_aerospike.checkpoints.items import (
     task_key,
 )
 from langgraph_aerospike.checkpoints.model import Selection
+from langgraph_aerospike.checkpoints.progress.journal import open_count
+from langgraph_aerospike.checkpoints.progress.status import status_of
 from langgraph_aerospike.checkpoints.summary import Summary
 from langgraph_aerospike.checkpoints.values.codec import Codec
 from langgraph_aerospike.storage import Snapshot, Transaction, to_text
@@ -76,7 +78,9 @@ class Rewrite:
     def copy_into(self, txn: Transaction, kept: list[Step]) -> None:
         """Give a new thread the steps, the source's metadata, and its own copy of their chunks."""
         source = self._source
-        txn.summarize(tags=source.header.tags)
+        txn.summarize(
+            tags=source.header.tags, owner=source.header.owner, run_note=source.header.run_note
+        )
         copied = self._stage(txn, kept)
         txn.mark(run for item in copied for run in items.runs_in(item))
         values = [value for item in copied for value in items.values_in(item)]
@@ -110,19 +114,28 @@ class Rewrite:
             new.update({task_key(key, task.id): task for task in tasks})
         checkpoints = [step.checkpoint for step in chosen.values() if step.checkpoint]
         new.update(transcripts.needed_by(self._source, checkpoints))
+        written = items.replace_all(txn, self._source, new)
         self._summarize(txn, chosen.values())
-        return items.replace_all(txn, self._source, new)
+        return written
 
     def _summarize(self, txn: Transaction, steps: Collection[Step]) -> None:
         header, summary = txn.header, Summary(txn, self._codec)
         roots = {step.live.id: step for step in steps if step.live and not step.live.namespace}
         newest = max(roots, default=b"")
+        keeps_writes = newest in roots and roots[newest] == self._steps[roots[newest].key]
         if header.asked <= header.latest:
             # Otherwise it names a checkpoint that is still to come.
             tasks = sorted(roots[newest].tasks, key=attrgetter("id")) if roots else []
             summary.note_questions(newest, open_questions(tasks))
         txn.summarize(count=sum(s.live is not None for s in steps), latest=newest, marker=b"")
-        summary.tag_if_waiting()
+        opened = {at: n for at, step in roots.items() if (n := open_count(step.tasks))}
+        open_at = max(opened, default=b"")
+        txn.summarize(open_steps=opened.get(open_at, 0), open_at=open_at)
+        if header.status and newest == txn.base.header.latest and keeps_writes:
+            Summary.set_status(txn, header.status)
+        else:
+            head = roots.get(newest) or Step(b"", None, [])
+            Summary.set_status(txn, status_of(head, self._source, self._codec))
 
 
 def _worth_keeping(steps: Mapping[bytes, Step], keep_last: int) -> list[Step]:

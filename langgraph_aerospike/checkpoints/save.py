@@ -13,6 +13,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 from msgspec.structs import replace
 
+from langgraph_aerospike import schedules
 from langgraph_aerospike.checkpoints import items, transcripts
 from langgraph_aerospike.checkpoints.items import (
     CheckpointItem,
@@ -26,7 +27,7 @@ from langgraph_aerospike.checkpoints.items import (
     task_key,
 )
 from langgraph_aerospike.checkpoints.model import NewCheckpoint, NewWrites
-from langgraph_aerospike.checkpoints.run import check_lock, count_save, made_at
+from langgraph_aerospike.checkpoints.progress.run import check_lock, count_save, made_at
 from langgraph_aerospike.checkpoints.summary import Summary
 from langgraph_aerospike.checkpoints.values import versions
 from langgraph_aerospike.checkpoints.values.codec import Codec
@@ -34,7 +35,6 @@ from langgraph_aerospike.compat import (
     DELTA_COUNTERS,
     check_checkpoint,
     check_writes,
-    has_something_due,
 )
 from langgraph_aerospike.errors import ConflictError, UsageError
 from langgraph_aerospike.storage import (
@@ -53,7 +53,7 @@ from langgraph_aerospike.storage import (
 
 New = TypeVar("New", NewCheckpoint, NewWrites)
 
-_INTERRUPT_INDEX = WRITES_IDX_MAP[INTERRUPT]
+_INTERRUPT_INDEX, _ERROR_INDEX = WRITES_IDX_MAP[INTERRUPT], WRITES_IDX_MAP[ERROR]
 
 
 class Save(QueuedChange):
@@ -133,9 +133,10 @@ class CheckpointSave(_CheckedSave[NewCheckpoint]):
     ) -> None:
         super().__init__(new, database, codec, claim)
         self.checkpoint_id = new.id
-        if new.run and not new.at.namespace:
-            is_due = has_something_due(new.checkpoint["channel_values"])
-            new.run.note_checkpoint(new.id, is_last=not is_due)
+        if not new.at.namespace:
+            self._is_due = schedules.is_anything_due(new.checkpoint["channel_values"])
+            if new.run:
+                new.run.note_checkpoint(new.id, is_last=not self._is_due)
 
     def serialize(self) -> None:
         new, codec = self._new, self._codec
@@ -190,11 +191,24 @@ class CheckpointSave(_CheckedSave[NewCheckpoint]):
         elif isinstance(callers := metadata.get("parents"), Mapping):
             new.anchor = to_bytes(str(callers.get("") or ""))
         items.put(txn, key, new)
+        if not self._namespace and self._id == txn.header.latest:
+            self._note_status(txn, has_writes=bool(old))
 
     def end(self, result: None, error: BaseException | None = None) -> None:
         # Its run keeps its last save, which must not keep the bytes.
         self._dumped = {}
         super().end(result, error)
+
+    def _note_status(self, txn: Transaction, *, has_writes: bool) -> None:
+        header, run = txn.header, self._new.run
+        if run and run.speaks_for(txn):
+            return
+        if has_writes or self._id in (header.asked, header.failed_at):
+            Summary(txn, self._codec).derive_status()
+        else:
+            Summary.set_status(txn, "unfinished" if self._is_due else "done")
+        if header.failed_at and header.failed_at <= self._id:
+            txn.summarize(failed_at=b"")
 
     def _check_clock(self, txn: Transaction) -> None:
         """The latest checkpoint is the greatest id, so one from a slower clock would be hidden."""
@@ -293,9 +307,21 @@ class WritesSave(_CheckedSave[NewWrites]):
         if task != old:
             items.put(txn, key, task)
             txn.mark_next(self._run)
-        if _INTERRUPT_INDEX in slots and self._is_root and self._checkpoint_id >= txn.header.latest:
-            is_open = has_open_interrupt(step_at(txn.view, owner).tasks)
-            Summary(txn, self._codec).note_interrupts(self._checkpoint_id, is_open=is_open)
+        if self._is_root and self._checkpoint_id >= txn.header.latest:
+            self._summarize(txn, slots.keys())
+
+    def _summarize(self, txn: Transaction, indexes: Collection[int]) -> None:
+        header, run, summary = txn.header, self._new.run, Summary(txn, self._codec)
+        if _INTERRUPT_INDEX in indexes:
+            is_open = has_open_interrupt(step_at(txn.view, self._owner).tasks)
+            summary.note_interrupts(self._checkpoint_id, is_open=is_open)
+        if run and run.speaks_for(txn):
+            return
+        if self._checkpoint_id > header.latest:
+            if _ERROR_INDEX in indexes:
+                txn.summarize(failed_at=self._checkpoint_id)
+        elif min(indexes, default=0) < 0 or header.status not in ("unfinished", "done"):
+            summary.derive_status()
 
     def end(self, result: None, error: BaseException | None = None) -> None:
         self._writes = []

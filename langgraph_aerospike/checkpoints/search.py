@@ -3,7 +3,7 @@
 import heapq
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import chain, groupby, islice
@@ -13,20 +13,25 @@ from typing import Any, NamedTuple, TypeVar
 from langgraph.types import Interrupt
 
 from langgraph_aerospike.checkpoints.model import Cursor, ThreadQuery
+from langgraph_aerospike.checkpoints.progress.standing import Standing
+from langgraph_aerospike.checkpoints.progress.status import (
+    STATUS_TAGS,
+    WAITING,
+    is_waiting,
+    present_status,
+)
 from langgraph_aerospike.checkpoints.summary import (
     NOT_ALL_TAGGED,
-    WAITING,
     ThreadMetadata,
     cursor_of,
     is_listed,
-    is_waiting,
     questions_at,
     tag_of,
     thread_info,
 )
 from langgraph_aerospike.checkpoints.values.codec import Codec
 from langgraph_aerospike.errors import UnreadableError
-from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.reports import IN_DOUBT, ThreadInfo
 from langgraph_aerospike.storage import (
     DamagedError,
     Database,
@@ -54,6 +59,7 @@ class Found(NamedTuple):
 
     header: Header
     expires: int
+    lock: Sequence[int]
     metadata: dict[str, Any]
 
 
@@ -76,8 +82,12 @@ class ThreadSearch:
         def described(candidates: Iterable[Listed]) -> Iterator[tuple[Cursor, ThreadInfo]]:
             for found in self.matching((c for c in candidates if is_listed(c.header)), query):
                 with self.problems.noted():
+                    if (status := self._status(found)) and not _takes(query, status, found.header):
+                        continue
                     info = self.describe(found)
-                    if query.interrupted in (None, info.interrupted):
+                    if query.interrupted in (None, info.interrupted) and _takes(
+                        query, info.status, found.header
+                    ):
                         yield cursor_of(found.header), info
 
         if limit is None:
@@ -122,7 +132,8 @@ class ThreadSearch:
     def looks(self, query: ThreadQuery) -> Iterator[Iterable[Listed]]:
         """Yield two streams of candidates. Read in turn, the second has any the first missed."""
         yield self._candidates(query)
-        if query.interrupted or _end(query) <= time.time():
+        is_at_rest = query.statuses and {"running", "done", "unfinished"}.isdisjoint(query.statuses)
+        if query.interrupted or is_at_rest or _end(query) <= time.time():
             # One that is used meanwhile no longer matches. A new key or title moves it only once.
             yield self._candidates(query)
         else:
@@ -134,11 +145,29 @@ class ThreadSearch:
             with self.problems.noted():
                 metadata = self._metadata(one).visible
                 if has(metadata, query.metadata):
-                    yield Found(one.header, one.expires, metadata)
+                    yield Found(one.header, one.expires, one.lock, metadata)
 
     def describe(self, found: Found) -> ThreadInfo:
         questions = self._questions(found.header) if is_waiting(found.header) else None
-        return thread_info(*found, questions)
+        progress: dict[str, Any] = {"status": self._status(found)}
+        if progress["status"] in ("", "failed") or found.header.open_steps:
+            progress = self._database.read(to_text(found.header.name), self._progress)
+        return thread_info(found.header, found.expires, found.metadata, questions, **progress)
+
+    def _status(self, found: Found) -> str:
+        return present_status(found.header, found.lock, self._database.engine.now)
+
+    def _progress(self, now: Snapshot) -> dict[str, Any]:
+        status = present_status(now.header, now.lock, self._database.engine.now)
+        standing = Standing(now, self._codec, status)
+        try:
+            details = {"error": standing.error(), "in_doubt": standing.doubts()}
+        except DamagedError:
+            raise
+        except UnreadableError as error:
+            logger.warning("A thread is listed without its error and doubts. %s", error.__cause__)
+            details = {}
+        return {"status": standing.status, **details}
 
     @cached_property
     def _index(self) -> Index:
@@ -150,9 +179,15 @@ class ThreadSearch:
         by_kind = sorted(query.metadata.items(), key=lambda pair: not isinstance(pair[1], str))
         hashes = [tag for pair in by_kind if (tag := tag_of(*pair)) is not None]
         flags = [WAITING] if query.interrupted else []
-        streams = [
+        # No commit marks a run as cut off, so none can mark its steps as in doubt.
+        statuses = [*query.statuses, *["cut_off"] * (IN_DOUBT in query.statuses)]
+        choices = [[*flags, tag] for tag in {STATUS_TAGS[s] for s in statuses}] or [flags]
+        # Older formats have no status to be found by. They go first, since one may be upgraded.
+        older = self._index.in_older_formats() if query.statuses else ()
+        streams: list[Iterable[Listed]] = [sorted(older, key=lambda one: cursor_of(one.header))]
+        streams += [
             self._index.newest_first(tags, query.since, _end(query), have_parents=_kinds(query))
-            for tags in ([hashes + flags, [NOT_ALL_TAGGED]] if hashes else [flags])
+            for tags in [hashes + choice for choice in choices] + [[NOT_ALL_TAGGED]] * bool(hashes)
         ]
         merged = heapq.merge(*streams, key=lambda one: cursor_of(one.header))
         once_each = (next(same) for _, same in groupby(merged, attrgetter("key")))
@@ -213,6 +248,12 @@ def admits(query: ThreadQuery, header: Header) -> bool:
 def has(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
     """A missing key matches nothing. A `user_id` that is `None` by mistake must not pick others."""
     return all(key in metadata and metadata[key] == value for key, value in wanted.items())
+
+
+def _takes(query: ThreadQuery, status: str, header: Header) -> bool:
+    is_in_doubt = header.open_steps > 0 and status != "running"
+    wanted = query.statuses
+    return not wanted or status in wanted or (is_in_doubt and IN_DOUBT in wanted)
 
 
 def _kinds(query: ThreadQuery) -> set[bool]:

@@ -2,7 +2,8 @@
 
 The header has the `count` of its checkpoints, and names the `latest` root checkpoint and the newest
 one that `asked` a question that is still open. It repeats those `questions`, if they are small. A
-fork's `parent` is its original. `edited` is the time of the last rename, pin, prune or redaction.
+fork's `parent` is its original. `failed_at` names a checkpoint whose error came ahead of it.
+ `edited` is the time of the last rename, pin, prune or redaction.
 
 Its `metadata` is each key's first value over the root checkpoints, so that no later run can take
 the thread from its owner. `update_thread` changes or removes keys, and those are then *fixed*: runs
@@ -31,11 +32,18 @@ from langgraph_aerospike.checkpoints.model import (
     ThreadDates,
     with_uuids_as_text,
 )
-from langgraph_aerospike.checkpoints.run import made_at
+from langgraph_aerospike.checkpoints.progress.run import made_at
+from langgraph_aerospike.checkpoints.progress.status import (
+    STATUS_TAGS,
+    UNDER_WAY,
+    WAITING,
+    is_waiting,
+    status_at_head,
+)
 from langgraph_aerospike.checkpoints.values.codec import Codec
 from langgraph_aerospike.compat import serde_with_hook
 from langgraph_aerospike.errors import ConflictError
-from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.reports import IN_DOUBT, ThreadInfo
 from langgraph_aerospike.storage import (
     LARGEST_REPEATED_INLINE,
     NEVER,
@@ -47,11 +55,11 @@ from langgraph_aerospike.storage import (
     to_text,
 )
 
-WAITING = -1
 NOT_ALL_TAGGED = -2
 FIXED = "\0fixed"
 """In the stored metadata, the key that lists the fixed keys."""
 _MOST_TAGS = 100
+_FLAGS = frozenset(STATUS_TAGS.values())
 _NOT_FROM_RUNS = PER_STEP_KEYS | {FIXED}
 _LARGEST_QUESTIONS = 4096
 
@@ -69,10 +77,6 @@ def tag_of(key: object, value: object) -> int | None:
     return int.from_bytes(sha256(to_bytes(f"{len(str(key))}:{key}" + text)).digest()[:8]) >> 1
 
 
-def is_waiting(header: Header) -> bool:
-    return bool(header.asked) and header.asked == header.latest
-
-
 def is_listed(header: Header) -> bool:
     """A thread that has only a title so far is listed. One that has only writes is not."""
     has_content = bool(header.count or header.metadata)
@@ -88,7 +92,11 @@ def questions_at(snapshot: Snapshot, checkpoint_id: bytes) -> tuple[Value, ...]:
 
 
 def thread_info(
-    header: Header, expires: int, metadata: dict[str, Any], questions: tuple[Interrupt, ...] | None
+    header: Header,
+    expires: int,
+    metadata: dict[str, Any],
+    questions: tuple[Interrupt, ...] | None,
+    **progress: Any,
 ) -> ThreadInfo:
     return ThreadInfo(
         thread_id=to_text(header.name),
@@ -102,6 +110,8 @@ def thread_info(
         interrupts=questions or (),
         forked_from=to_text(header.parent) or None,
         cursor=cursor_of(header).as_text(),
+        graph=to_text(header.owner) or None,
+        **progress,
     )
 
 
@@ -146,17 +156,18 @@ class Summary(Struct):
     _codec: Codec
 
     def note_root_checkpoint(self, checkpoint_id: bytes, metadata: Mapping[str, Any]) -> None:
-        self._txn.summarize(latest=max(self._txn.header.latest, checkpoint_id))
+        header = self._txn.header
+        self._txn.summarize(latest=max(header.latest, checkpoint_id))
         if metadata.keys() - _NOT_FROM_RUNS:
             old = self._stored()
             if new := _not_among(metadata, {*old, *old.get(FIXED, ())}):
                 self._store({**old, **with_uuids_as_text(new)})
-        self.tag_if_waiting()
+        if header.questions and header.asked < header.latest:
+            self._txn.summarize(questions=())
 
     def note_interrupts(self, checkpoint_id: bytes, *, is_open: bool) -> None:
         if is_open or self._txn.header.asked == checkpoint_id:
             self.note_questions(checkpoint_id, questions_at(self._txn.view, checkpoint_id))
-        self.tag_if_waiting()
 
     def note_questions(self, checkpoint_id: bytes, questions: tuple[Value, ...]) -> None:
         are_small = sum(question.size for question in questions) <= _LARGEST_QUESTIONS
@@ -164,13 +175,19 @@ class Summary(Struct):
             asked=checkpoint_id if questions else b"", questions=questions if are_small else ()
         )
 
-    def tag_if_waiting(self) -> None:
-        header = self._txn.header
-        if header.questions and header.asked < header.latest:
-            self._txn.summarize(questions=())
-        if (waits := is_waiting(header)) != (WAITING in header.tags):
-            others = [tag for tag in header.tags if tag != WAITING]
-            self._txn.summarize(tags=[WAITING, *others] if waits else others)
+    @staticmethod
+    def set_status(txn: Transaction, status: str) -> None:
+        """This also brings the flags up to date with the questions."""
+        header = txn.header
+        txn.summarize(status=status)
+        flags = [STATUS_TAGS[status]] * (status != "waiting") + [WAITING] * is_waiting(header)
+        if header.open_steps and status not in UNDER_WAY:
+            flags.append(STATUS_TAGS[IN_DOUBT])
+        if header.tags[: len(flags)] != flags or _FLAGS.intersection(header.tags[len(flags) :]):
+            txn.summarize(tags=flags + [tag for tag in header.tags if tag not in _FLAGS])
+
+    def derive_status(self) -> None:
+        self.set_status(self._txn, status_at_head(self._txn.view, self._codec))
 
     def fix_metadata(self, base: Snapshot, changes: Mapping[str, Any]) -> None:
         """Give the thread the metadata of `base` with these keys fixed. `None` removes one."""
@@ -224,7 +241,7 @@ class Summary(Struct):
         # If there are too many, the fixed keys are the likeliest to be searched for.
         keys = dict.fromkeys([*metadata.get(FIXED, ()), *metadata])
         tags = [tag for key in keys if (tag := tag_of(key, metadata.get(key))) is not None]
-        flags = [WAITING] * (WAITING in txn.header.tags)
+        flags = [tag for tag in txn.header.tags if tag in _FLAGS]
         txn.summarize(
             metadata=dumped and txn.add(dumped, LARGEST_REPEATED_INLINE),
             tags=flags + tags[:_MOST_TAGS] + [NOT_ALL_TAGGED] * (len(tags) > _MOST_TAGS),

@@ -23,10 +23,20 @@ from langgraph_aerospike.checkpoints.model import (
     ThreadDates,
     ThreadQuery,
 )
+from langgraph_aerospike.checkpoints.progress.guarded import (
+    Admission,
+    GuardedRun,
+    JournalChanges,
+    RiddenSave,
+    Rider,
+)
+from langgraph_aerospike.checkpoints.progress.journal import Entries
+from langgraph_aerospike.checkpoints.progress.run import GraphRun, count_save, wait_out_small_skew
+from langgraph_aerospike.checkpoints.progress.standing import Standing
+from langgraph_aerospike.checkpoints.progress.status import present_status
 from langgraph_aerospike.checkpoints.reader import ThreadReader
 from langgraph_aerospike.checkpoints.redaction import Redactor
 from langgraph_aerospike.checkpoints.rewrite import Rewrite
-from langgraph_aerospike.checkpoints.run import GraphRun, wait_out_small_skew
 from langgraph_aerospike.checkpoints.save import CheckpointSave, Save, SaveOfMany, WritesSave
 from langgraph_aerospike.checkpoints.search import Found, ThreadSearch
 from langgraph_aerospike.checkpoints.summary import Summary, is_listed
@@ -84,6 +94,10 @@ class Thread(Struct, frozen=True):
         self, namespace: str, checkpoint_id: str, caller: GraphRun | None
     ) -> tuple[CheckpointTuple | None, GraphRun]:
         """Also return the run that its saves must name: a new one, or that of its calling graph."""
+        if type(caller) is GuardedRun and caller.is_on(self._database.key_of(self.id)):
+            just_read, caller.just_locked = caller.just_locked, None
+            found, _ = self._load(namespace, checkpoint_id, or_stub=False, just_read=just_read)
+            return found and caller.companion.on_load(found), caller
         claim = self._writers.locks.holder(self.id)
         found, snapshot = self._load(namespace, checkpoint_id, or_stub=False)
         if caller and caller.is_on(snapshot.key):
@@ -121,10 +135,10 @@ class Thread(Struct, frozen=True):
 
     def info(self) -> ThreadInfo | None:
         def look(contents: Contents) -> Found | None:
-            header, expires = contents.snapshot.header, contents.snapshot.expires
-            return (
-                Found(header, expires, contents.metadata().visible) if is_listed(header) else None
-            )
+            now = contents.snapshot
+            if not is_listed(now.header):
+                return None
+            return Found(now.header, now.expires, now.lock, contents.metadata().visible)
 
         found = self.read(look)
         return found and ThreadSearch(self._database, self._codec).describe(found)
@@ -148,12 +162,18 @@ class Thread(Struct, frozen=True):
 
     def save(self, new: NewCheckpoint | NewWrites) -> Save:
         """Queue a save, which can be waited for. This does no I/O, and serializes nothing."""
-        self._writers.queue.submit(self.id, save := self._save_of(new))
-        if new.run:
-            if self._writers.last_runs.get(self.id) is not new.run:
-                self._writers.last_runs[self.id] = new.run
-            new.run.last_save = save
-        return save
+        if type(run := new.run) is GuardedRun:
+            return run.companion.on_save(new, lambda rider: self.send(run, rider, new))
+        return self._submit(self._save_of(new), run)
+
+    def send(
+        self, run: GuardedRun, rider: Rider, carrier: NewCheckpoint | NewWrites | None = None
+    ) -> Save:
+        """Queue a guarded run's rider, in one commit with the save that carries it, or alone."""
+        save: Save | None = self._save_of(carrier) if carrier else None
+        if save is None or rider.journal or rider.ending:
+            save = RiddenSave(run, self._codec, rider, save)
+        return self._submit(save, run)
 
     def save_together(self, news: Sequence[NewCheckpoint | NewWrites]) -> None:
         """Make some saves in one commit, in order, and wait for it."""
@@ -166,6 +186,57 @@ class Thread(Struct, frozen=True):
     def claim(self) -> Claim:
         """Return a claim on the thread's lock, which has not tried to take it yet."""
         return self._writers.locks.claim(self.id)
+
+    # Guarded runs
+
+    def standing(self, look: Callable[[Standing], T]) -> T:
+        """Call `look` on the thread as it is now. This extends no TTL."""
+        return self._database.read(self.id, lambda now: look(self._standing(now)))
+
+    def begin(
+        self,
+        claim: Claim,
+        owner: str,
+        admit: Callable[[Standing, Contents], Admission],
+        *,
+        joins_line: bool,
+    ) -> GuardedRun | None:
+        """Try once to take the lock for a run, in one commit with what `admit` decides."""
+        runs: list[GuardedRun] = []
+
+        def also(txn: Transaction) -> None:
+            base = txn.base
+            if runs and claim.holds(base):
+                # The answer to the last attempt was lost.
+                runs[-1].just_locked = base
+                return
+            # Its lock has run out, or this one could not be taken.
+            status = "cut_off" if base.header.status == "running" else base.header.status
+            admission = admit(
+                Standing(base, self._codec, status), Contents(self.id, base, self._codec)
+            )
+            runs.append(run := GuardedRun(self.id, base, claim, owner))
+            run.note, run.just_locked = admission.note, txn.view
+            if admission.resumes:
+                Entries.of(self._codec, admission.journal).stage(txn)
+                txn.summarize(updated=time.time())
+                count_save(txn, run)
+                run.mark_as_running(txn)
+
+        return runs[-1] if claim.try_to_take(joins_line=joins_line, also=also) else None
+
+    def settle(self, decide: Callable[[Standing], JournalChanges]) -> None:
+        """Change the journal of a thread that no run holds, and leave it for recovery."""
+
+        def build(txn: Transaction) -> None:
+            self._require(txn.base)
+            Entries.of(self._codec, decide(self._standing(txn.base))).stage(txn)
+            txn.summarize(updated=time.time())
+            count_save(txn, None)
+            is_settled = not txn.header.open_steps
+            Summary.set_status(txn, "cut_off" if is_settled else txn.header.status)
+
+        self._database.update(self.id, build)
 
     # Changing it without using it, which leaves its time of last write as it is
 
@@ -183,6 +254,7 @@ class Thread(Struct, frozen=True):
             if not txn.base.alive:
                 txn.create(self.id)
                 txn.summarize(ttl=self._expiry.ttl)
+                Summary.set_status(txn, "done")
                 txn.live_for(self._expiry.ttl)
             Summary(txn, self._codec).fix_metadata(txn.base, changes)
             if txn.header.metadata != txn.base.header.metadata:
@@ -301,6 +373,18 @@ class Thread(Struct, frozen=True):
 
         self._database.read(self.id, copy_from)
 
+    def _standing(self, now: Snapshot) -> Standing:
+        status = present_status(now.header, now.lock, self._database.engine.now)
+        return Standing(now, self._codec, status)
+
+    def _submit(self, save: Save, run: GraphRun | None) -> Save:
+        self._writers.queue.submit(self.id, save)
+        if run:
+            if self._writers.last_runs.get(self.id) is not run:
+                self._writers.last_runs[self.id] = run
+            run.last_save = save
+        return save
+
     def _save_of(self, new: NewCheckpoint | NewWrites) -> CheckpointSave | WritesSave:
         claim = None if new.run else self._writers.locks.holder(self.id)
         if isinstance(new, NewCheckpoint):
@@ -308,7 +392,12 @@ class Thread(Struct, frozen=True):
         return WritesSave(new, self._database, self._codec, claim)
 
     def _load(
-        self, namespace: str, checkpoint_id: str, *, or_stub: bool
+        self,
+        namespace: str,
+        checkpoint_id: str,
+        *,
+        or_stub: bool,
+        just_read: Snapshot | None = None,
     ) -> tuple[CheckpointTuple | None, Snapshot]:
         def look(snapshot: Snapshot) -> tuple[CheckpointTuple | None, Snapshot]:
             self._extend(snapshot)
@@ -317,7 +406,7 @@ class Thread(Struct, frozen=True):
                 return linked(whole), snapshot
             return contents.stub(namespace, checkpoint_id) if or_stub else None, snapshot
 
-        found, snapshot = self._database.read(self.id, look)
+        found, snapshot = self._database.read(self.id, look, just_read=just_read)
         if found:
             wait_out_small_skew(found.checkpoint["id"])
         return found, snapshot

@@ -52,7 +52,14 @@ class Threads:
         cls, engine: Engine, options: Options, expiry: Expiry, serde: SerializerProtocol
     ) -> Self:
         """Take over an engine, which is closed with these threads, or if opening fails."""
-        database = Database(engine, options.prefix, options.cache_size, items.SCHEMA, options.keys)
+
+        def add_status(txn: Transaction) -> None:
+            if not txn.header.status:
+                Summary(txn, codec).derive_status()
+
+        schema = items.SCHEMA._replace(upgrade=add_status)
+        database = Database(engine, options.prefix, options.cache_size, schema, options.keys)
+        codec = Codec(serde, options.max_value_size, database.cache)
         database.open(needs_expiry=expiry.ttl is not None)
 
         def commit(thread_id: str, stage: Callable[[Transaction], None]) -> None:
@@ -64,7 +71,6 @@ class Threads:
 
         queue = CommitQueue(commit, partial(SaveGroups, set()))
         writers = Writers(queue, Locks(database, expiry.ttl), WeakValueDictionary())
-        codec = Codec(serde, options.max_value_size, database.cache)
         return cls(database, codec, writers, expiry)
 
     def close(self) -> None:

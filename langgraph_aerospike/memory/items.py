@@ -168,7 +168,7 @@ def _sortable(moment: int) -> bytes:
 
 
 def _references(item: bytes) -> tuple[Iterable[Value], Iterable[bytes]]:
-    is_entry = item and not item.startswith(NOT_AN_ENTRY)
+    is_entry = not item.startswith(NOT_AN_ENTRY)
     return [decode(ENTRY, item).value] if is_entry else [], ()
 
 

@@ -11,6 +11,7 @@ from langgraph_aerospike.runtime.concurrency import (
 )
 from langgraph_aerospike.runtime.discretion import discreet
 from langgraph_aerospike.runtime.jobs import Job
+from langgraph_aerospike.runtime.plans import Plan, Wait, afollow, afollow_to_the_end, follow
 from langgraph_aerospike.runtime.processes import ProcessAware
 from langgraph_aerospike.runtime.telemetry import Attributes, traced
 from langgraph_aerospike.runtime.timer import timer_for
@@ -23,10 +24,15 @@ __all__ = [
     "Job",
     "Mutex",
     "Outage",
+    "Plan",
     "ProcessAware",
+    "Wait",
     "Workers",
+    "afollow",
+    "afollow_to_the_end",
     "closed_error",
     "discreet",
+    "follow",
     "random_id",
     "randomness",
     "telemetry",

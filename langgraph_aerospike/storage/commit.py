@@ -243,11 +243,10 @@ def _summary_bins(before: Snapshot, after: Snapshot, order: Order | None) -> dic
     if not (goes_on and cipher is before.tree.parts.cipher):
         bins.update(format=FORMAT, key=cipher.stored_key or None, hold=None)
     # A query can miss a record while an indexed bin is written, even with the same values.
-    moves = not (goes_on and before.format > (2 if order else 1))
+    moves = not (goes_on and before.format == FORMAT)
     moves |= cipher.master is not before.tree.parts.cipher.master
     if moves or header.created != before.header.created:
-        origin = index_values.origin_of(header, cipher.master, is_ordered=order is not None)
-        bins["minute"] = origin if is_alive else None
+        bins["minute"] = index_values.origin_of(header, cipher.master) if is_alive else None
     if order and (moves or header.horizon != before.header.horizon):
         horizons = index_values.horizons_of(header, cipher.master, order.groups(header))
         bins["horizon"] = horizons or None

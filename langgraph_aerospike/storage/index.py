@@ -29,6 +29,7 @@ from langgraph_aerospike.storage.records.encryption import Cipher
 from langgraph_aerospike.storage.records.format import NEVER, DamagedError, Header, locate
 from langgraph_aerospike.storage.records.index_values import (
     ALL_MAPS,
+    OLDER_TICKS,
     TICKS,
     key_slot,
     tag_slot,
@@ -88,6 +89,7 @@ class Listed(NamedTuple):
     expires: int
     cipher: Cipher
     format: int
+    lock: Sequence[int] = ()
 
 
 class Index:
@@ -144,14 +146,21 @@ class Index:
 
     def oldest_first(self) -> Iterator[Listed]:
         """Stream all maps in the order in which they were created."""
-        # Format 1 has no index by that time.
-        old = sorted(self._format_1((), 0, NEVER), key=_age) if self._has_format_1 else []
-        streams = [iter(old)]
+        streams = [iter(sorted(self.in_older_formats(), key=_age))]
         for key in self._maps.keyring.keys:
             index, slots = self._layout.maps_by_origin, [key_slot(key.id)]
-            pieces = self._pieces(index, slots, range(TICKS), index_values.creation_tick)
+            pieces = self._pieces(index, slots, range(OLDER_TICKS.start), _present_origin)
             streams.append(_sorted_in_turn(pieces, _age))
         return _once_each(heapq.merge(*streams, key=_age))
+
+    def in_older_formats(self) -> Iterator[Listed]:
+        """Stream, in no order, the maps that no commit has brought to the present format yet."""
+        if self._has_format_1:
+            yield from self._format_1((), 0, NEVER)
+        for key in self._maps.keyring.keys:
+            index, slots = self._layout.maps_by_origin, [key_slot(key.id)]
+            for piece in self._pieces(index, slots, OLDER_TICKS, index_values.creation_tick):
+                yield from piece
 
     def written_meanwhile(self) -> Iterator[Listed]:
         """Stream at least the maps whose records were written since this call began."""
@@ -191,7 +200,7 @@ class Index:
         return has_format_1
 
     def _has_older_maps(self) -> bool:
-        """Whether any map of a schema with an order is in an older format, and so in no order."""
+        """Whether any map is in format 2, which has no order."""
         older = map(index_values.older_origins, self._maps.keyring.keys)
         return any(self._sample(self._layout.maps_by_origin, [0], span, 1)[0] for span in older)
 
@@ -281,7 +290,9 @@ def _listed(
                 locate(error, f"Cannot read {maps.describe(record.key)}")
                 raise
             expires = leases.expiry_time(record.ttl)
-            yield Listed(record.key, header, expires, cipher, record.bins["format"])
+            lock = record.bins.get("lock")
+            lock = lock if isinstance(lock, list) and len(lock) >= 2 else ()
+            yield Listed(record.key, header, expires, cipher, record.bins["format"], lock)
 
 
 def _sorted_in_turn(
@@ -301,6 +312,10 @@ def _once_each(listed: Iterable[Listed]) -> Iterator[Listed]:
 
 def _written_tick(header: Header) -> int:
     return tick(header.updated)
+
+
+def _present_origin(header: Header) -> int:
+    return index_values.creation_tick(header) - OLDER_TICKS.start
 
 
 def _newness(one: Listed) -> tuple[float, bytes]:

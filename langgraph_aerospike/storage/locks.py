@@ -64,40 +64,66 @@ class Claim:
 
     def __init__(self, locks: Locks, name: str) -> None:
         self._locks = locks
-        self._name = name
-        self._token = random_id()
+        self.name = name
+        self.token = random_id()
         self._one_call = Mutex()
         self._interval = _RENEWAL_SECONDS
         self._is_released = False
         self._may_be_stored = False
         self._was_lost = False
         self.is_held = False
+        self.before_renewal: Callable[[], object] | None = None
+        """Called on the timer's OS thread. It may release the lock."""
         self.others_ahead = 0
         """How many waited before this claim at its last try."""
 
-    def try_to_take(self, *, joins_line: bool) -> bool:
+    def try_to_take(self, *, joins_line: bool, also: Build[None] | None = None) -> bool:
+        """`also` stages more in the commit that takes the lock, or raises to leave it alone."""
         held = self._locks.held
         with self._one_call:
             if self._is_released:
                 return False
             # A holder in this process stays the holder even if its lock ran out. Otherwise work
             # that begins later could not tell whose it is.
-            may_take = held.setdefault(self._name, self) is self
+            may_take = held.setdefault(self.name, self) is self
             try:
-                self.is_held = self._take(may_take=may_take, joins_line=joins_line)
+                self.is_held = self._take(also, may_take=may_take, joins_line=joins_line)
             except UnavailableError:
                 # Freeing would wait as long again. Whatever did land runs out by itself.
                 self._may_be_stored = False
                 raise
             finally:
                 if may_take and not self.is_held:
-                    del held[self._name]
+                    del held[self.name]
             if self.is_held:
                 self._locks.timer.call_later(self._interval, self._renew)
             return self.is_held
 
     def holds(self, stored: Snapshot) -> bool:
-        return self._token in stored.lock[:1]
+        return self.token in stored.lock[:1]
+
+    def holds_after(self, txn: Transaction) -> bool:
+        return self.token in changes_of(txn).lock[:1]
+
+    def stage_release(self, txn: Transaction) -> bool:
+        """Free the lock, or leave the line, with a commit. Return false if it names no such claim.
+
+        Call `note_released` once that has landed.
+        """
+        holder, until, *line = changes_of(txn).lock or (0, 0)
+        if self.token in line:
+            changes_of(txn).lock = (holder, until, *(one for one in line if one != self.token))
+        elif holder != self.token:
+            return False
+        elif line:
+            changes_of(txn).lock = (line[0], self._now() + 1000 * _HANDOVER_SECONDS, *line[1:])
+        else:
+            changes_of(txn).lock = ()
+        return True
+
+    def note_released(self) -> None:
+        self._may_be_stored = False
+        self.release()
 
     @property
     def was_left(self) -> bool:
@@ -122,23 +148,29 @@ class Claim:
             finally:
                 if self.is_held:
                     self.is_held = False
-                    self._locks.held.pop(self._name, None)
+                    self._locks.held.pop(self.name, None)
 
-    def _take(self, *, may_take: bool, joins_line: bool) -> bool:
+    def _take(self, also: Build[None] | None, *, may_take: bool, joins_line: bool) -> bool:
         def build(txn: Transaction) -> bool:
             holder, until, *line = txn.base.lock or (0, 0)
-            if may_take and (holder == self._token or until <= self._now()):
+            if may_take and (holder == self.token or until <= self._now()):
                 # If it ran out, those in line may have died too. The living join again.
-                self._hold(txn, line if holder == self._token else [])
+                self._hold(txn, line if holder == self.token else [])
+                if also:
+                    also(txn)
                 self._may_be_stored = True
                 return True
-            is_listed = self._token in (holder, *line)
-            self.others_ahead = [*line, self._token].index(self._token)
+            is_listed = self.token in (holder, *line)
+            self.others_ahead = [*line, self.token].index(self.token)
             if holder and joins_line and not is_listed and len(line) < _LONGEST_LINE:
-                changes_of(txn).lock = (holder, until, *line, self._token)
+                changes_of(txn).lock = (holder, until, *line, self.token)
                 self._may_be_stored = True
             return False
 
+        if also:
+            # A stale guess would cost a request more than this read, and a run has to load anyway.
+            database = self._locks.database
+            return database.update(self.name, build, guess=database.snapshot(self.name))
         return self._update(build)
 
     def _renew(self) -> None:
@@ -148,6 +180,8 @@ class Claim:
             return is_own
 
         try:
+            if self.before_renewal:
+                self.before_renewal()
             if self._is_released or not self._update(build):
                 return
         except SaverError as error:
@@ -156,38 +190,20 @@ class Claim:
             self._locks.timer.call_later(self._interval, self._renew)
 
     def _free(self) -> bool:
-        """Return false if the record did not name this claim."""
-
-        def build(txn: Transaction) -> bool:
-            holder, until, *line = txn.base.lock or (0, 0)
-            if self._token in line:
-                changes_of(txn).lock = (
-                    holder,
-                    until,
-                    *(token for token in line if token != self._token),
-                )
-            elif holder != self._token:
-                return False
-            elif line:
-                changes_of(txn).lock = (line[0], self._now() + 1000 * _HANDOVER_SECONDS, *line[1:])
-            else:
-                changes_of(txn).lock = ()
-            return True
-
-        return self._update(build, has_landed=lambda now: self._token not in now.lock)
+        return self._update(self.stage_release, has_landed=lambda now: self.token not in now.lock)
 
     def _update(
         self, build: Build[bool], has_landed: Callable[[Snapshot], bool] | None = None
     ) -> bool:
         database = self._locks.database
-        guess = database.cached(self._name)
-        return database.update(self._name, build, guess=guess, has_landed=has_landed)
+        guess = database.cached(self.name)
+        return database.update(self.name, build, guess=guess, has_landed=has_landed)
 
     def _now(self) -> int:
         return int(1000 * self._locks.database.engine.now())
 
     def _hold(self, txn: Transaction, line: Sequence[int]) -> None:
-        changes_of(txn).lock = (self._token, self._now() + 1000 * _LASTS_SECONDS, *line)
+        changes_of(txn).lock = (self.token, self._now() + 1000 * _LASTS_SECONDS, *line)
         base, ttl = txn.base, self._locks.ttl
         shortest = min(filter(None, [ttl, base.header.ttl]), default=_LASTS_SECONDS)
         self._interval = min(_RENEWAL_SECONDS, shortest / 4)

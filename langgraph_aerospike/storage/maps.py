@@ -9,6 +9,7 @@ from langgraph_aerospike.engines import FOREVER, Engine, Record
 from langgraph_aerospike.errors import ConflictError, NotFoundError, UnreadableError, UsageError
 from langgraph_aerospike.runtime import telemetry
 from langgraph_aerospike.storage import leases
+from langgraph_aerospike.storage.changes import Changes
 from langgraph_aerospike.storage.commit import Commit
 from langgraph_aerospike.storage.contention import Contention
 from langgraph_aerospike.storage.key_watch import STAMP_BIN, KeyWatch
@@ -16,7 +17,7 @@ from langgraph_aerospike.storage.owed_writes import OwedWrites
 from langgraph_aerospike.storage.records import shelf
 from langgraph_aerospike.storage.records.cache import Cache
 from langgraph_aerospike.storage.records.encryption import Cipher, Keyring
-from langgraph_aerospike.storage.records.format import NewerFormatError, locate
+from langgraph_aerospike.storage.records.format import FORMAT, NewerFormatError, locate
 from langgraph_aerospike.storage.records.keys import Layout
 from langgraph_aerospike.storage.records.parts import MissingPartError, Parts
 from langgraph_aerospike.storage.records.record import RECORD_BINS
@@ -170,7 +171,7 @@ class Maps:
                     if not changes.are_any:
                         if guess is None:
                             return result
-                    elif after := commit.attempt(changes):
+                    elif after := commit.attempt(self._upgraded(txn)):
                         self._note_commit(base, after)
                         return result
                     else:
@@ -200,6 +201,11 @@ class Maps:
         except UnreadableError as error:
             locate(error, f"Cannot change {self.describe(ref)}")
             raise
+
+    def _upgraded(self, txn: Transaction) -> Changes:
+        if txn.base.format < FORMAT and self.schema.upgrade and txn.view.alive:
+            self.schema.upgrade(txn)
+        return changes_of(txn)
 
     def _parts_of(self, key: bytes, incarnation: int, cipher: Cipher) -> Parts:
         return Parts(self.engine, self.layout, self.cache, key, incarnation, cipher)

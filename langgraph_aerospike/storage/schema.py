@@ -1,7 +1,7 @@
 """What storage has to know of one kind of map. Only the room above can decode its items."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from langgraph_aerospike.storage.records.format import Header, Value
 
@@ -33,5 +33,7 @@ class Schema(NamedTuple):
     shelved: bytes = b""
     """If given, it starts the keys of bulky items that most reads do not need. See `shelf`."""
     order: Order | None = None
+    upgrade: Callable[[Any], None] | None = None
+    """Takes the `Transaction` that brings a map to the present format, and completes its header."""
     watches_keys: bool = False
     """Whether searches are so frequent that they share one check of the keys. See `key_watch`."""

@@ -47,6 +47,12 @@ class HeaderFields(TypedDict, total=False):
     saves: int
     writer: int
     redactions: int
+    status: str
+    failed_at: bytes
+    owner: bytes
+    run_note: bytes
+    open_steps: int
+    open_at: bytes
 
 
 class Transaction(Struct, frozen=True):

@@ -26,8 +26,8 @@ class PartsInUse:
         self.snapshot = snapshot
         self.names |= chunks.names_in(tree.parts, [header.metadata] if header.metadata else [])
         self.markers |= {header.marker} - {b""}
-        # What is on the shelf refers to nothing.
-        self._add_items([item for item in tree.log.values() if not item.startswith(TICKET_START)])
+        # A removed item refers to nothing, and nor does one on the shelf.
+        self._add_items([i for i in tree.log.values() if i and not i.startswith(TICKET_START)])
 
         def unseen(children: Sequence[Child]) -> list[Child]:
             return [child for child in children if child.height or child.name not in self.names]

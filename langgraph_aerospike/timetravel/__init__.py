@@ -1,15 +1,15 @@
 """Log, branches, diff and fork, on a compiled graph or on stored data alone. Start at `History`."""
 
-from langgraph_aerospike.checkpoints import InertSerializer
+from langgraph_aerospike.checkpoints import InertSerializer, is_langchains
+from langgraph_aerospike.compat import field_of
 from langgraph_aerospike.timetravel.conversation import Utterance
-from langgraph_aerospike.timetravel.differences import Change, changes, field_of, fields_of
+from langgraph_aerospike.timetravel.differences import Change, changes, fields_of
 from langgraph_aerospike.timetravel.excerpts import Excerpt, Story
 from langgraph_aerospike.timetravel.frames import Frame
 from langgraph_aerospike.timetravel.histories import Histories
 from langgraph_aerospike.timetravel.history import Branch, Diff, History
 from langgraph_aerospike.timetravel.messages import as_message
 from langgraph_aerospike.timetravel.phrases import Phrase
-from langgraph_aerospike.timetravel.settings import is_langchains
 from langgraph_aerospike.timetravel.steps import LogEntry
 from langgraph_aerospike.timetravel.travel import TimeTravel
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from langgraph_aerospike.compat import DeltaSnapshot
+from langgraph_aerospike.compat import DeltaSnapshot, field_of
 from langgraph_aerospike.timetravel.approvals import remarks
-from langgraph_aerospike.timetravel.differences import field_of, fields_of, shared_start
+from langgraph_aerospike.timetravel.differences import fields_of, shared_start
 from langgraph_aerospike.timetravel.frames import Frame, Frames
 from langgraph_aerospike.timetravel.messages import ROLES, MessageParts, as_message
 from langgraph_aerospike.timetravel.steps import was_written

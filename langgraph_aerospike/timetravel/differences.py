@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from langgraph_aerospike.compat import field_of
+
 _ABSENT: Any = object()
 
 
@@ -87,11 +89,6 @@ def _by_id(items: list[Any]) -> dict[str, Any] | None:
         return None
     found = dict(zip(ids, items, strict=True))
     return found if len(found) == len(items) else None
-
-
-def field_of(value: Any, name: str, default: Any = None) -> Any:
-    """Read a field of an object, or of the dict that stands in for it."""
-    return value.get(name, default) if isinstance(value, dict) else getattr(value, name, default)
 
 
 def fields_of(value: Any) -> Mapping[Any, Any] | None:

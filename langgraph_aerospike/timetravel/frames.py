@@ -15,7 +15,7 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, PendingWrite
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 from langgraph.constants import END, START
 
-from langgraph_aerospike import compat
+from langgraph_aerospike import compat, schedules
 from langgraph_aerospike.checkpoints import Outline
 from langgraph_aerospike.compat import (
     CONTROL_CHANNELS,
@@ -26,9 +26,8 @@ from langgraph_aerospike.compat import (
     TASK_RESULT,
     DeltaSnapshot,
     TranscriptRef,
+    field_of,
 )
-from langgraph_aerospike.timetravel import schedules
-from langgraph_aerospike.timetravel.differences import field_of
 from langgraph_aerospike.timetravel.tree import ThreadTree
 
 _STEPS_THAT_A_SAVE_CAN_LAG = 100

@@ -11,6 +11,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph_aerospike import arguments, compat, transfer
 from langgraph_aerospike.checkpoints import Cursor, InertSerializer, Threads
 from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.runs import unguarded
 from langgraph_aerospike.saver import AerospikeSaver, threads_of, without_refreshing
 from langgraph_aerospike.timetravel.frames import Frames
 from langgraph_aerospike.timetravel.history import History
@@ -31,14 +32,14 @@ class Histories:
         """A reference that is unknown or ambiguous raises, with candidates."""
         saver, threads = self._opened()
         tree, tip = resolve(threads, ref)
-        return History(tip, Frames(tree, self.graph), saver, threads)
+        return History(tip, Frames(tree, unguarded(self.graph)), saver, threads)
 
     def head_of(self, thread_id: str) -> History | None:
         """Take an id as it is, even if it holds an `@`."""
         saver, threads = self._opened()
         tree = ThreadTree(threads[thread_id])
         head = tree.head()
-        return History(head, Frames(tree, self.graph), saver, threads) if head else None
+        return History(head, Frames(tree, unguarded(self.graph)), saver, threads) if head else None
 
     def info(self, thread_id: str) -> ThreadInfo | None:
         return self._opened()[1][arguments.required_id("thread_id", thread_id)].info()

@@ -10,12 +10,12 @@ from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
 
-from langgraph_aerospike import arguments
+from langgraph_aerospike import arguments, schedules
 from langgraph_aerospike.checkpoints import Outline, Threads
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.options import whole_number
 from langgraph_aerospike.saver import AerospikeSaver
-from langgraph_aerospike.timetravel import excerpts, schedules
+from langgraph_aerospike.timetravel import excerpts
 from langgraph_aerospike.timetravel.conversation import Utterance, said_in
 from langgraph_aerospike.timetravel.differences import Change
 from langgraph_aerospike.timetravel.excerpts import Excerpt, Story
@@ -100,13 +100,9 @@ class History:
         return self._frames.graph_of(self.tip)
 
     def has_foreign_graph(self) -> bool:
-        """Whether none of the thread's nodes is in the graph. Graphs can share a prefix."""
         if self._frames.graph is None or not (head := self._tree.head()):
             return False
-        checkpoint = self._tree.reader.load(head).checkpoint
-        named = {*checkpoint["versions_seen"], *schedules.inferred_next(checkpoint)}
-        nodes = {name for name in named if not name.startswith("__")}
-        return bool(nodes) and nodes.isdisjoint(self._frames.graph.nodes)
+        return schedules.is_foreign(self._frames.graph, self._tree.reader.load(head).checkpoint)
 
     # The same thread, seen otherwise
 

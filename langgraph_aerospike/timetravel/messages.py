@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
-from langgraph_aerospike.timetravel.differences import field_of, fields_of
+from langgraph_aerospike.compat import field_of
+from langgraph_aerospike.timetravel.differences import fields_of
 
 ROLES = {
     **{role: role for role in ("human", "ai", "system", "tool", "function", "chat")},

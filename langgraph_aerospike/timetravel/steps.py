@@ -9,8 +9,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.types import TASKS
 from langgraph.constants import START
 
-from langgraph_aerospike.compat import NO_TASK
-from langgraph_aerospike.timetravel.differences import Change, changes, field_of
+from langgraph_aerospike.compat import NO_TASK, field_of
+from langgraph_aerospike.timetravel.differences import Change, changes
 from langgraph_aerospike.timetravel.frames import Frame
 from langgraph_aerospike.timetravel.tree import ThreadTree
 

@@ -1,17 +1,21 @@
 """What must hold of the stored records after any call, and after any crash."""
 
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
 from langgraph_aerospike.checkpoints import items, summary
 from langgraph_aerospike.checkpoints.items import all_steps, has_open_interrupt
+from langgraph_aerospike.checkpoints.progress import journal, status
 from langgraph_aerospike.checkpoints.values.codec import Codec
 from langgraph_aerospike.compat import serde_with_hook
 from langgraph_aerospike.storage.records import index_values
 from langgraph_aerospike.storage.records.cache import Cache
-from langgraph_aerospike.storage.records.format import HALF_DELETED, NEVER
+from langgraph_aerospike.storage.records.format import FORMAT, HALF_DELETED, NEVER
 from langgraph_aerospike.storage.records.keys import to_text
 from langgraph_aerospike.storage.usage import PartsInUse
 
 # It builds no object, and so imports nothing that a test has stored.
 PLAIN_DATA = Codec(serde_with_hook(lambda *_: None, pickle_fallback=False), NEVER, Cache(0))
+STOCK = Codec(JsonPlusSerializer(), NEVER, Cache(0))
 
 
 def check_invariants(backend):
@@ -34,13 +38,13 @@ def _check_thread(backend, thread, lives):
         assert record.bins.get("tags", [HALF_DELETED]) == [HALF_DELETED]
         return
     assert backend.layout.map_key(to_text(header.name)) == thread.key
-    if thread.log_end:
+    if thread.format == FORMAT:
         indexed = index_values.values_of(header, thread.tree.parts.cipher.master)
         assert set(record.bins["tags"]) - {HALF_DELETED} == set(indexed)
         assert record.bins["minute"] == index_values.origin_of(
             header, thread.tree.parts.cipher.master
         )
-    else:
+    elif thread.format == 1:
         assert record.bins["minute"] == header.updated // 60
 
     in_use = PartsInUse(items.references)
@@ -57,7 +61,13 @@ def _check_thread(backend, thread, lives):
     assert header.count == len(steps)
     assert header.latest == (roots[0].live.id if roots else b"")
     waits = bool(roots) and has_open_interrupt(roots[0].tasks)
-    assert waits == summary.is_waiting(header) == (summary.WAITING in thread.header.tags)
+    waits &= header.status not in status.UNDER_WAY and not header.open_steps
+    assert waits == status.is_waiting(header) == (status.WAITING in thread.header.tags)
+    assert header.open_steps == sum(journal.open_count(step.tasks) for step in roots)
+    if roots and thread.format == FORMAT:
+        assert status.STATUS_TAGS[header.status] in header.tags
+        if not header.run_note:
+            assert header.status == status.status_at_head(thread, STOCK)
     _check_tags(thread)
 
 

@@ -95,8 +95,9 @@ class Header(Struct, array_like=True, gc=False):
     """A map record's summary of its map. That of a deleted or absent map is empty.
 
     Storage only keeps some of the fields, and the room above explains them. In `checkpoints/`,
-    `summary.py` has `count`, `latest`, `asked`, `metadata`, `questions` and `edited`; `run.py` has
-    `saves`, `writer` and `redactions`; and `replica.py` has `copied`.
+    `summary.py` has `count`, `latest`, `asked`, `metadata`, `questions`, `edited` and `failed_at`;
+    `replica.py` has `copied`; and `progress/` has `saves`, `writer`, `redactions`, `status`,
+    `owner`, `run_note`, `open_steps` and `open_at`.
     """
 
     name: bytes = b""
@@ -140,6 +141,12 @@ class Header(Struct, array_like=True, gc=False):
     edited: float = 0
     horizon: float = 0
     """If its schema has an order: a time that none of the map's items is newer than."""
+    status: str = ""
+    failed_at: bytes = b""
+    owner: bytes = b""
+    run_note: bytes = b""
+    open_steps: Count = 0
+    open_at: bytes = b""
 
 
 encode = msgspec.msgpack.Encoder().encode

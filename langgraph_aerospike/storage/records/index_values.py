@@ -29,8 +29,10 @@ ALL_MAPS = -4
 _PARENT_BIT = 1 << 16
 _TICK_BITS = 36
 TICKS = 1 << _TICK_BITS
-# Fine enough that a busy system writes few maps in one tick, and good for 136 years.
+# Fine enough that a busy system writes few maps in one tick, and good for 68 years.
 _TICKS_A_SECOND = 16
+OLDER_TICKS = range(TICKS // 2, TICKS)
+"""Format 2's origins are in this half of their slot, and the present format's in the other."""
 _FIRST_SECOND = 1_577_836_800
 _SLOTS = 1 << (63 - _TICK_BITS)
 DIGIT_SIZE = 4
@@ -46,13 +48,12 @@ def values_of(header: Header, master: MasterKey) -> list[int]:
     return [slot + written for slot in sorted(slots)]
 
 
-def origin_of(header: Header, master: MasterKey, *, is_ordered: bool = False) -> int:
-    """An ordered map is at the start of the slot, which tells it from those of older formats."""
-    return key_slot(master.id) + (0 if is_ordered else creation_tick(header))
+def origin_of(header: Header, master: MasterKey) -> int:
+    return key_slot(master.id) + creation_tick(header) - OLDER_TICKS.start
 
 
 def older_origins(master: MasterKey) -> range:
-    return range(key_slot(master.id) + 1, key_slot(master.id + 1))
+    return range(key_slot(master.id) + OLDER_TICKS.start, key_slot(master.id + 1))
 
 
 def horizon_over(newest: float, horizon: float) -> float:
@@ -102,4 +103,4 @@ def tick(seconds: float) -> int:
 
 
 def creation_tick(header: Header) -> int:
-    return TICKS - 1 - tick(header.created)
+    return max(TICKS - 1 - tick(header.created), OLDER_TICKS.start)

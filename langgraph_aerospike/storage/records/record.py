@@ -14,9 +14,9 @@ from langgraph_aerospike.storage.records.format import (
     encode,
 )
 
-HEADER_BINS = ("format", "state", "key")
-"""All that `read_header` needs."""
-RECORD_BINS = (*HEADER_BINS, "tip", "commits", "root", "log", "tags", "hold", "lock", "deleted")
+HEADER_BINS = ("format", "state", "key", "lock")
+"""All that a listing needs."""
+RECORD_BINS = (*HEADER_BINS, "tip", "commits", "root", "log", "tags", "hold", "deleted")
 """All that a snapshot needs, other than the shelf."""
 
 

@@ -19,11 +19,10 @@ from langgraph.checkpoint.base import (
 )
 from pydantic import BaseModel, ValidationError
 
-from langgraph_aerospike import compat
+from langgraph_aerospike import compat, schedules
 from langgraph_aerospike.compat import DeltaSnapshot, TranscriptRef, TranscriptWrite
 from langgraph_aerospike.errors import NotFoundError
 from langgraph_aerospike.saver import AerospikeSaver, threads_of
-from langgraph_aerospike.timetravel import schedules
 from langgraph_aerospike.timetravel.differences import changes
 from langgraph_aerospike.timetravel.fork.relays import Relay, tasks_of
 from langgraph_aerospike.timetravel.frames import Frame, advanced, is_rebuilt

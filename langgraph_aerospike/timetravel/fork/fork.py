@@ -14,11 +14,10 @@ from langgraph.constants import START
 from langgraph.errors import InvalidUpdateError
 from langgraph.types import Command
 
-from langgraph_aerospike import arguments, compat
+from langgraph_aerospike import arguments, compat, schedules
 from langgraph_aerospike.checkpoints import NewCheckpoint, Outline, Threads, config_of
 from langgraph_aerospike.errors import SaverError, UsageError
 from langgraph_aerospike.saver import AerospikeSaver
-from langgraph_aerospike.timetravel import schedules
 from langgraph_aerospike.timetravel.differences import fields_of
 from langgraph_aerospike.timetravel.fork import drafts, routes
 from langgraph_aerospike.timetravel.fork.checkout import repeated, rewound_subgraphs

@@ -15,12 +15,12 @@ from typing import Any
 from langgraph.constants import END, START
 from langgraph.types import Command, Send
 
+from langgraph_aerospike import schedules
 from langgraph_aerospike.compat import JOIN, TRIGGER
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.timetravel import schedules
+from langgraph_aerospike.schedules import Route
 from langgraph_aerospike.timetravel.differences import changes
 from langgraph_aerospike.timetravel.frames import Frame
-from langgraph_aerospike.timetravel.schedules import Route
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Amendment:
         """Return what is to be due, given the channels that `update_state` has made."""
         stored = self.source.stored
         due, decided = schedules.routes_in(stored), schedules.routes_in(updated)
-        if _missing_nodes(self.graph, self.source):
+        if schedules.missing_nodes(self.graph, self.source.saved.checkpoint):
             return self._with_renamed_nodes(due, decided)
         routes = self._rerouted(due, decided) if self.has_routers else due
         # The caller may have named a node that did not run last, to go on from there.
@@ -195,18 +195,12 @@ def plan(
 
 def require_known_nodes(graph: Any, frame: Frame) -> None:
     """Refuse to go on without a node that was due, as LangGraph would without a word."""
-    if missing := _missing_nodes(graph, frame):
+    if missing := schedules.missing_nodes(graph, frame.saved.checkpoint):
         raise UsageError(
             f"The thread was to go on with {', '.join(missing)}, which this graph does not have. "
             "Nothing was changed. If a node was renamed, fork with the node before it as as_node: "
             "that follows the graph's present edges."
         )
-
-
-def _missing_nodes(graph: Any, frame: Frame) -> list[str]:
-    joins = (c for c, v in frame.stored.items() if c.startswith(JOIN) and schedules.arrived(v))
-    awaited = {join.rpartition(":")[2] for join in joins}
-    return sorted({*map(_target, schedules.routes_in(frame.stored)), *awaited} - graph.nodes.keys())
 
 
 def _target(route: Route) -> str:

@@ -14,8 +14,7 @@ from langgraph.constants import START
 from langgraph.types import Send
 
 from langgraph_aerospike import compat
-from langgraph_aerospike.compat import JOIN, TRIGGER
-from langgraph_aerospike.timetravel.differences import field_of
+from langgraph_aerospike.compat import JOIN, TRIGGER, field_of
 
 Route = str | Send
 """Where an edge, a router or a `goto` leads."""
@@ -24,7 +23,7 @@ _PRESENT_FORMAT = 4
 _FIRST_FORMAT_WITH_TRIGGERS = 3
 
 
-def next_in(graph: Any, checkpoint: Checkpoint) -> tuple[str, ...]:
+def next_in(graph: Any, checkpoint: Mapping[str, Any]) -> tuple[str, ...]:
     """Return the nodes that are due, as `StateSnapshot.next` has them."""
     values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
 
@@ -56,12 +55,32 @@ def inferred_next(checkpoint: Checkpoint) -> tuple[str, ...]:
     return (*(field_of(send, "node") for send in values.get(TASKS, [])), *sorted({*triggered}))
 
 
+def may_start(channel: str) -> bool:
+    """Whether a channel can make a node due, also in the formats of earlier LangGraphs."""
+    return channel.startswith((START, "start:", "branch:", TASKS, JOIN))
+
+
+def is_anything_due(values: Mapping[str, Any]) -> bool:
+    """A deferred node counts. A join that only some nodes have reached does not."""
+    for channel in filter(may_start, values):
+        if channel == TASKS:
+            if values[channel]:
+                return True
+        elif not channel.startswith(JOIN) or _is_full(channel, values[channel]):
+            return True
+    return False
+
+
 def fires(channel: str, stored: Any) -> bool:
     """Whether a trigger or a join makes its node due."""
     if channel.startswith(TRIGGER) or is_deferred(stored):
         return not is_deferred(stored)
+    return _is_full(channel, stored)
+
+
+def _is_full(join: str, stored: Any) -> bool:
     # A join only takes its own sources' names, and those may hold a plus sign.
-    return len("+".join(arrived(stored))) == len(channel.removeprefix(JOIN).rpartition(":")[0])
+    return len("+".join(arrived(stored))) == len(join.removeprefix(JOIN).rpartition(":")[0])
 
 
 def still_waiting(channel: str, stored: Any) -> set[str]:
@@ -97,6 +116,21 @@ def arrived(join: Any) -> list[str]:
 
 def _has_flag(stored: Any) -> bool:
     return isinstance(stored, list | tuple) and len(stored) == 2 and isinstance(stored[1], bool)
+
+
+def missing_nodes(graph: Any, checkpoint: Checkpoint) -> list[str]:
+    """Return the nodes that are due, or that a join waits to start, and that the graph lacks."""
+    values = in_present_format(None, checkpoint)["channel_values"]
+    joins = (c for c, v in values.items() if c.startswith(JOIN) and arrived(v))
+    routes = (r if isinstance(r, str) else field_of(r, "node") for r in routes_in(values))
+    return sorted({*routes, *(join.rpartition(":")[2] for join in joins)} - graph.nodes.keys())
+
+
+def is_foreign(graph: Any, checkpoint: Checkpoint) -> bool:
+    """Whether none of a thread's nodes is in the graph. Graphs can share a prefix."""
+    named = {*checkpoint["versions_seen"], *inferred_next(checkpoint)}
+    nodes = {name for name in named if not name.startswith("__")}
+    return bool(nodes) and nodes.isdisjoint(graph.nodes)
 
 
 def routes_in(values: Mapping[str, Any]) -> list[Route]:

@@ -97,6 +97,10 @@ class GraphRun:
             yield save
             self._settled = save
 
+    def speaks_for(self, txn: Transaction) -> bool:
+        """Whether the run stores the thread's status itself."""
+        return False
+
     def is_overtaken(self, header: Header) -> bool:
         # A thread that has expired holds nothing that this run could displace.
         return header.writer != self.token and _progress(header) not in (self._saw, (0, b""))

@@ -1,0 +1,9 @@
+"""Guarded runs: one at a time on a thread, finished after a crash, and with no effect repeated.
+
+Start at `guard.py`. `interception.py` is also how time travel gets between a graph and its steps.
+"""
+
+from langgraph_aerospike.runs.guard import GuardedGraph, for_tools, guard, unguarded
+from langgraph_aerospike.runs.interception import idempotency_key
+
+__all__ = ["GuardedGraph", "for_tools", "guard", "idempotency_key", "unguarded"]
