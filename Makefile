@@ -11,7 +11,7 @@ RELEASE_TESTS := tests/timetravel/test_checkout.py tests/timetravel/test_forks.p
 	$(patsubst %,tests/saver/test_%.py,async contract wrappers) \
 	$(patsubst %,tests/checkpoints/test_%.py,copying deltas overlap pruning threads versions) \
 	tests/storage/test_formats.py tests/storage/test_upgrading.py \
-	tests/transfer/test_importing.py tests/test_compat.py \
+	tests/transfer/test_importing.py tests/test_compat.py tests/runs \
 	-k 'not (embedded or 10_000 or record_count)'
 FAULT_TESTS := -m 'slow_fault or not slow_fault' --require-asd tests/faults \
 	tests/memory/test_faults.py

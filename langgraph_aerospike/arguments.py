@@ -46,12 +46,13 @@ _OPERATOR = re.compile(r"\$(eq|ne|[gl]te?|n?in|exists|not|and|or|regex)")
 
 Id = str | int | UUID
 Moment = datetime | timedelta
-TtlOption = Mapping[str, Any] | timedelta | None
+TtlOption = Mapping[str, Any] | timedelta | Expiry | None
+KEPT_TTLS = Expiry(is_each_threads_own=True)
 
 
 def expiry(option: TtlOption) -> Expiry:
-    if option is None:
-        return Expiry()
+    if option is None or isinstance(option, Expiry):
+        return option or Expiry()
     settings = {"default_ttl": option} if isinstance(option, timedelta) else option
     if not isinstance(settings, Mapping) or settings.keys() - {"default_ttl", "refresh_on_read"}:
         raise UsageError(

@@ -63,6 +63,8 @@ class ThreadLock:
     def __init__(
         self, thread: Thread, wait: float, workers: Workers, telemetry: Attributes
     ) -> None:
+        self.check: Callable[[], object] | None = None
+        """Called once the lock is held. If it raises, the lock is freed."""
         self._thread = thread
         self._wait = wait
         self._workers = workers
@@ -87,7 +89,13 @@ class ThreadLock:
 
     def _take(self) -> Plan[None]:
         claim = self._thread.claim()
-        yield from taken(claim, claim.try_to_take, self._wait, self._workers)
+
+        def try_once(*, joins_line: bool) -> bool:
+            if (is_held := claim.try_to_take(joins_line=joins_line)) and self.check:
+                self.check()
+            return is_held
+
+        yield from taken(claim, try_once, self._wait, self._workers)
         self._claims.append(claim)
 
     def _leave(self, claim: Claim) -> Plan[None]:

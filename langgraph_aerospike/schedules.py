@@ -57,7 +57,7 @@ def inferred_next(checkpoint: Checkpoint) -> tuple[str, ...]:
 
 def may_start(channel: str) -> bool:
     """Whether a channel can make a node due, also in the formats of earlier LangGraphs."""
-    return channel.startswith((START, "start:", "branch:", TASKS, JOIN))
+    return str(channel).startswith((START, "start:", "branch:", TASKS, JOIN))
 
 
 def is_anything_due(values: Mapping[str, Any]) -> bool:

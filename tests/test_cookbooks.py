@@ -121,3 +121,10 @@ def test_the_readmes_first_example(tmp_path):
     promised = [line.split("  # ")[1] for line in example.splitlines() if "print(" in line]
     assert done.stdout.splitlines() == promised, done.stderr
     assert promised
+
+
+@pytest.mark.long
+def test_a_worker_dies_in_the_middle_of_a_refund(backend):
+    printed = run_demo("crash-recovery", backend)
+    assert "pay({'amount': 40})" in printed
+    assert "ok: done, with one payment" in printed

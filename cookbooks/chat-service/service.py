@@ -1,10 +1,11 @@
 """A chat service. All its state is in Aerospike, so any worker can serve any request."""
 
+import asyncio
 import json
 import logging
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import Annotated, Any, Literal
 from uuid import uuid4
 
@@ -24,24 +25,47 @@ from langgraph_aerospike import (
     ThreadInfo,
     TimeTravel,
     UsageError,
+    guard,
 )
 
 URL = os.environ.get("AEROSPIKE_URL", "embedded:///chat.db")
 PREFIX = os.environ.get("AEROSPIKE_PREFIX", "chat")
-LOCK_WAIT = 2
+WAIT, RECOVERY_SECONDS = 2, 5
 ALL = 10**9
 NO_THREAD = "There is no such conversation."
 
 saver = AerospikeSaver.from_conn_string(URL, prefix=PREFIX)
 store = AerospikeStore.from_conn_string(URL, prefix=PREFIX)
-graph = build(saver, store)
+logger = logging.getLogger("uvicorn.error")
+
+
+def owner_of(thread: ThreadInfo) -> Customer:
+    return Customer(thread.metadata["user_id"])
+
+
+graph = guard(build(saver, store), name="assistant", context=owner_of, wait=WAIT)
 travel = TimeTravel(graph)
+
+
+async def keep_recovering() -> None:
+    """Finish the runs of workers that have died. Every worker does this, and each run goes once."""
+    while True:
+        try:
+            report = await graph.arecover()
+        except SaverError as error:
+            logger.warning("Recovery has to wait: %s", error)
+        else:
+            for thread_id in report.in_doubt + report.failed:
+                logger.warning("Thread %s needs a person", thread_id)
+        await asyncio.sleep(RECOVERY_SECONDS)
 
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
     async with saver, store:
+        recovery = asyncio.create_task(keep_recovering())
         yield
+        recovery.cancel()
 
 
 app = FastAPI(title="Chat service", lifespan=lifespan)
@@ -52,7 +76,7 @@ def explain(request: Request, error: SaverError) -> JSONResponse:
     # Not the message, which is for operators: it can name hosts, and other customers' threads.
     statuses = {UsageError: 400, NotFoundError: 404, ConflictError: 409}
     status = next((code for kind, code in statuses.items() if isinstance(error, kind)), 503)
-    logging.getLogger("uvicorn.error").warning("%s: %s", type(error).__name__, error)
+    logger.warning("%s: %s", type(error).__name__, error)
     return JSONResponse({"detail": type(error).__name__}, status)
 
 
@@ -79,33 +103,26 @@ async def owned(thread_id: str, user: User) -> ThreadInfo:
     return thread
 
 
-async def locked(thread_id: str) -> AsyncIterator[ThreadInfo]:
-    """Hold the thread's lock until the response has been streamed."""
-    async with saver.lock(thread_id, wait=LOCK_WAIT):
-        # Read again, because the run that had the lock may have changed it.
-        yield await existing(thread_id)
-
-
 Owned = Annotated[ThreadInfo, Depends(owned)]
-Locked = Annotated[ThreadInfo, Depends(locked)]
+Existing = Annotated[ThreadInfo, Depends(existing)]
 
 
 def config_of(thread: ThreadInfo, **more: str) -> dict[str, Any]:
     return {"configurable": {"thread_id": thread.thread_id, **more}}
 
 
-def owner_of(thread: ThreadInfo) -> Customer:
-    return Customer(thread.metadata["user_id"])
-
-
-def streamed_run(thread: ThreadInfo, given: Any, config: Any = None) -> StreamingResponse:
+async def streamed_run(thread: ThreadInfo, given: Any, config: Any = None) -> StreamingResponse:
     """Stream the model's words as server-sent events. The last says whether approval is needed."""
+    options = {"context": owner_of(thread), "stream_mode": ["values", "messages"]}
+    chunks = graph.astream(given, config or config_of(thread), **options)
+    # The state comes first, so a run that the guard refuses raises before the response begins.
+    await anext(chunks)
 
     async def events() -> AsyncIterator[str]:
-        options = {"context": owner_of(thread), "stream_mode": "messages"}
-        async for message, _ in graph.astream(given, config or config_of(thread), **options):
-            if isinstance(message, AIMessage) and message.text:
-                yield f"data: {json.dumps({'text': message.text})}\n\n"
+        async with aclosing(chunks):
+            async for mode, chunk in chunks:
+                if mode == "messages" and isinstance(chunk[0], AIMessage) and chunk[0].text:
+                    yield f"data: {json.dumps({'text': chunk[0].text})}\n\n"
         after = await saver.aget_thread(thread.thread_id)
         yield f"data: {json.dumps({'waiting': bool(after and after.interrupted)})}\n\n"
 
@@ -156,19 +173,17 @@ async def messages(thread: Owned) -> list[Any]:
 
 
 @app.post("/threads/{thread_id}/messages")
-async def send(_: Owned, thread: Locked, text: Text) -> StreamingResponse:
-    if thread.interrupted:
-        raise HTTPException(409, "This conversation waits for a manager.")
-    return streamed_run(thread, {"messages": [HumanMessage(text)]})
+async def send(thread: Owned, text: Text) -> StreamingResponse:
+    return await streamed_run(thread, {"messages": [HumanMessage(text)]})
 
 
 @app.put("/threads/{thread_id}/messages/{message_id}")
-async def edit(_: Owned, thread: Locked, message_id: str, text: Text) -> StreamingResponse:
+async def edit(thread: Owned, message_id: str, text: Text) -> StreamingResponse:
     said = await travel.amessages(config_of(thread))
     if not (old := [s for s in said if s.role == "human" and s.value.id == message_id]):
         raise HTTPException(404, "You sent no such message.")
     fork = await travel.afork(old[0], {"messages": [HumanMessage(text, id=message_id)]})
-    return streamed_run(thread, None, fork)
+    return await streamed_run(thread, None, fork)
 
 
 @app.get("/threads/{thread_id}/branches")
@@ -178,7 +193,7 @@ async def branches(thread: Owned) -> list[Any]:
 
 
 @app.put("/threads/{thread_id}/head", status_code=204)
-async def switch(_: Owned, thread: Locked, branch: Text) -> None:
+async def switch(thread: Owned, branch: Text) -> None:
     await travel.acheckout(config_of(thread, checkpoint_id=branch))
 
 
@@ -190,12 +205,10 @@ async def inbox(limit: Limit = 20, after: str | None = None) -> list[Any]:
 
 @app.post("/approvals/{thread_id}/{question_id}", dependencies=[Depends(is_manager)])
 async def decide(
-    thread: Locked,
+    thread: Existing,
     question_id: str,
     decision: Annotated[Literal["approve", "reject"], Body(embed=True)],
 ) -> dict[str, str]:
-    if question_id not in [asked.id for asked in thread.interrupts]:
-        raise HTTPException(409, "That question is no longer open.")
     answer = Command(resume={question_id: {"decisions": [{"type": decision}]}})
     # Not streamed, so that a manager who hangs up cannot stop a refund halfway.
     state = await graph.ainvoke(answer, config_of(thread), context=owner_of(thread))

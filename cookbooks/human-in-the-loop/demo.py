@@ -10,7 +10,7 @@ from typing import Annotated, TypedDict
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
-from langgraph_aerospike import AerospikeSaver
+from langgraph_aerospike import AerospikeSaver, guard
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from demo_support import Demo, check, new_thread, start
@@ -39,10 +39,11 @@ def approve(refund: Refund) -> dict:
 def build(schema: type, saver: AerospikeSaver):
     builder = StateGraph(schema)
     if schema is Refund:
-        return builder.add_node(approve).add_edge(START, "approve").compile(checkpointer=saver)
+        builder.add_node(approve).add_edge(START, "approve")
+        return guard(builder.compile(checkpointer=saver), name="refunds")
     builder.add_node("A", lambda state: {"count": 1}).add_edge(START, "A")
     builder.add_node("B", lambda state: {"seen_by_b": state["count"]}).add_edge("A", "B")
-    return builder.compile(checkpointer=saver, interrupt_before=["B"])
+    return guard(builder.compile(checkpointer=saver, interrupt_before=["B"]), name="counter")
 
 
 def resume(url: str, prefix: str, schema: type, value: Command | None, thread: dict) -> tuple:
@@ -70,7 +71,7 @@ def main(demo: Demo) -> None:
     thread = new_thread("approval")
     (question,) = build(Refund, demo.saver).invoke({"amount": 40}, thread)["__interrupt__"]
     print(f"Agent: {question.value}")
-    outcome = resume_elsewhere(Refund, Command(resume=True), thread)["outcome"]
+    outcome = resume_elsewhere(Refund, Command(resume={question.id: True}), thread)["outcome"]
     check(outcome == "refunded", f"after a yes, the outcome is: {outcome}")
 
 

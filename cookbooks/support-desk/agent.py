@@ -7,6 +7,9 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.types import Command
+
+from langgraph_aerospike import guard
 
 ORDERS = {"headphones": "ORD-10482", "keyboard": "ORD-10517"}
 GREETING = """Hello! I can see **two recent orders**:
@@ -61,9 +64,15 @@ class CarelessModel(BaseChatModel):
 
 def build(checkpointer: Any = None) -> Any:
     approval = HumanInTheLoopMiddleware({"refund": True})
-    return create_agent(
+    agent = create_agent(
         CarelessModel(), [find_order, refund], middleware=[approval], checkpointer=checkpointer
     )
+    return guard(agent, name="support", repeatable=["find_order"])
+
+
+def approval_of(state: dict[str, Any]) -> Command:
+    (question,) = state["__interrupt__"]
+    return Command(resume={question.id: {"decisions": [{"type": "approve"}]}})
 
 
 graph = build()

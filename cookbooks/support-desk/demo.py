@@ -7,14 +7,12 @@ from pathlib import Path
 from uuid import uuid4
 
 import agent
-from langgraph.types import Command
 
 from langgraph_aerospike import TimeTravel
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from demo_support import Demo, check, new_thread, start
 
-APPROVE = Command(resume={"decisions": [{"type": "approve"}]})
 COMPLAINT = "The keyboard is fine, but the headphones are broken. Please refund them."
 CORRECTION = "Only the headphones are broken."
 
@@ -27,9 +25,9 @@ def main(demo: Demo) -> None:
     config = new_thread("chat")
     config["configurable"]["user_id"] = customer
     for text in ("Hello", COMPLAINT):
-        graph.invoke({"messages": [("user", text)]}, config)
+        state = graph.invoke({"messages": [("user", text)]}, config)
     print(f"Customer {customer}: {COMPLAINT}")
-    print(f"Agent: {graph.invoke(APPROVE, config)['messages'][-1].text}")
+    print(f"Agent: {graph.invoke(agent.approval_of(state), config)['messages'][-1].text}")
     original = list(saver.list(config))
 
     demo.phase("Find it, find the step, fork there, run it")
@@ -37,13 +35,13 @@ def main(demo: Demo) -> None:
     asked = travel.find(thread.thread_id, lambda s: COMPLAINT in [m.text for m in s["messages"]])
     fixed = f"{thread.thread_id}-fixed"
     fork = travel.fork(asked, {"messages": [("user", CORRECTION)]}, thread_id=fixed)
-    (question,) = graph.invoke(None, fork)["__interrupt__"]
+    (question,) = (state := graph.invoke(None, fork))["__interrupt__"]
     (request,) = question.value["action_requests"]
     check(
         request["args"] == {"order": "ORD-10482"},
         f"the fork asks for approval of {request['args']}",
     )
-    graph.invoke(APPROVE, fork)
+    graph.invoke(agent.approval_of(state), fork)
 
     demo.phase("Compare the outcomes")
     diff = travel.diff(thread.thread_id, fixed)

@@ -4,8 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from langgraph.types import Command
-
 from langgraph_aerospike import AerospikeStore, TimeTravel
 from langgraph_aerospike.cli.app import main as command
 
@@ -14,7 +12,6 @@ sys.path[:0] = [str(COOKBOOKS), str(COOKBOOKS / "support-desk")]
 import agent  # noqa: E402
 from demo_support import Demo, start  # noqa: E402
 
-APPROVE = Command(resume={"decisions": [{"type": "approve"}]})
 LAST_THREAD = {"configurable": {"thread_id": "chat-wrong-refund", "user_id": "c100"}}
 MEMORIES = {
     ("users", "c100"): {"contact": {"text": "Prefers email to calls."}, "plan": {"tier": "plus"}},
@@ -37,8 +34,8 @@ def add_things_to_try(demo: Demo) -> None:
                 store.put(namespace, key, value)
     saver, graph = demo.saver, agent.build(demo.saver)
 
-    def say(text: str, config: dict) -> None:
-        graph.invoke({"messages": [("user", text)]}, config)
+    def say(text: str, config: dict) -> dict:
+        return graph.invoke({"messages": [("user", text)]}, config)
 
     waiting = {"configurable": {"thread_id": "chat-keyboard", "user_id": "c200"}}
     say("Two keys of my keyboard are stuck. Can I have my money back?", waiting)
@@ -46,10 +43,12 @@ def add_things_to_try(demo: Demo) -> None:
 
     say("Hello", LAST_THREAD)
     greeted = graph.get_state(LAST_THREAD).config
-    say("The keyboard is fine, but the headphones are broken. Please refund them.", LAST_THREAD)
-    graph.invoke(APPROVE, LAST_THREAD)
-    say("The headphones are broken. Please refund them.", TimeTravel(graph).fork(greeted))
-    graph.invoke(APPROVE, LAST_THREAD)
+    asked = say(
+        "The keyboard is fine, but the headphones are broken. Please refund them.", LAST_THREAD
+    )
+    graph.invoke(agent.approval_of(asked), LAST_THREAD)
+    asked = say("The headphones are broken. Please refund them.", TimeTravel(graph).fork(greeted))
+    graph.invoke(agent.approval_of(asked), LAST_THREAD)
     saver.update_thread("chat-wrong-refund", metadata={"title": "Refund for the wrong order"})
     saver.pin("chat-wrong-refund")
 

@@ -134,6 +134,11 @@ class Contents(Struct):
             if checkpoint.details:
                 yield self.codec.load(self.snapshot, checkpoint.details[1])
 
+    def has_calls_from_head(self) -> bool:
+        """Whether the latest root checkpoint's step has called a subgraph."""
+        steps, latest = steps_in(self.snapshot, SUBGRAPHS, ROOT), self.snapshot.header.latest
+        return any(step.live.anchor == latest for step in steps if step.live)
+
     def subgraph_spaces(self) -> list[bytes]:
         """Return the spaces of the subgraphs, in the order in which they began."""
         steps = steps_in(self.snapshot, SUBGRAPHS, ROOT)

@@ -32,6 +32,8 @@ class Expiry(NamedTuple):
     ttl: int | None = None
     """In seconds, or `None` for good."""
     refresh_on_read: bool = False
+    is_each_threads_own: bool = False
+    """For a tool, which does not know the application's: a write keeps the thread's last TTL."""
 
 
 class Address(Struct):

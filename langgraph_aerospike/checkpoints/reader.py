@@ -40,11 +40,6 @@ class ThreadReader:
         self._contents = contents
         self._sharing = SharingCodec.of(contents.codec)
 
-    @property
-    def ttl(self) -> int | None:
-        """In seconds, that of the saver that last wrote the thread."""
-        return self._contents.snapshot.header.ttl
-
     def page(self, namespace: str, start: str, count: int | None) -> list[Outline]:
         """Outline a namespace, newest first, from the id `start` down. Empty means the newest."""
         space = space_of(to_bytes(namespace))

@@ -64,7 +64,9 @@ class Threads:
 
         def commit(thread_id: str, stage: Callable[[Transaction], None]) -> None:
             def build(txn: Transaction) -> None:
-                create_or_touch(txn, thread_id, expiry.ttl)
+                create_or_touch(
+                    txn, thread_id, txn.header.ttl if expiry.is_each_threads_own else expiry.ttl
+                )
                 stage(txn)
 
             database.update(thread_id, build, guess=database.cached(thread_id))
@@ -93,7 +95,7 @@ class Threads:
 
     def without_refreshing(self) -> Self:
         """Return the same threads, for a tool whose reads must extend no TTL."""
-        return replace(self, _expiry=Expiry(self._expiry.ttl))
+        return replace(self, _expiry=self._expiry._replace(refresh_on_read=False))
 
     # Finding
 

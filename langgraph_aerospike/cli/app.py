@@ -8,7 +8,16 @@ from typing import Annotated
 import typer
 
 from langgraph_aerospike import errors
-from langgraph_aerospike.cli import memories, output, redaction, threads, transfers, ui, upkeep
+from langgraph_aerospike.cli import (
+    memories,
+    output,
+    redaction,
+    runs,
+    threads,
+    transfers,
+    ui,
+    upkeep,
+)
 
 _EXIT_CODES = {
     errors.UsageError: 2,
@@ -27,7 +36,7 @@ app = typer.Typer(
     # They would print local variables, and with them URLs and customers' data.
     pretty_exceptions_enable=False,
 )
-for group in (threads, upkeep, redaction, transfers, ui):
+for group in (threads, runs, upkeep, redaction, transfers, ui):
     app.add_typer(group.commands)
 app.add_typer(memories.commands, name="memories")
 

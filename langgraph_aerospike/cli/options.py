@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from typing import Annotated
 
 import typer
 
+from langgraph_aerospike.arguments import KEPT_TTLS
 from langgraph_aerospike.cli.application import graph_named, serde_of
 from langgraph_aerospike.cli.keys import encryption_keys
 from langgraph_aerospike.errors import UnreadableError, UsageError
@@ -25,6 +25,7 @@ Graph = Annotated[
     str | None,
     typer.Option(metavar="MODULE:NAME", help="The graph: for DeltaChannels, its serde and --set."),
 ]
+NeededGraph = Annotated[str, typer.Option(metavar="MODULE:NAME", help="The graph, as it is run.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and change nothing.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
@@ -45,12 +46,13 @@ def location(url: str | None, prefix: str) -> Location:
 
 
 @contextmanager
-def opened(
-    url: str | None, prefix: str, graph_name: str | None = None, *, ttl: timedelta | None = None
-) -> Iterator[Histories]:
+def opened(url: str | None, prefix: str, graph_name: str | None = None) -> Iterator[Histories]:
     here = location(url, prefix).with_saver()
     graph = graph_named(graph_name) if graph_name else None
-    with here.saver(serde_of(graph) if graph else InertSerializer(), ttl) as saver, needing_graph():
+    with (
+        here.saver(serde_of(graph) if graph else InertSerializer(), KEPT_TTLS) as saver,
+        needing_graph(),
+    ):
         yield Histories(saver, graph.copy({"checkpointer": saver}) if graph else None)
 
 

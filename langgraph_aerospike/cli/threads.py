@@ -24,7 +24,8 @@ from langgraph_aerospike.credentials import masked
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.options import DEFAULT_PREFIX
 from langgraph_aerospike.presentation import plain, typed
-from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.reports import IN_DOUBT, STATUSES, ThreadInfo
+from langgraph_aerospike.runs import for_tools
 from langgraph_aerospike.timetravel import Histories, LogEntry, Phrase
 
 commands = typer.Typer()
@@ -47,6 +48,10 @@ def threads(
         bool | None,
         typer.Option(help="Include the threads that fork made. By default, unless --interrupted."),
     ] = None,
+    status: Annotated[
+        list[str] | None,
+        typer.Option(help=f"One of {', '.join((*STATUSES, IN_DOUBT))}. It can be repeated."),
+    ] = None,
     grep: Grep = None,
     limit: Limit = 50,
     after: Annotated[
@@ -68,6 +73,7 @@ def threads(
             None,
             interrupted=interrupted or None,
             forks=forks,
+            status=typed.statuses(status),
             **times,
         )
         found = list(islice(_saying(phrase, histories, [*matches]) if phrase else matches, most))
@@ -214,9 +220,6 @@ def fork(
             "--set, --as-node and --run go through the graph. Pass --graph module:name."
         )
     with opened(url, prefix, graph) as histories:
-        ttl = histories.ttl_of(histories[ref].thread_id)
-    # Each write sets its thread's ttl, so the fork's saver needs the application's.
-    with opened(url, prefix, graph, ttl=ttl) as histories:
         config = histories[ref].fork(correction, as_node, new).make()
         if run:
             _run(histories, config)
@@ -229,9 +232,12 @@ def fork(
 
 def _run(histories: Histories, fork: RunnableConfig) -> None:
     """Its nodes get what the application gave the last run, such as a `user_id`."""
-    settings = {**histories[fork].settings(), **fork["configurable"]}
+    settings, graph = fork["configurable"], for_tools(histories.graph)
     try:
-        histories.graph.invoke(None, {"configurable": settings})
+        config, keywords, _ = graph.restart_of(histories.existing(settings["thread_id"]))
+        graph.invoke(
+            None, {**config, "configurable": config["configurable"] | settings}, **keywords
+        )
     except Exception as error:
         failure = f"The fork {settings['thread_id']!r} was made, and its run failed: {error!r}"
         output.say(failure, "red", errors=True)

@@ -3,7 +3,6 @@
 import threading
 import webbrowser
 from contextlib import nullcontext
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -52,8 +51,6 @@ def ui(
     with opened(url, prefix, graph) as histories:
         saver, compiled = histories.saver, histories.graph
         page = first_page([histories[ref].ref for ref in refs or ()])
-        # Each write sets its thread's ttl, so each change opens a saver with the one it has.
-        open_writer = partial(here.saver, saver.serde) if writable else None
         index = application.index_of(getattr(compiled, "store", None))
         with here.store(index) if here.has_store() else nullcontext() as store:
-            serve(Site(saver, compiled, store, open_writer), port, page, announce)
+            serve(Site(saver, compiled, store, writable), port, page, announce)

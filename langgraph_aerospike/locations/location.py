@@ -3,12 +3,12 @@
 import os
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
 from typing import Self
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.store.base import IndexConfig
 
+from langgraph_aerospike.arguments import TtlOption
 from langgraph_aerospike.engines import EmbeddedAddress, open_url, parse_url
 from langgraph_aerospike.errors import NotFoundError, UnreadableError
 from langgraph_aerospike.memory import PREFIX_SUFFIX
@@ -26,7 +26,7 @@ class Location:
     prefix: str
     keys: EncryptionKeys = field(default=None, repr=False)
 
-    def saver(self, serde: SerializerProtocol, ttl: timedelta | None = None) -> AerospikeSaver:
+    def saver(self, serde: SerializerProtocol, ttl: TtlOption = None) -> AerospikeSaver:
         return AerospikeSaver.from_conn_string(
             self.url, prefix=self.prefix, serde=serde, ttl=ttl, encryption_keys=self.keys
         )

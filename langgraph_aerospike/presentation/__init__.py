@@ -6,6 +6,7 @@ from langgraph_aerospike.presentation.lanes import eventful, rows
 from langgraph_aerospike.presentation.wording import (
     PAGE,
     TERMINAL,
+    call_text,
     counted,
     in_full,
     preview,
@@ -17,6 +18,7 @@ from langgraph_aerospike.presentation.wording import (
 __all__ = [
     "PAGE",
     "TERMINAL",
+    "call_text",
     "counted",
     "eventful",
     "in_full",

@@ -121,3 +121,9 @@ def namespace(text: str | None) -> tuple[str, ...]:
     if not all(labels):
         raise UsageError(f"{text!r} has an empty label. Write it as users.c100.")
     return labels
+
+
+def statuses(given: Sequence[str] | None) -> list[str] | None:
+    """Read `failed`, `cut-off` and `"Cut off, waiting"` alike."""
+    words = (word.strip().lower() for text in given or () for word in text.split(","))
+    return [re.sub(r"[\s-]+", "_", word) for word in words if word] or None

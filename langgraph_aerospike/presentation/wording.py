@@ -82,6 +82,12 @@ def tool_call(call: dict[str, Any], value: Callable[[Any], str]) -> str:
     return f"{call['name']}({', '.join(f'{name}={value(one)}' for name, one in given.items())})"
 
 
+def call_text(name: str, arguments: Any) -> str:
+    """Return a step with what it was given, as `pay(amount=40)`."""
+    given = arguments if isinstance(arguments, dict | None) else in_full(arguments)
+    return tool_call({"name": name, "args": given}, in_full)
+
+
 def in_full(value: Any) -> str:
     """Return all of a value: a message with its role, a text as it is, anything else as JSON."""
     if message := as_message(value):

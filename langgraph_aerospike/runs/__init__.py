@@ -3,7 +3,7 @@
 Start at `guard.py`. `interception.py` is also how time travel gets between a graph and its steps.
 """
 
-from langgraph_aerospike.runs.guard import GuardedGraph, for_tools, guard, unguarded
+from langgraph_aerospike.runs.graph import GuardedGraph, for_tools, guard, unguarded, while_changing
 from langgraph_aerospike.runs.interception import idempotency_key
 
-__all__ = ["GuardedGraph", "for_tools", "guard", "idempotency_key", "unguarded"]
+__all__ = ["GuardedGraph", "for_tools", "guard", "idempotency_key", "unguarded", "while_changing"]

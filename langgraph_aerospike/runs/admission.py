@@ -41,6 +41,8 @@ class RunRequest:
     input: Any
     checkpoint_id: str
     """Of the root graph, if the config names one."""
+    inner_place: tuple[str, str] | None
+    """The namespace and the id, if it names a subgraph's checkpoint."""
     run_id: object
     drops_due: bool
     is_recovery: bool
@@ -66,6 +68,8 @@ def admit(request: RunRequest, standing: Standing, contents: Contents) -> Permit
     require_own_and_certain(request.graph, request.name, request.thread_id, standing, contents)
     given, is_past = request.input, request.checkpoint_id not in ("", standing.head_id)
     is_new = not (given is None or isinstance(given, Command))
+    if request.inner_place and given is None and _is_new_fork(contents, *request.inner_place):
+        return Permit(None, resumes=True, keeps_checkpoint_id=True)
     if is_past:
         _require_new_branch(request, contents, is_new=is_new)
     if is_new and standing.status == "done":
@@ -75,7 +79,7 @@ def admit(request: RunRequest, standing: Standing, contents: Contents) -> Permit
     is_retry = head and request.run_id and str(request.run_id) == head.metadata.get("run_id")
     if head and is_new and not is_retry:
         return _new_input(request, standing, head, is_past=is_past)
-    return _resumption(request, standing, head)
+    return _resumption(request, standing, contents, head)
 
 
 def require_own_and_certain(
@@ -100,6 +104,14 @@ def require_own_and_certain(
             "result. Find out whether it had its effect, and then call graph.settle(). "
             "saver.get_thread(thread_id).in_doubt has the arguments."
         )
+
+
+def _is_new_fork(contents: Contents, namespace: str, checkpoint_id: str) -> bool:
+    """Whether it is a fork inside a subgraph with its own memory, which only its id can lead to."""
+    newest = None if ":" in namespace else contents.checkpoint(namespace, "")
+    if newest is None or newest.checkpoint["id"] != checkpoint_id or newest.pending_writes:
+        return False
+    return newest.metadata.get("source") in ("update", "fork")
 
 
 def _require_new_branch(request: RunRequest, contents: Contents, *, is_new: bool) -> None:
@@ -132,7 +144,9 @@ def _new_input(
     return Permit(request.input, False, is_past, drops_at, journal=standing.journal())
 
 
-def _resumption(request: RunRequest, standing: Standing, head: CheckpointTuple | None) -> Permit:
+def _resumption(
+    request: RunRequest, standing: Standing, contents: Contents, head: CheckpointTuple | None
+) -> Permit:
     given, journal = request.input, standing.journal() if head else {}
     asked = open_question_ids(stored_tasks(head.pending_writes)) if head else []
     stored = journal[RESUMPTION].facts["answers"] if RESUMPTION in journal else {}
@@ -154,9 +168,9 @@ def _resumption(request: RunRequest, standing: Standing, head: CheckpointTuple |
             if isinstance(given, Command)
             else Command(resume=answers)
         )
-    # With the id, LangGraph would run the head's step afresh. Only a new fork has need of it.
-    is_fork = head.metadata.get("source") in ("update", "fork") and not head.pending_writes
-    keeps_id = is_fork and standing.status == "unfinished"
+    # With the id, LangGraph would run the head's step afresh. A fork's subgraphs have need of that.
+    is_untouched = standing.status == "unfinished" and not head.pending_writes
+    keeps_id = bool(request.checkpoint_id) and is_untouched and not contents.has_calls_from_head()
     resumes = standing.status != "done"
     return Permit(given, resumes, keeps_id, answers=answers, journal=journal)
 

@@ -66,14 +66,17 @@ class Attempt:
             arguments.required_id("thread_id", settings.get("thread_id"))
         ]
         self._workers = workers_of(saver)
-        named = settings.get("checkpoint_id") if not settings.get("checkpoint_ns") else None
-        named = (settings.get("checkpoint_map") or {}).get("", named)
+        at = arguments.address(merged)
+        named = (settings.get("checkpoint_map") or {}).get(
+            "", "" if at.namespace else at.checkpoint_id
+        )
         self._request = RunRequest(
             graph,
             options.name,
             self._thread.id,
             self.input,
-            arguments.optional_id("checkpoint_id", named),
+            named,
+            (at.namespace, at.checkpoint_id) if at.namespace else None,
             merged["metadata"].get("run_id"),
             bool(settings.pop(DROP_DUE, False) | self.keywords.pop(DROP_DUE, False)),
             bool(settings.pop(RECOVERY, False)),

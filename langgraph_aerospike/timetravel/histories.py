@@ -3,13 +3,13 @@
 import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from langgraph_aerospike import arguments, compat, transfer
 from langgraph_aerospike.checkpoints import Cursor, InertSerializer, Threads
+from langgraph_aerospike.errors import NotFoundError
 from langgraph_aerospike.reports import ThreadInfo
 from langgraph_aerospike.runs import unguarded
 from langgraph_aerospike.saver import AerospikeSaver, threads_of, without_refreshing
@@ -44,10 +44,13 @@ class Histories:
     def info(self, thread_id: str) -> ThreadInfo | None:
         return self._opened()[1][arguments.required_id("thread_id", thread_id)].info()
 
-    def ttl_of(self, thread_id: str) -> timedelta | None:
-        """Return the ttl of the saver that last wrote a thread."""
-        seconds = self._opened()[1][thread_id].reader().ttl
-        return timedelta(seconds=seconds) if seconds else None
+    def existing(self, thread_id: str) -> ThreadInfo:
+        if found := self.info(thread_id):
+            return found
+        raise NotFoundError(
+            f"There is no thread {thread_id!r}. It may have expired or been deleted, or be on "
+            "another server or under another prefix."
+        )
 
     def search(
         self,
@@ -61,7 +64,8 @@ class Histories:
 
         Args:
             warn: Hears of the threads that are too damaged to be listed. By default, the log does.
-            conditions: `since`, `until`, `interrupted` and `forks`, as the saver takes them.
+            conditions: `since`, `until`, `interrupted`, `forks` and `status`, as the saver takes
+                them.
         """
         _, threads = self._opened()
 

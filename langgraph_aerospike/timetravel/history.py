@@ -23,7 +23,6 @@ from langgraph_aerospike.timetravel.fork.checkout import checkout
 from langgraph_aerospike.timetravel.fork.fork import Fork
 from langgraph_aerospike.timetravel.frames import Frame, Frames
 from langgraph_aerospike.timetravel.phrases import Phrase
-from langgraph_aerospike.timetravel.settings import last_settings
 from langgraph_aerospike.timetravel.steps import LogEntry, compare, entry_of
 from langgraph_aerospike.timetravel.tree import ThreadTree
 
@@ -255,19 +254,6 @@ class History:
         return excerpts.story(self._frames, self._since(parting), from_the_end=False)
 
     # Going on
-
-    def config_to_run(self, *, is_fork: bool) -> RunnableConfig:
-        """Return the config that goes on from the tip, with what the application gave its run."""
-        settings = {**self.settings(), "thread_id": self.thread_id}
-        tree, tip = self._tree, self.tip
-        # A subgraph with `checkpointer=True` takes new input only if the config names a checkpoint.
-        if is_fork and tree.has_stateful_subgraph():
-            has_begun = tree.called_from(tip) or tree.reader.load(tip).pending_writes
-            settings |= {} if has_begun else {"checkpoint_id": tip.id}
-        return {"configurable": settings}
-
-    def settings(self) -> dict[str, Any]:
-        return last_settings(self._tree, self.tip)
 
     def fork(self, values: Any, as_node: str | None, thread_id: arguments.Id | None) -> Fork:
         """Check and plan a fork. Nothing is stored until it is made."""

@@ -9,11 +9,12 @@ from langgraph.pregel import Pregel
 
 from langgraph_aerospike.arguments import Id
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.runs import while_changing
 from langgraph_aerospike.runtime import traced
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.timetravel.conversation import Utterance
 from langgraph_aerospike.timetravel.histories import Histories
-from langgraph_aerospike.timetravel.history import Branch, Diff
+from langgraph_aerospike.timetravel.history import Branch, Diff, History
 from langgraph_aerospike.timetravel.references import Ref
 from langgraph_aerospike.timetravel.steps import LogEntry
 
@@ -89,7 +90,9 @@ class TimeTravel:
             thread_id: A new thread for the fork. Without it, the fork becomes the head of
                 the same thread, also for someone who is still talking on it.
         """
-        return self._histories[ref].fork(values, as_node, thread_id).make()
+        history = self._histories[ref]
+        with self._holding(history, thread_id):
+            return history.fork(values, as_node, thread_id).make()
 
     @traced("checkout")
     def checkout(self, ref: Ref) -> RunnableConfig:
@@ -97,7 +100,15 @@ class TimeTravel:
 
         No branch is added and no node runs. A question that was open there is open again.
         """
-        return self._histories[ref].checkout()
+        history = self._histories[ref]
+        with self._holding(history, None):
+            # Read again, because the run that had the lock may have moved the head.
+            return self._histories[history.config].checkout()
+
+    def _holding(self, history: History, new_thread: Id | None) -> Any:
+        """A guarded graph's thread is changed only between its runs."""
+        graph = self._histories.graph if new_thread is None else None
+        return while_changing(graph, history.thread_id)
 
     @traced("log")
     async def alog(
@@ -133,10 +144,10 @@ class TimeTravel:
     async def afork(
         self, ref: Ref, values: Any = None, as_node: str | None = None, thread_id: Id | None = None
     ) -> RunnableConfig:
-        fork = await asyncio.to_thread(
-            lambda: self._histories[ref].fork(values, as_node, thread_id)
-        )
-        return await fork.amake()
+        history = await asyncio.to_thread(self._histories.__getitem__, ref)
+        async with self._holding(history, thread_id):
+            fork = await asyncio.to_thread(history.fork, values, as_node, thread_id)
+            return await fork.amake()
 
     @traced("checkout")
     async def acheckout(self, ref: Ref) -> RunnableConfig:

@@ -1,7 +1,6 @@
 """The viewer's routes, and `create_app`."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -79,8 +78,7 @@ def create_app(
         raise UsageError(f"graph is a {type(graph).__name__}. Pass what compile() returns.")
     if not isinstance(writable, bool):
         raise UsageError(f"writable must be True or False, not {writable!r}.")
-    open_writer = (lambda _: nullcontext(saver)) if writable else None
-    return app_for(Site(saver, graph, store, open_writer), authorize)
+    return app_for(Site(saver, graph, store, writable), authorize)
 
 
 def app_for(site: Site, authorize: Authorize) -> Starlette:

@@ -1,10 +1,6 @@
 """What a viewer looks at, and what it may do."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
@@ -15,9 +11,6 @@ from langgraph_aerospike.reports import ThreadInfo
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.timetravel import Histories, History
 
-OpenWriter = Callable[[timedelta | None], AbstractAsyncContextManager[AerospikeSaver]]
-"""Gives the saver that is to change a thread which has that ttl."""
-
 
 @dataclass(frozen=True)
 class Site:
@@ -26,14 +19,9 @@ class Site:
     saver: AerospikeSaver
     graph: Any = None
     store: BaseStore | None = None
-    open_writer: OpenWriter | None = None
-    """`None` if the viewer is read-only."""
+    writable: bool = False
     is_graph_foreign: bool = False
     """Whether another graph than `graph` wrote the thread at hand."""
-
-    @property
-    def writable(self) -> bool:
-        return self.open_writer is not None
 
     @property
     def was_given_graph(self) -> bool:
@@ -79,14 +67,6 @@ class Site:
             raise UsageError("Editing and running need the graph. Start the viewer with --graph.")
         if not self.history(thread_id).has_graph:
             raise UsageError("Another graph wrote this thread. Start the viewer with that --graph.")
-
-    @asynccontextmanager
-    async def writer_of(self, thread_id: str) -> AsyncIterator[AerospikeSaver]:
-        """Yield a saver whose writes leave a thread the ttl that it has."""
-        assert self.open_writer
-        ttl = await asyncio.to_thread(self.histories.ttl_of, thread_id)
-        async with await asyncio.to_thread(self.open_writer, ttl) as saver:
-            yield saver
 
 
 def _no_thread(thread_id: str) -> NotFoundError:

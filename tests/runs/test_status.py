@@ -15,6 +15,7 @@ from langgraph_aerospike.reports import STATUSES
 from tests.support.backend import count_calls
 from tests.support.desk import run_out_lock
 from tests.support.graphs import Log, chain, note, on, put
+from tests.support.keys import KEY
 from tests.support.samples import sample_place
 
 
@@ -101,7 +102,7 @@ def test_a_search_by_status_reads_what_it_returns(backend, saver):
 @pytest.mark.parametrize("version", [1, 2])
 def test_threads_of_older_formats_are_found_by_status_before_and_after_an_upgrade(backend, version):
     with sample_place(backend.url, version) as place:
-        saver = place.open()
+        saver = place.open(encryption_keys=[None, KEY])
         before = {info.thread_id: info.status for info in saver.threads()}
         assert {"done", "waiting"} <= {*before.values()}
         for _ in range(2):

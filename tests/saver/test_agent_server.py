@@ -40,12 +40,16 @@ def client(tmp_path_factory, server_url, prefix):
     lines = [
         "from tests.support.graphs import chat",
         *(f"{k} = chat(None, {k!r})" for k in CHANNELS),
+        "from langgraph.types import interrupt",
+        "from langgraph_aerospike import guard",
+        "from tests.support.graphs import Log, chain",
+        "guarded = guard(chain(Log, None, ask=lambda s: {'log': [interrupt('ok?')]}), name='desk')",
     ]
     (project / "chats.py").write_text("\n".join(lines))
     (project / "memories.py").write_text(STORE_WITH_INDEX)
     config = {
         "dependencies": [str(ROOT)],
-        "graphs": {kind: f"./chats.py:{kind}" for kind in CHANNELS},
+        "graphs": {kind: f"./chats.py:{kind}" for kind in (*CHANNELS, "guarded")},
         "checkpointer": {"path": f"{COOKBOOK}/desk.py:saver"},
         "store": {"path": "./memories.py:store"},
     }
@@ -67,6 +71,21 @@ def test_the_cookbook(server):
     done = subprocess.run(command, capture_output=True, text=True, input="")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "ok: and outside it again" in done.stdout
+
+
+def test_a_guarded_graph_runs_there(client, server):
+    thread_id, saver = client.threads.create()["thread_id"], server.open()
+    (question,) = client.runs.wait(thread_id, "guarded", input={"log": []})["__interrupt__"]
+    assert (saver.get_thread(thread_id).status, saver.get_thread(thread_id).graph) == (
+        "waiting",
+        "desk",
+    )
+    with pytest.raises(Exception, match="WorkDueError"):
+        client.runs.wait(thread_id, "guarded", input={"log": ["news?"]})
+    answer = {"resume": {question["id"]: "yes"}}
+    assert client.runs.wait(thread_id, "guarded", command=answer) == {"log": ["yes"]}
+    client.threads.update_state(thread_id, {"log": ["edited"]})
+    assert saver.get_thread(thread_id).status == "done"
 
 
 def test_a_delta_channel_goes_on_there_also_when_pruned(client, server):

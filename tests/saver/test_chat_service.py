@@ -196,7 +196,7 @@ def test_messages_that_reach_both_workers_at_once_are_all_kept(ann, workers, pla
     assert sorted(ann.said(thread)) == [f"{n}.{turn}" for n in range(2) for turn in range(4)]
     assert len(ann("GET", thread + "/branches")) == 1
     with place.open().lock(thread.removeprefix("/threads/")):
-        assert ann("POST", thread + "/messages", 409, text="x") == {"detail": "ConflictError"}
+        assert ann("POST", thread + "/messages", 409, text="x") == {"detail": "ThreadBusyError"}
 
 
 def test_a_customer_who_hangs_up_frees_the_lock_and_leaves_one_branch(ann, workers):

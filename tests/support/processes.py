@@ -5,7 +5,9 @@ from contextlib import contextmanager
 
 # A server process that has the imports done makes a new worker start at once.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["tests.support.graphs", "tests.support.desk", "tests.support.keys", "pytest"])
+processes.set_forkserver_preload(
+    ["tests.support.graphs", "tests.support.desk", "tests.support.keys", "pytest"]
+)
 
 
 @contextmanager

@@ -2,9 +2,21 @@
 
 from langgraph_aerospike.cli.views.checks import findings
 from langgraph_aerospike.cli.views.log_tree import log
+from langgraph_aerospike.cli.views.runs import doubts, recovery
 from langgraph_aerospike.cli.views.states import diff, state
 from langgraph_aerospike.cli.views.thread_list import threads
 from langgraph_aerospike.cli.views.transfer_report import transfer
 from langgraph_aerospike.cli.views.utterances import conversation, markdown
 
-__all__ = ["conversation", "diff", "findings", "log", "markdown", "state", "threads", "transfer"]
+__all__ = [
+    "conversation",
+    "diff",
+    "doubts",
+    "findings",
+    "log",
+    "markdown",
+    "recovery",
+    "state",
+    "threads",
+    "transfer",
+]

@@ -7,6 +7,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from langgraph_aerospike.cli.output import console, safe, say
+from langgraph_aerospike.cli.views.runs import doubt_line
 from langgraph_aerospike.presentation import TERMINAL, in_full, plain
 from langgraph_aerospike.reports import ThreadInfo
 from langgraph_aerospike.timetravel import is_langchains
@@ -43,7 +44,7 @@ def _cells(thread: ThreadInfo) -> tuple[str, ...]:
         thread.thread_id,
         f"{thread.updated_at.astimezone():%Y-%m-%d %H:%M}",
         f"{thread.checkpoints:>5}",
-        " ".join(["waiting"] * thread.interrupted + ["pinned"] * thread.pinned),
+        " ".join([thread.status] * (thread.status != "done") + ["pinned"] * thread.pinned),
     )
 
 
@@ -55,6 +56,8 @@ def _metadata(thread: ThreadInfo) -> str:
 def _notes(thread: ThreadInfo) -> list[str]:
     asked = [q.get("value", q) if isinstance(q, dict) else q for q in plain(thread.interrupts)]
     origin = [f"forked from {thread.forked_from}"] if thread.forked_from else []
+    origin += [f"raised {TERMINAL.cut(thread.error, 200)}"] if thread.error else []
+    origin += [f"in doubt: {doubt_line(doubt)}" for doubt in thread.in_doubt]
     return [*origin, *(f"asks {TERMINAL.cut(in_full(question), 200)}" for question in asked)]
 
 

@@ -1,7 +1,6 @@
 """Forking a step into a new thread, as it is or with one value or message edited."""
 
 import asyncio
-from dataclasses import replace
 from secrets import token_hex
 from typing import Any, NamedTuple
 
@@ -47,20 +46,14 @@ async def fork(site: Site, query: Fields, form: Fields) -> Response:
     wanted, correction = edits.edited(old, source.boxes, form), None
     if wanted is not old:
         correction = {channel: edits.as_update(source.history.graph.channels[channel], wanted)}
-    async with site.writer_of(query["id"]) as saver:
-        # Only a thread that this fork has made can be removed again, should `_confirm` refuse.
-        if (
-            correction
-            and (taken := await asyncio.to_thread(site.histories.info, new_id))
-            and not taken.checkpoints
-        ):
-            raise ConflictError(f"Thread {new_id!r} already exists. Choose another id.")
-        writer, as_node = replace(site, saver=saver), form["node"] or None
-        history = await asyncio.to_thread(writer.history, query["id"], source.history.tip.id)
-        planned = await asyncio.to_thread(history.fork, correction, as_node, new_id)
-        await planned.amake()
-        if correction:
-            await asyncio.to_thread(_confirm, writer, source.frame, new_id, channel, wanted)
+    # Only a thread that this fork has made can be removed again, should `_confirm` refuse.
+    taken = await asyncio.to_thread(site.histories.info, new_id) if correction else None
+    if taken and not taken.checkpoints:
+        raise ConflictError(f"Thread {new_id!r} already exists. Choose another id.")
+    planned = await asyncio.to_thread(source.history.fork, correction, form["node"] or None, new_id)
+    await planned.amake()
+    if correction:
+        await asyncio.to_thread(_confirm, site, source.frame, new_id, channel, wanted)
     if wants_run:
         return await runs.watched_run(site, new_id, lambda: None)
     return events.done("Forked. The original is as it was.", url("thread", id=new_id))

@@ -30,8 +30,7 @@ def dialog(name: str) -> Callable[[Site, Fields], Response]:
 
 async def pin(site: Site, query: Fields, form: Fields) -> Response:
     thread_id, pins = query.required("id"), form["pinned"] != "no"
-    async with site.writer_of(thread_id) as saver:
-        await (saver.apin if pins else saver.aunpin)(thread_id)
+    await (site.saver.apin if pins else site.saver.aunpin)(thread_id)
     return events.done("Pinned. It will not expire." if pins else "Unpinned.")
 
 

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import inspect
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 from langchain_core.runnables import RunnableConfig
@@ -14,6 +15,7 @@ from langgraph_aerospike import arguments, compat
 from langgraph_aerospike.arguments import Id
 from langgraph_aerospike.checkpoints import Contents, Standing
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.lock import ThreadLock
 from langgraph_aerospike.reports import Doubt, Misfit, Progress, RecoveryReport, ThreadInfo
 from langgraph_aerospike.runs import fitness
 from langgraph_aerospike.runs.admission import require_own_and_certain
@@ -73,6 +75,13 @@ def for_tools(graph: Any) -> "GuardedGraph":
     """Return the graph as the command and the viewer run it: guarded, and never waiting."""
     options = graph.guard_options if isinstance(graph, GuardedGraph) else GuardOptions("")
     return _guarded(unguarded(graph), dataclasses.replace(options, wait=0))
+
+
+def while_changing(graph: Any, thread_id: str) -> ThreadLock | nullcontext[None]:
+    """Keep a guarded graph's runs off a thread, which must be its own and have no step in doubt."""
+    if not isinstance(graph, GuardedGraph):
+        return nullcontext()
+    return graph._lock_for({"configurable": {"thread_id": thread_id}})  # noqa: SLF001
 
 
 def unguarded(graph: Any) -> Any:
@@ -142,21 +151,13 @@ class GuardedGraph(Pregel[Any, Any, Any, Any]):
     def bulk_update_state(
         self, config: RunnableConfig, supersteps: Sequence[Any]
     ) -> RunnableConfig:
-        if not (target := self._target_of_update(config)):
-            return super().bulk_update_state(config, supersteps)
-        saver, thread_id = target
-        with saver.lock(thread_id, wait=self.guard_options.wait):
-            self._require_changeable(saver, thread_id)
+        with self._lock_for(config):
             return super().bulk_update_state(config, supersteps)
 
     async def abulk_update_state(
         self, config: RunnableConfig, supersteps: Sequence[Any]
     ) -> RunnableConfig:
-        if not (target := self._target_of_update(config)):
-            return await super().abulk_update_state(config, supersteps)
-        saver, thread_id = target
-        async with saver.lock(thread_id, wait=self.guard_options.wait):
-            await asyncio.to_thread(self._require_changeable, saver, thread_id)
+        async with self._lock_for(config):
             return await super().abulk_update_state(config, supersteps)
 
     def recover(self, *, on_progress: Progress | None = None) -> RecoveryReport:
@@ -224,22 +225,21 @@ class GuardedGraph(Pregel[Any, Any, Any, Any]):
             )
         return None
 
-    def _target_of_update(self, config: RunnableConfig) -> tuple[AerospikeSaver, str] | None:
-        """Return `None` inside a run, which has the lock already."""
-        settings = config.get("configurable", {})
-        if OVERSEER in settings:
-            return None
-        settings = merged_config(self, config)["configurable"]
-        return self._saver_for(settings), arguments.required_id(
-            "thread_id", settings.get("thread_id")
-        )
+    def _lock_for(self, config: RunnableConfig) -> ThreadLock | nullcontext[None]:
+        if OVERSEER in config.get("configurable", {}):
+            # This is inside a run, which has the lock already.
+            return nullcontext()
+        settings, options = merged_config(self, config)["configurable"], self.guard_options
+        saver = self._saver_for(settings)
+        thread = threads_of(saver)[arguments.required_id("thread_id", settings.get("thread_id"))]
 
-    def _require_changeable(self, saver: AerospikeSaver, thread_id: str) -> None:
         def look(standing: Standing) -> None:
-            contents = Contents(thread_id, standing.snapshot, standing.codec)
-            require_own_and_certain(self, self.guard_options.name, thread_id, standing, contents)
+            contents = Contents(thread.id, standing.snapshot, standing.codec)
+            require_own_and_certain(self, options.name, thread.id, standing, contents)
 
-        threads_of(saver)[thread_id].standing(look)
+        lock = saver.lock(thread.id, wait=options.wait)
+        lock.check = lambda: thread.standing(look)
+        return lock
 
     def _settling(
         self, thread_id: Id, happened: bool, result: Any, step: Doubt | str | None, resume: bool
