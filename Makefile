@@ -6,8 +6,8 @@ CHECK_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit("This needs 
 
 # For test-oldest: the release to install, and the tests whose outcome a release can change.
 LANGGRAPH ?= 1.0.10
-RELEASE_TESTS := tests/timetravel/test_checkout.py tests/timetravel/test_forks.py \
-	tests/timetravel/test_timetravel.py tests/cli/test_browsing.py tests/cli/test_cli.py \
+RELEASE_TESTS := $(patsubst %,tests/timetravel/test_%.py,checkout forks rebase replay timetravel) \
+	tests/cli/test_browsing.py tests/cli/test_cli.py \
 	$(patsubst %,tests/saver/test_%.py,async contract wrappers) \
 	$(patsubst %,tests/checkpoints/test_%.py,copying deltas overlap pruning threads versions) \
 	tests/storage/test_formats.py tests/storage/test_upgrading.py \

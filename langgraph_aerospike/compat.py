@@ -8,7 +8,7 @@ nothing by itself, so the `check_` functions look for the signs of a new spellin
 import logging
 import re
 from collections import OrderedDict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from functools import cache
 from importlib import import_module
@@ -54,6 +54,12 @@ NO_TASK = "00000000-0000-0000-0000-000000000000"
 TASK_RESULT = "__return__"
 """The channel to which a `@task` writes what it returns."""
 
+NO_WRITES = "__no_writes__"
+"""What a task writes that has finished with nothing to write."""
+
+INPUT = "__input__"
+"""The `as_node` with which `update_state` gives a graph new input."""
+
 COPY = "__copy__"
 """The `as_node` with which `update_state` copies a checkpoint."""
 
@@ -64,8 +70,9 @@ JOIN = "join:"
 """Starts the name of a channel that waits for several nodes."""
 
 LENT_SAVER = "__pregel_checkpointer"
-_PREVIOUS = "__previous__"
-PLUMBING = ("__start__", "__pregel_", _PREVIOUS, "branch:", JOIN, "start:")
+PREVIOUS = "__previous__"
+"""The channel in which an `@entrypoint` keeps what it saved."""
+PLUMBING = ("__start__", "__pregel_", PREVIOUS, "branch:", JOIN, "start:")
 """Starts the names of the channels that are not part of the state."""
 
 
@@ -77,6 +84,9 @@ _PREPARED = frozenset({"configurable", "metadata", "recursion_limit"})
 TASK_ID = "__pregel_task_id"
 CALL = "__pregel_call"
 DURABILITY = "__pregel_durability"
+CACHE = "__pregel_cache"
+RESUMING = "__pregel_resuming"
+PULL, PUSH = "__pregel_pull", "__pregel_push"
 _RUNTIME = "__pregel_runtime"
 _MOST_UPDATES = 1024
 _runs_by_writer: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
@@ -88,6 +98,11 @@ _updates: OrderedDict[int, tuple[object, Any]] = OrderedDict()
 def is_prepared(config: Mapping[str, Any]) -> bool:
     """Whether a config is as complete as those with which LangGraph loads in order to save."""
     return config.keys() >= _PREPARED
+
+
+def is_of_a_run(config: Mapping[str, Any]) -> bool:
+    """`get_state` and `update_state` prepare their configs too, but have no stream."""
+    return _writer_of(config) is not None
 
 
 def note_run(config: Mapping[str, Any], run: object) -> None:
@@ -277,7 +292,7 @@ def check_time_travel(*, has_deltas: bool) -> None:
     for prefix, rest in ((TRIGGER, "c"), (JOIN, "a+b:c")):
         if prefix + rest not in channels:
             raise renamed("Time travel", f"channels that start with {prefix}")
-    for constant in (NO_TASK, _PREVIOUS, TASK_RESULT, LENT_SAVER):
+    for constant in (NO_TASK, PREVIOUS, TASK_RESULT, LENT_SAVER):
         if not _is_constant(constant):
             raise renamed("Time travel", constant)
 
@@ -390,3 +405,38 @@ def postgres_cursor(saver: Any) -> AbstractContextManager[Any]:
         raise renamed("Importing from Postgres", "PostgresSaver._cursor")
     cursor: AbstractContextManager[Any] = saver._cursor()
     return cursor
+
+
+def with_store(config: Any, wrapped: Callable[[Any], Any]) -> Any:
+    """Return a task's config in which its store, if it has one, is wrapped."""
+    runtime = config["configurable"][_RUNTIME]
+    own = runtime.override(store=runtime.store and wrapped(runtime.store))
+    return {**config, "configurable": {**config["configurable"], _RUNTIME: own}}
+
+
+def task_id(checkpoint: Mapping[str, Any], scope: str, step: int, name: str, *more: str) -> str:
+    """Return the id that LangGraph gives a task of the step that begins at a checkpoint."""
+    algorithm = import_module("langgraph.pregel._algo")
+    if missing := _missing(algorithm, "_xxhash_str", "_uuid5_str"):
+        raise renamed("Replaying a run", missing)
+    digest = algorithm._xxhash_str if checkpoint["v"] > 1 else algorithm._uuid5_str
+    seed = bytes.fromhex(checkpoint["id"].replace("-", ""))
+    return str(digest(seed, f"{scope}|{name}" if scope else name, str(step), name, *more))
+
+
+def declared_routes(node: Any) -> tuple[set[str], set[str] | None]:
+    """Return the channels that a node's declared `goto`s and its routers can write.
+
+    The latter is `None` if a router does not say where it can lead.
+    """
+    from langgraph.pregel._write import ChannelWrite
+
+    gotos: set[str] = set()
+    routed: set[str] | None = set()
+    for writer in node.writers:
+        static = {write[0] for write in ChannelWrite.get_static_writes(writer) or ()}
+        if isinstance(writer, ChannelWrite):
+            gotos |= static
+        else:
+            routed = routed | static if static and routed is not None else None
+    return gotos, routed

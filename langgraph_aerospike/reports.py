@@ -58,6 +58,8 @@ class ThreadInfo:
     """No guarded run goes on until each of these is settled."""
     graph: str | None = None
     """The name of the guarded graph that the thread belongs to."""
+    fork_state: Literal["held", "ready", "promoted"] | None = None
+    """Of a fork that `rebase` has stopped in or finished, or that `promote` has made live."""
 
 
 @dataclass
@@ -81,6 +83,69 @@ class Misfit:
 
     thread_id: str
     reason: str
+
+
+@dataclass(frozen=True)
+class ReplayReport:
+    """Whether today's graph goes the same way as a stored branch."""
+
+    thread_id: str
+    same: bool
+    diverged_at: str | None = None
+    """The checkpoint at which the step began that went differently."""
+    step: int | None = None
+    """That step's number, as `log` shows it."""
+    node: str | None = None
+    """The node, `@task` or tool whose result, route or call differs."""
+    what: str | None = None
+    """What differs: `route`, `result`, `call`, `question`, `error`, or the name of a channel."""
+    recorded: Any = None
+    got: Any = None
+    problem: str | None = None
+    """Why the branch cannot be replayed, if it cannot."""
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A step that may act outside the graph, or a question that waits for a person."""
+
+    id: str
+    """For `allow` and `answers`. A held step keeps it until it has run."""
+    kind: Literal["node", "task", "tool", "question"]
+    name: str
+    arguments: Any
+    """A tool's or a `@task`'s arguments, a node's input, or the question itself."""
+    result: Any = None
+    ref: str | None = None
+    """The checkpoint at which it ran, if it has."""
+
+
+@dataclass(frozen=True)
+class RebaseReport:
+    """How far a correction was carried, and what became of the original's steps."""
+
+    thread_id: str
+    """The fork's."""
+    held: list[Effect]
+    """What the fork has stopped before. If there is nothing, it can be promoted."""
+    orphaned: list[Effect]
+    """What really happened, and is no longer on the fork's path, as far as that has got."""
+    reused: list[Effect]
+    turns_carried: int
+    turns_left: int
+
+
+@dataclass(frozen=True)
+class PromotionReport:
+    """What `promote` made live. A memory is named by its namespace and its key."""
+
+    thread_id: str
+    """The original's."""
+    old_head: str
+    """It stays as a branch."""
+    memories_written: list[tuple[tuple[str, ...], str]]
+    memories_skipped: list[tuple[tuple[str, ...], str]]
+    """The real ones have changed since the fork wrote its own, and were left as they are."""
 
 
 @dataclass

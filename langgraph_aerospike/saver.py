@@ -141,7 +141,9 @@ class AerospikeSaver(Connected, BaseCheckpointSaver[Any]):
         # A caller may leave a stream at its question and answer at once, ahead of its saves.
         if not caller and (earlier := thread.last_run()):
             earlier.settle()
-        found, run = thread.load_for_run(at.namespace, at.checkpoint_id, caller)
+        found, run = thread.load_for_run(
+            at.namespace, at.checkpoint_id, caller, runs_steps=compat.is_of_a_run(config)
+        )
         compat.note_run(config, run)
         return found
 

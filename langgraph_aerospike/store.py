@@ -36,6 +36,7 @@ from langgraph_aerospike.options import (
     EncryptionKeys,
     Options,
 )
+from langgraph_aerospike.overlay import diverted
 from langgraph_aerospike.reports import MemoryTransferReport, Progress
 from langgraph_aerospike.runtime import discreet, telemetry, traced
 
@@ -161,6 +162,8 @@ class AerospikeStore(Connected, BaseStore):
     @discreet
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """Run the operations in order. All are checked, and embedded, before the first runs."""
+        if overlay := diverted.get():
+            return overlay.over(self).batch(ops)
         with self._span(ops := list(ops)):
             checked = self._checked(ops)
             if self._embedder and (awaiter := _awaiter.get()):
@@ -182,6 +185,11 @@ class AerospikeStore(Connected, BaseStore):
             raise UsageError(
                 "An empty prefix would delete every memory. To do that, call delete_namespace "
                 "for each of list_namespaces(max_depth=1)."
+            )
+        if diverted.get():
+            raise UsageError(
+                "delete_namespace cannot be held back in a replay or a rebase, so it was not "
+                "run. Leave this step out of `live`, or have it delete each memory."
             )
         return self._opened.delete(labels)
 
@@ -268,6 +276,8 @@ class AerospikeStore(Connected, BaseStore):
 
     @discreet
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        if overlay := diverted.get():
+            return await overlay.over(self).abatch(ops)
         own = type(self)
         with self._span(ops := list(ops)):
             # A subclass with its own `abatch` has done its work by now, and must not do it twice.

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.admin import Admin
 from tests.support.backend import Backend
+from tests.support.desk import Ledger
 from tests.support.invariants import check_invariants
 from tests.support.samples import sample_place
 from tests.support.servers import any_server, has_any_server
@@ -114,3 +115,8 @@ def sample(backend):
     """A saver on the threads that the first release stored."""
     with sample_place(backend.url, 1) as place:
         yield place.open()
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(tmp_path / "ledger")

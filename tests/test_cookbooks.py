@@ -55,6 +55,7 @@ def test_path_correction_can_be_run_again_and_its_commands_work(backend, capsys,
         printed = run_demo("agent-path-correction", backend)
         assert "Refund selected for order ORD-10482" in printed
         assert "Outcome:        Replacement selected for order ORD-10482" in printed
+        assert "Reused:   replacement for ORD-10533, refund for ORD-10482" in printed
         assert "Press Enter" not in printed
     assert "langgraph-aerospike ui " in printed.splitlines()[-1]
     log, diff, page = run_suggestions(printed, backend, capsys)
@@ -83,7 +84,7 @@ def test_the_support_desk_in_python_and_in_five_commands(backend, capsys):
     assert "refund(order=ORD-10482)" in diff
 
 
-@pytest.mark.parametrize(("options", "pauses"), [([], 4), (["--no-pause"], 0)])
+@pytest.mark.parametrize(("options", "pauses"), [([], 8), (["--no-pause"], 0)])
 def test_the_demo_pauses_on_a_terminal(embedded, options, pauses):
     ours, theirs = pty.openpty()
     os.write(ours, b"\n" * pauses)

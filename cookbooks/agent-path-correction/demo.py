@@ -8,10 +8,11 @@ from typing import TypedDict
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.graph import START, StateGraph
 
-from langgraph_aerospike import AerospikeSaver, TimeTravel
+from langgraph_aerospike import AerospikeSaver, Branch, TimeTravel
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from demo_support import Demo, check, new_thread, start
+from later_turns import correct_an_early_turn
 
 CATALOGUE = {"headphones": "ORD-10482", "keyboard": "ORD-10517", "monitor": "ORD-10533"}
 FIRST_REQUEST = "My headphones arrived broken. I would like a refund."
@@ -44,8 +45,9 @@ def resolve(ticket: Ticket) -> Ticket:
     }
 
 
-builder = StateGraph(Ticket).add_sequence([identify_order, classify, resolve])
-builder.add_edge(START, "identify_order")
+def three_steps() -> StateGraph:
+    builder = StateGraph(Ticket).add_sequence([identify_order, classify, resolve])
+    return builder.add_edge(START, "identify_order")
 
 
 def state_of(saved: CheckpointTuple) -> Ticket:
@@ -85,13 +87,17 @@ def print_handoff(saver: AerospikeSaver, old_tip: dict, new_tip: dict) -> None:
     print(f"Outcome:        {new['resolution']}")
 
 
-def print_branches(demo: Demo, travel: TimeTravel, thread_id: str) -> None:
+def print_branches(demo: Demo, travel: TimeTravel, thread_id: str) -> list[Branch]:
     branches = travel.branches(thread_id)
     print(f"\nThe thread's branches:\n{branches[0].fork_point}")
     for branch in branches:
         outcome = state_of(demo.saver.get_tuple(branch.config))["resolution"]
         joint = "`--" if branch is branches[-1] else "|--"
         print(f"{joint} {branch.ref}  {outcome}{' (head)' * branch.is_head}")
+    return branches
+
+
+def print_suggestions(demo: Demo, thread_id: str, branches: list[Branch]) -> None:
     print("\nTry:")
     print(demo.command("log", thread_id))
     print(demo.command("diff", branches[-1].ref, branches[0].ref))
@@ -101,7 +107,7 @@ def print_branches(demo: Demo, travel: TimeTravel, thread_id: str) -> None:
 
 def main(demo: Demo) -> None:
     saver, thread = demo.saver, new_thread("ticket")
-    graph = builder.compile(checkpointer=saver)
+    graph = three_steps().compile(checkpointer=saver)
 
     demo.phase("The customer asks for a refund")
     print(f"Customer: {FIRST_REQUEST}")
@@ -145,7 +151,10 @@ def main(demo: Demo) -> None:
     check(
         [saver.get_tuple(old.config) for old in rows[3:]] == rows[3:], "rows 4 and 5 are unchanged"
     )
-    print_branches(demo, TimeTravel(graph), thread["configurable"]["thread_id"])
+    thread_id = thread["configurable"]["thread_id"]
+    branches = print_branches(demo, TimeTravel(graph), thread_id)
+    correct_an_early_turn(demo, three_steps(), thread)
+    print_suggestions(demo, thread_id, branches)
 
 
 if __name__ == "__main__":

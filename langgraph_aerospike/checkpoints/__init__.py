@@ -5,6 +5,7 @@
 
 from langgraph_aerospike.checkpoints.contents import Contents
 from langgraph_aerospike.checkpoints.model import (
+    CARRIED_FROM,
     PER_STEP_KEYS,
     STAGING,
     Address,
@@ -12,6 +13,7 @@ from langgraph_aerospike.checkpoints.model import (
     Cursor,
     Expiry,
     Extras,
+    ForkOrigin,
     NamespacedId,
     NewCheckpoint,
     NewWrites,
@@ -43,6 +45,7 @@ from langgraph_aerospike.checkpoints.values.inert import InertSerializer
 from langgraph_aerospike.checkpoints.values.versions import next_version
 
 __all__ = [
+    "CARRIED_FROM",
     "PER_STEP_KEYS",
     "RESUMPTION",
     "STAGING",
@@ -55,6 +58,7 @@ __all__ = [
     "Ending",
     "Expiry",
     "Extras",
+    "ForkOrigin",
     "GraphRun",
     "GuardedRun",
     "InertSerializer",

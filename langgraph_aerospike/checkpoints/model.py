@@ -15,7 +15,10 @@ from langgraph_aerospike.checkpoints.progress.run import GraphRun
 from langgraph_aerospike.compat import DELTA_COUNTERS
 from langgraph_aerospike.storage import NEVER
 
-PER_STEP_KEYS = frozenset({"source", "step", "parents", DELTA_COUNTERS, "writes"})
+CARRIED_FROM = "carried_from"
+"""In a rebased checkpoint's metadata, the id of the original's checkpoint that began its turn."""
+
+PER_STEP_KEYS = frozenset({"source", "step", "parents", DELTA_COUNTERS, "writes", CARRIED_FROM})
 """Metadata that describes one checkpoint, and so is not the thread's."""
 
 STAGING = "\0importing "
@@ -154,6 +157,14 @@ class Extras(NamedTuple):
     is_fork: bool
     is_encrypted: bool
     stubs: int
+
+
+class ForkOrigin(NamedTuple):
+    """Where a fork parts from its original, and how far that had got by then."""
+
+    checkpoint_id: str
+    """Of the root graph."""
+    mark: int
 
 
 class ThreadDates(NamedTuple):

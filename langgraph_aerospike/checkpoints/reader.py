@@ -21,6 +21,7 @@ from langgraph_aerospike.checkpoints.items import (
     transcript_key,
 )
 from langgraph_aerospike.checkpoints.model import Outline
+from langgraph_aerospike.checkpoints.progress.run import mark_of
 from langgraph_aerospike.checkpoints.values.sharing_codec import SharingCodec
 from langgraph_aerospike.compat import DeltaChannelHistory, TranscriptRef
 from langgraph_aerospike.errors import NotFoundError, UnreadableError
@@ -39,6 +40,7 @@ class ThreadReader:
         self._database = database
         self._contents = contents
         self._sharing = SharingCodec.of(contents.codec)
+        self.mark = mark_of(contents.snapshot.header)
 
     def page(self, namespace: str, start: str, count: int | None) -> list[Outline]:
         """Outline a namespace, newest first, from the id `start` down. Empty means the newest."""

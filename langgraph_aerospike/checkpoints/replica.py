@@ -22,6 +22,9 @@ _OF_RUNS = ("owner", "run_note", "open_steps", "open_at", "failed_at")
 _COPIED = (
     *_IN_FINGERPRINT,
     *_OF_RUNS,
+    "fork_state",
+    "forked_at",
+    "origin_mark",
     "ttl",
     "tags",
     "parent",
@@ -149,7 +152,7 @@ def _is_superseded(here: Header, source: Header) -> bool:
 def _fingerprint(header: Header) -> int:
     fields = [getattr(header, name) for name in _IN_FINGERPRINT]
     # Left out at zero, as in the fingerprints that format 2 stored.
-    fields += filter(None, [header.redactions])
+    fields += filter(None, [header.redactions, header.fork_state])
     return int.from_bytes(sha256(encode(fields)).digest()[:8])
 
 

@@ -6,7 +6,6 @@ Pruning, deleting runs and copying differ only in what they choose and where it 
 import time
 from collections.abc import Collection, Iterable, Mapping
 from itertools import groupby
-from operator import attrgetter
 
 from langgraph_aerospike.checkpoints import items, transcripts
 from langgraph_aerospike.checkpoints.items import (
@@ -19,12 +18,10 @@ from langgraph_aerospike.checkpoints.items import (
     all_steps,
     checkpoint_key,
     has_open_interrupt,
-    open_questions,
     space_in,
     task_key,
 )
 from langgraph_aerospike.checkpoints.model import Selection
-from langgraph_aerospike.checkpoints.progress.journal import open_count
 from langgraph_aerospike.checkpoints.progress.status import status_of
 from langgraph_aerospike.checkpoints.summary import Summary
 from langgraph_aerospike.checkpoints.values.codec import Codec
@@ -119,23 +116,10 @@ class Rewrite:
         return written
 
     def _summarize(self, txn: Transaction, steps: Collection[Step]) -> None:
-        header, summary = txn.header, Summary(txn, self._codec)
-        roots = {step.live.id: step for step in steps if step.live and not step.live.namespace}
-        newest = max(roots, default=b"")
-        keeps_writes = newest in roots and roots[newest] == self._steps[roots[newest].key]
-        if header.asked <= header.latest:
-            # Otherwise it names a checkpoint that is still to come.
-            tasks = sorted(roots[newest].tasks, key=attrgetter("id")) if roots else []
-            summary.note_questions(newest, open_questions(tasks))
-        txn.summarize(count=sum(s.live is not None for s in steps), latest=newest, marker=b"")
-        opened = {at: n for at, step in roots.items() if (n := open_count(step.tasks))}
-        open_at = max(opened, default=b"")
-        txn.summarize(open_steps=opened.get(open_at, 0), open_at=open_at)
-        if header.status and newest == txn.base.header.latest and keeps_writes:
-            Summary.set_status(txn, header.status)
-        else:
-            head = roots.get(newest) or Step(b"", None, [])
-            Summary.set_status(txn, status_of(head, self._source, self._codec))
+        was_latest, head = txn.base.header.latest, Summary(txn, self._codec).recount(steps)
+        is_as_before = head.live and head.live.id == was_latest and head == self._steps[head.key]
+        kept = txn.header.status if is_as_before else ""
+        Summary.set_status(txn, kept or status_of(head, self._source, self._codec))
 
 
 def _worth_keeping(steps: Mapping[bytes, Step], keep_last: int) -> list[Step]:

@@ -3,7 +3,7 @@
 The header has the `count` of its checkpoints, and names the `latest` root checkpoint and the newest
 one that `asked` a question that is still open. It repeats those `questions`, if they are small. A
 fork's `parent` is its original. `failed_at` names a checkpoint whose error came ahead of it.
- `edited` is the time of the last rename, pin, prune or redaction.
+`edited` is the time of the last rename, pin, prune or redaction.
 
 Its `metadata` is each key's first value over the root checkpoints, so that no later run can take
 the thread from its owner. `update_thread` changes or removes keys, and those are then *fixed*: runs
@@ -16,7 +16,8 @@ from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import replace
 from datetime import UTC, datetime
 from hashlib import sha256
-from typing import Any
+from operator import attrgetter
+from typing import Any, cast
 from uuid import UUID
 
 import msgspec
@@ -24,7 +25,13 @@ import ormsgpack
 from langgraph.types import Interrupt
 from msgspec import Struct
 
-from langgraph_aerospike.checkpoints.items import ROOT, checkpoint_key, open_questions, step_at
+from langgraph_aerospike.checkpoints.items import (
+    ROOT,
+    Step,
+    checkpoint_key,
+    open_questions,
+    step_at,
+)
 from langgraph_aerospike.checkpoints.model import (
     PER_STEP_KEYS,
     STAGING,
@@ -32,6 +39,7 @@ from langgraph_aerospike.checkpoints.model import (
     ThreadDates,
     with_uuids_as_text,
 )
+from langgraph_aerospike.checkpoints.progress.journal import open_count
 from langgraph_aerospike.checkpoints.progress.run import made_at
 from langgraph_aerospike.checkpoints.progress.status import (
     STATUS_TAGS,
@@ -111,6 +119,7 @@ def thread_info(
         forked_from=to_text(header.parent) or None,
         cursor=cursor_of(header).as_text(),
         graph=to_text(header.owner) or None,
+        fork_state=cast(Any, header.fork_state or None),
         **progress,
     )
 
@@ -185,6 +194,21 @@ class Summary(Struct):
             flags.append(STATUS_TAGS[IN_DOUBT])
         if header.tags[: len(flags)] != flags or _FLAGS.intersection(header.tags[len(flags) :]):
             txn.summarize(tags=flags + [tag for tag in header.tags if tag not in _FLAGS])
+
+    def recount(self, steps: Collection[Step]) -> Step:
+        """Describe a thread that has just these steps, but for its status. Return its head."""
+        txn = self._txn
+        roots = {step.live.id: step for step in steps if step.live and not step.live.namespace}
+        newest = max(roots, default=b"")
+        head = roots.get(newest) or Step(b"", None, [])
+        if txn.header.asked <= txn.header.latest:
+            # Otherwise it names a checkpoint that is still to come.
+            self.note_questions(newest, open_questions(sorted(head.tasks, key=attrgetter("id"))))
+        txn.summarize(count=sum(s.live is not None for s in steps), latest=newest, marker=b"")
+        opened = {at: n for at, step in roots.items() if (n := open_count(step.tasks))}
+        open_at = max(opened, default=b"")
+        txn.summarize(open_steps=opened.get(open_at, 0), open_at=open_at)
+        return head
 
     def derive_status(self) -> None:
         self.set_status(self._txn, status_at_head(self._txn.view, self._codec))

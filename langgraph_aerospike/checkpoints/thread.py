@@ -12,11 +12,13 @@ from msgspec import Struct
 
 from langgraph_aerospike.checkpoints import replica
 from langgraph_aerospike.checkpoints.contents import Batch, Contents, linked
-from langgraph_aerospike.checkpoints.items import ROOT, key_range, space_of, step_at
+from langgraph_aerospike.checkpoints.items import ROOT, checkpoint_key, key_range, space_of, step_at
+from langgraph_aerospike.checkpoints.merge import stage_merge
 from langgraph_aerospike.checkpoints.model import (
     STAGING,
     CheckpointQuery,
     Expiry,
+    ForkOrigin,
     NewCheckpoint,
     NewWrites,
     Selection,
@@ -31,7 +33,12 @@ from langgraph_aerospike.checkpoints.progress.guarded import (
     Rider,
 )
 from langgraph_aerospike.checkpoints.progress.journal import Entries
-from langgraph_aerospike.checkpoints.progress.run import GraphRun, count_save, wait_out_small_skew
+from langgraph_aerospike.checkpoints.progress.run import (
+    GraphRun,
+    count_save,
+    require_not_promoted,
+    wait_out_small_skew,
+)
 from langgraph_aerospike.checkpoints.progress.standing import Standing
 from langgraph_aerospike.checkpoints.progress.status import present_status
 from langgraph_aerospike.checkpoints.reader import ThreadReader
@@ -91,7 +98,7 @@ class Thread(Struct, frozen=True):
         return self._load(namespace, checkpoint_id, or_stub=or_stub)[0]
 
     def load_for_run(
-        self, namespace: str, checkpoint_id: str, caller: GraphRun | None
+        self, namespace: str, checkpoint_id: str, caller: GraphRun | None, *, runs_steps: bool
     ) -> tuple[CheckpointTuple | None, GraphRun]:
         """Also return the run that its saves must name: a new one, or that of its calling graph."""
         if type(caller) is GuardedRun and caller.is_on(self._database.key_of(self.id)):
@@ -102,6 +109,8 @@ class Thread(Struct, frozen=True):
         found, snapshot = self._load(namespace, checkpoint_id, or_stub=False)
         if caller and caller.is_on(snapshot.key):
             return found, caller
+        if runs_steps:
+            require_not_promoted(self.id, snapshot.header)
         return found, GraphRun(
             self.id, snapshot, claim, is_at_head=not (checkpoint_id or namespace)
         )
@@ -210,6 +219,7 @@ class Thread(Struct, frozen=True):
                 # The answer to the last attempt was lost.
                 runs[-1].just_locked = base
                 return
+            require_not_promoted(self.id, base.header)
             # Its lock has run out, or this one could not be taken.
             status = "cut_off" if base.header.status == "running" else base.header.status
             admission = admit(
@@ -333,7 +343,7 @@ class Thread(Struct, frozen=True):
         target_id: str,
         only: Selection | None = None,
         *,
-        is_fork: bool = False,
+        origin: ForkOrigin | None = None,
         dates: ThreadDates | None = None,
     ) -> None:
         """Copy the thread, or a part of it, into a new one that shares no record with it."""
@@ -359,7 +369,9 @@ class Thread(Struct, frozen=True):
                         f"Thread {target_id!r} already has history. "
                         "Choose another id, or delete that thread first."
                     )
-                txn.summarize(parent=source.header.name if is_fork else source.header.parent)
+                txn.summarize(parent=source.header.name if origin else source.header.parent)
+                if origin:
+                    txn.summarize(forked_at=to_bytes(origin.checkpoint_id), origin_mark=origin.mark)
                 rewrite.copy_into(txn, kept)
                 if dates:
                     Summary(txn, self._codec).set_dates(dates)
@@ -372,6 +384,47 @@ class Thread(Struct, frozen=True):
             )
 
         self._database.read(self.id, copy_from)
+
+    # Rebased and promoted forks
+
+    def note_fork(
+        self, state: str | None = None, mark: int | None = None, notes: JournalChanges | None = None
+    ) -> None:
+        """Change what a fork says of its rebase. To a run on it, this is no step."""
+        entries = Entries.of(self._codec, notes or {})
+
+        def build(txn: Transaction) -> None:
+            self._require(txn.base)
+            require_not_promoted(self.id, header := txn.header)
+            txn.summarize(fork_state=state or header.fork_state, edited=time.time())
+            txn.summarize(origin_mark=mark or header.origin_mark)
+            entries.stage(txn)
+
+        self._database.update(self.id, build)
+
+    def set_fork_state(self, state: str) -> None:
+        def build(txn: Transaction) -> None:
+            self._require(txn.base)
+            txn.summarize(fork_state=state, edited=time.time())
+
+        self._database.update(self.id, build)
+
+    def merge(self, fork_id: str, check: Callable[[Standing], object]) -> None:
+        """Make a fork's head this thread's, in one commit, unless `check` raises."""
+
+        def merge_from(fork: Snapshot) -> None:
+            def has_landed(now: Snapshot) -> bool:
+                return now.has(checkpoint_key(ROOT, fork.header.latest))
+
+            def build(txn: Transaction) -> None:
+                self._require(txn.base)
+                if not has_landed(txn.base):
+                    check(self._standing(txn.base))
+                    stage_merge(txn, fork, self._codec)
+
+            self._database.update(self.id, build, has_landed=has_landed)
+
+        self._database.read(fork_id, merge_from)
 
     def _standing(self, now: Snapshot) -> Standing:
         status = present_status(now.header, now.lock, self._database.engine.now)

@@ -1,6 +1,7 @@
 """Transcripts, by the rules in the docstring of LangGraph's `TranscriptWrite`."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from hashlib import sha256
 from typing import NamedTuple
 
 from langgraph_aerospike.checkpoints import items
@@ -183,6 +184,28 @@ def needed_by(snapshot: Snapshot, checkpoints: Iterable[CheckpointItem]) -> dict
     for key, transcript in kept.items():
         needed.update(_entries(snapshot, key, transcript.last_seq))
     return needed
+
+
+def copy_apart(
+    snapshot: Snapshot, namespace: bytes, pointer: Pointer, new: dict[bytes, AnyItem]
+) -> Pointer:
+    """Add to `new` what a pointer reads, under an id that only this thread's copies have.
+
+    A fork and its original both append to the transcript that they parted in.
+    """
+    space, head = space_of(namespace), pointer.head
+    name = sha256(snapshot.key + pointer.transcript_id).hexdigest()[:32].encode()
+    key = transcript_key(space, name)
+    so_far = new.get(key)
+    copied = so_far.last_seq if isinstance(so_far, TranscriptItem) else 0
+    new[key] = TranscriptItem(None, 0, max(head, copied))
+    for source, transcript in _lineage(snapshot, space, pointer.transcript_id):
+        if head <= copied:
+            break
+        for at, stored in snapshot.scan(entry_key(source, copied + 1), entry_key(source, head + 1)):
+            new[key + at.removeprefix(source)] = items.decode_as(stored, EntryItem)
+        head = min(head, transcript.fork_seq)
+    return Pointer(name, pointer.head)
 
 
 def _lineage(

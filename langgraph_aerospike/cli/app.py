@@ -9,9 +9,11 @@ import typer
 
 from langgraph_aerospike import errors
 from langgraph_aerospike.cli import (
+    corrections,
     memories,
     output,
     redaction,
+    replays,
     runs,
     threads,
     transfers,
@@ -36,7 +38,7 @@ app = typer.Typer(
     # They would print local variables, and with them URLs and customers' data.
     pretty_exceptions_enable=False,
 )
-for group in (threads, runs, upkeep, redaction, transfers, ui):
+for group in (threads, corrections, replays, runs, upkeep, redaction, transfers, ui):
     app.add_typer(group.commands)
 app.add_typer(memories.commands, name="memories")
 

@@ -12,6 +12,7 @@ from langgraph_aerospike.cli.application import graph_named, serde_of
 from langgraph_aerospike.cli.keys import encryption_keys
 from langgraph_aerospike.errors import UnreadableError, UsageError
 from langgraph_aerospike.locations import Location
+from langgraph_aerospike.reports import IN_DOUBT, STATUSES
 from langgraph_aerospike.timetravel import Histories, InertSerializer
 
 Url = Annotated[
@@ -31,6 +32,19 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and 
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 Where = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Metadata to match.")]
 Since = Annotated[str | None, typer.Option(help='Last written since: yesterday, "3 days ago".')]
+Until = Annotated[str | None, typer.Option(help="Last written before.")]
+Statuses = Annotated[
+    list[str] | None,
+    typer.Option(help=f"One of {', '.join((*STATUSES, IN_DOUBT))}. It can be repeated."),
+]
+Grep = Annotated[
+    str | None,
+    typer.Option(metavar="PHRASE", help="Only where this was said or written, in any case."),
+]
+Live = Annotated[
+    list[str] | None,
+    typer.Option(metavar="STEP", help="A node or tool that really runs. It can be repeated."),
+]
 Limit = Annotated[int, typer.Option(min=0, help="At most this many; 0 for all.")]
 Reference = Annotated[
     str, typer.Argument(metavar="REF", help="thread, thread@step or thread@short-id")

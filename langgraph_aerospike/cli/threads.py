@@ -1,4 +1,4 @@
-"""The commands that find a conversation, look through it and fork it."""
+"""The commands that find a conversation, and look through it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,16 +6,18 @@ from itertools import islice
 from typing import Annotated
 
 import typer
-from langchain_core.runnables import RunnableConfig
 
 from langgraph_aerospike.cli import output, views
 from langgraph_aerospike.cli.options import (
     Graph,
+    Grep,
     Json,
     Limit,
     Prefix,
     Reference,
     Since,
+    Statuses,
+    Until,
     Url,
     Where,
     opened,
@@ -24,22 +26,16 @@ from langgraph_aerospike.credentials import masked
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.options import DEFAULT_PREFIX
 from langgraph_aerospike.presentation import plain, typed
-from langgraph_aerospike.reports import IN_DOUBT, STATUSES, ThreadInfo
-from langgraph_aerospike.runs import for_tools
-from langgraph_aerospike.timetravel import Histories, LogEntry, Phrase
+from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.timetravel import Histories, Phrase
 
 commands = typer.Typer()
-
-Grep = Annotated[
-    str | None,
-    typer.Option(metavar="PHRASE", help="Only where this was said or written, in any case."),
-]
 
 
 @commands.command()
 def threads(
     since: Since = None,
-    until: Annotated[str | None, typer.Option(help="Last written before.")] = None,
+    until: Until = None,
     where: Where = None,
     interrupted: Annotated[
         bool, typer.Option("--interrupted", help="Waiting for a person.")
@@ -48,10 +44,7 @@ def threads(
         bool | None,
         typer.Option(help="Include the threads that fork made. By default, unless --interrupted."),
     ] = None,
-    status: Annotated[
-        list[str] | None,
-        typer.Option(help=f"One of {', '.join((*STATUSES, IN_DOUBT))}. It can be repeated."),
-    ] = None,
+    status: Statuses = None,
     grep: Grep = None,
     limit: Limit = 50,
     after: Annotated[
@@ -76,7 +69,7 @@ def threads(
             status=typed.statuses(status),
             **times,
         )
-        found = list(islice(_saying(phrase, histories, [*matches]) if phrase else matches, most))
+        found = list(islice(saying(phrase, histories, [*matches]) if phrase else matches, most))
     page = [replace(thread, metadata=masked(thread.metadata)) for thread in found[: limit or None]]
     (output.print_json if as_json else views.threads)(page)
     if len(page) < len(found):
@@ -89,7 +82,7 @@ def _one_more(limit: int) -> int | None:
     return limit + 1 if limit else None
 
 
-def _saying(
+def saying(
     phrase: Phrase, histories: Histories, found: Sequence[ThreadInfo]
 ) -> Iterator[ThreadInfo]:
     with output.progress("Searching") as progress:
@@ -192,59 +185,3 @@ def diff(
         output.print_json(found)
     else:
         views.diff(found, everything=everything)
-
-
-@commands.command()
-def fork(
-    ref: Reference,
-    new: Annotated[str, typer.Option("--as", metavar="NEW", help="The id of the new thread.")],
-    values: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="A correction: JSON, or text."),
-    ] = None,
-    as_node: Annotated[
-        str | None, typer.Option(help="The node that the correction comes from.")
-    ] = None,
-    run: Annotated[
-        bool, typer.Option("--run", help="Run the fork, tools and all, until it ends or asks.")
-    ] = False,
-    url: Url = None,
-    prefix: Prefix = DEFAULT_PREFIX,
-    graph: Graph = None,
-    as_json: Json = False,
-) -> None:
-    """Copy what led to a checkpoint into a new thread. The original is not touched."""
-    correction = typed.assignments(values) or None
-    if (correction or as_node or run) and not graph:
-        raise UsageError(
-            "--set, --as-node and --run go through the graph. Pass --graph module:name."
-        )
-    with opened(url, prefix, graph) as histories:
-        config = histories[ref].fork(correction, as_node, new).make()
-        if run:
-            _run(histories, config)
-        entry, _ = histories[{"configurable": {"thread_id": new}}].step()
-    if as_json:
-        output.print_json({**plain(entry), "config": config})
-    else:
-        output.say(f"Forked {ref} as {entry.ref}, which {_status(entry)}.")
-
-
-def _run(histories: Histories, fork: RunnableConfig) -> None:
-    """Its nodes get what the application gave the last run, such as a `user_id`."""
-    settings, graph = fork["configurable"], for_tools(histories.graph)
-    try:
-        config, keywords, _ = graph.restart_of(histories.existing(settings["thread_id"]))
-        graph.invoke(
-            None, {**config, "configurable": config["configurable"] | settings}, **keywords
-        )
-    except Exception as error:
-        failure = f"The fork {settings['thread_id']!r} was made, and its run failed: {error!r}"
-        output.say(failure, "red", errors=True)
-        raise typer.Exit(1) from error
-
-
-def _status(entry: LogEntry) -> str:
-    if not entry.next:
-        return "has ended"
-    return "waits for an answer" if entry.interrupts else f"goes on with {', '.join(entry.next)}"

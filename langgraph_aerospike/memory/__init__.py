@@ -6,6 +6,7 @@ Each namespace is one map of `storage/`, so a memory and its vectors change in o
 
 from langgraph_aerospike.memory import requests
 from langgraph_aerospike.memory.embedder import Embedder
+from langgraph_aerospike.memory.filters import compile_filter
 from langgraph_aerospike.memory.memories import PREFIX_SUFFIX, Memories
 from langgraph_aerospike.memory.model import (
     SECOND,
@@ -29,6 +30,7 @@ __all__ = [
     "MemoryRequest",
     "MemoryWrite",
     "checked_write",
+    "compile_filter",
     "decode_value",
     "dims_of",
     "pack_vector",

@@ -127,3 +127,8 @@ def statuses(given: Sequence[str] | None) -> list[str] | None:
     """Read `failed`, `cut-off` and `"Cut off, waiting"` alike."""
     words = (word.strip().lower() for text in given or () for word in text.split(","))
     return [re.sub(r"[\s-]+", "_", word) for word in words if word] or None
+
+
+def names(given: Sequence[str] | None) -> list[str]:
+    """Read `--live a --live b` and `--live "a, b"` alike."""
+    return [name for text in given or () for name in map(str.strip, text.split(",")) if name]

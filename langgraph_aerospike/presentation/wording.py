@@ -10,11 +10,19 @@ from typing import Any, NamedTuple
 from langgraph.constants import START
 
 from langgraph_aerospike.presentation.json_data import plain
+from langgraph_aerospike.reports import Effect, ReplayReport
 from langgraph_aerospike.timetravel import Change, as_message, fields_of
 
 # Control characters, the marks that reverse text, and what UTF-8 cannot encode.
 _INVISIBLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONG_ID = re.compile(r"(?<=\[)[^\[\]']{25,}([^\[\]']{6})(?=\])")
+_DIFFERENCES = {
+    "route": "leads elsewhere",
+    "result": "returns something else",
+    "call": "is called with no recorded result",
+    "question": "asks something else",
+    "error": "raises",
+}
 _PREVIEWED_ITEMS = 6
 _LEAST_ROOM = 20
 
@@ -37,8 +45,8 @@ class Wording(NamedTuple):
 
     def nodes(self, names: Sequence[str]) -> str:
         runs = Counter("input" if name == START else name.partition(".")[0] for name in names)
-        told = (self.repeated.format(name, n) if n > 1 else name for name, n in runs.items())
-        return visible(self.comma.join(told))
+        shown = (self.repeated.format(name, n) if n > 1 else name for name, n in runs.items())
+        return visible(self.comma.join(shown))
 
     def path(self, change: Change) -> str:
         return self.cut(visible(_LONG_ID.sub(self.short_id, change.path)), 200) or "state"
@@ -56,11 +64,11 @@ class Wording(NamedTuple):
 
     def _messages(self, value: Any) -> str | None:
         items = value if isinstance(value, list) else [value]
-        told = items[-self.most_messages :]
-        if not (told and all(map(as_message, told))):
+        shown = items[-self.most_messages :]
+        if not (shown and all(map(as_message, shown))):
             return None
-        is_cut = len(items) > len(told) > 1
-        return "; ".join([self.ellipsis] * is_cut + [*map(self.value, told)])
+        is_cut = len(items) > len(shown) > 1
+        return "; ".join([self.ellipsis] * is_cut + [*map(self.value, shown)])
 
 
 def visible(text: object) -> str:
@@ -86,6 +94,30 @@ def call_text(name: str, arguments: Any) -> str:
     """Return a step with what it was given, as `pay(amount=40)`."""
     given = arguments if isinstance(arguments, dict | None) else in_full(arguments)
     return tool_call({"name": name, "args": given}, in_full)
+
+
+def effect_text(effect: Effect) -> str:
+    if effect.kind == "question":
+        return f"{effect.name} asks {in_full(effect.arguments)}"
+    # A node is given the whole state.
+    return (
+        f"node {effect.name}" if effect.kind == "node" else call_text(effect.name, effect.arguments)
+    )
+
+
+def difference(report: ReplayReport) -> str:
+    """Say where a replay went another way."""
+    verb = _DIFFERENCES.get(report.what or "", f"leaves another {report.what}")
+    return f"at step {report.step}, {report.node} {verb}"
+
+
+def told(value: Any) -> str:
+    """Like `in_full`, and messages inside a list or a dict are told as messages too."""
+    if isinstance(value, list) and value and all(map(as_message, value)):
+        return "; ".join(map(in_full, value))
+    if isinstance(value, dict) and value and not as_message(value):
+        return ", ".join(f"{key}={told(item)}" for key, item in value.items())
+    return in_full(value)
 
 
 def in_full(value: Any) -> str:

@@ -46,6 +46,7 @@ class RunRequest:
     run_id: object
     drops_due: bool
     is_recovery: bool
+    is_rebase: bool
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,12 @@ def admit(request: RunRequest, standing: Standing, contents: Contents) -> Permit
     if request.is_recovery and standing.status != "cut_off":
         raise NotCutOffError(request.thread_id)
     require_own_and_certain(request.graph, request.name, request.thread_id, standing, contents)
+    if standing.fork_state == "held" and not request.is_rebase:
+        raise WorkDueError(
+            f"The fork {request.thread_id!r} is in the middle of a rebase, and a plain run would "
+            "repeat what the original has done. Nothing was run. Call rebase again, with `allow` "
+            "or `answers` for what it holds."
+        )
     given, is_past = request.input, request.checkpoint_id not in ("", standing.head_id)
     is_new = not (given is None or isinstance(given, Command))
     if request.inner_place and given is None and _is_new_fork(contents, *request.inner_place):

@@ -24,7 +24,8 @@ from langgraph_aerospike.runs import fitness
 from langgraph_aerospike.runs.admission import Permit, RunRequest, admit
 from langgraph_aerospike.runs.bookkeeper import Bookkeeper
 from langgraph_aerospike.runs.dropping import drop_due
-from langgraph_aerospike.runs.interception import OVERSEER
+from langgraph_aerospike.runs.held_writes import overlay_of
+from langgraph_aerospike.runs.interception import OVERLAY, OVERSEER
 from langgraph_aerospike.runs.model import GuardOptions, RunNote
 from langgraph_aerospike.runs.warden import Warden
 from langgraph_aerospike.runtime import Mutex, Plan, Wait, follow
@@ -34,6 +35,9 @@ logger = logging.getLogger("langgraph_aerospike")
 
 RECOVERY = "__pregel_aerospike_recovery"
 """The setting by which `recover` marks its runs."""
+DIRECTOR = "__pregel_aerospike_director"
+"""The setting by which a rebase comes first at each step. It takes the warden, and oversees."""
+
 DROP_DUE = "drop_due"
 MOST_TRIES = 3
 
@@ -80,7 +84,9 @@ class Attempt:
             merged["metadata"].get("run_id"),
             bool(settings.pop(DROP_DUE, False) | self.keywords.pop(DROP_DUE, False)),
             bool(settings.pop(RECOVERY, False)),
+            DIRECTOR in settings,
         )
+        self._director = settings.pop(DIRECTOR, lambda warden: warden)
         # A step can start only after its checkpoint, which "exit" would not save in time.
         if (self.keywords.get("durability") or settings.get(compat.DURABILITY)) == "exit":
             self.keywords["durability"] = "async"
@@ -90,7 +96,7 @@ class Attempt:
 
     @property
     def config(self) -> RunnableConfig:
-        settings = {**self._settings, "thread_id": self._thread.id, OVERSEER: self.warden}
+        settings = {**self._settings, "thread_id": self._thread.id, OVERSEER: self._overseer}
         for key in () if self._permit.keeps_checkpoint_id else _PLACE:
             settings.pop(key, None)
         return {**self._given, "configurable": settings | compat.for_guarded_run(self._run)}
@@ -114,6 +120,7 @@ class Attempt:
             permit.answers,
             is_recovery=request.is_recovery,
         )
+        self._overseer = self._director(self.warden)
         try:
             if self._note.tries > MOST_TRIES:
                 raise ConflictError(
@@ -187,6 +194,10 @@ class Attempt:
     def _admit(self, standing: Standing, contents: Contents) -> Admission:
         permit: Permit = admit(self._request, standing, contents)
         self._permit, self._journal, changes = permit, {**permit.journal}, {}
+        if standing.fork_state:
+            at, notes = standing.forked_at, standing.fork_notes()
+            self._settings[OVERLAY] = overlay_of(self._graph, self._thread, at, notes)
+            self._settings[compat.CACHE] = None
         if self._request.is_recovery:
             self._note = RunNote.of(standing.run_note) or self._note
             self._note.tries += 1

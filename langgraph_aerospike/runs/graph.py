@@ -22,7 +22,7 @@ from langgraph_aerospike.runs.admission import require_own_and_certain
 from langgraph_aerospike.runs.attempt import Attempt
 from langgraph_aerospike.runs.installing import install
 from langgraph_aerospike.runs.interception import OVERSEER, merged_config
-from langgraph_aerospike.runs.model import GuardOptions
+from langgraph_aerospike.runs.model import GuardOptions, step_names
 from langgraph_aerospike.runs.recovery import Recovery, Restart
 from langgraph_aerospike.runtime import Plan, Wait, afollow, afollow_to_the_end, follow
 from langgraph_aerospike.saver import AerospikeSaver, threads_of, without_refreshing
@@ -63,18 +63,28 @@ def guard(
                 f"{keyword} takes a plain function of a ThreadInfo, not {given!r:.60}."
             )
     if not isinstance(repeatable, bool):
-        names = [repeatable] if isinstance(repeatable, str) else repeatable
-        repeatable = frozenset(map(_name_of_step, names))
+        repeatable = step_names("repeatable", repeatable)
     if isinstance(graph.checkpointer, BaseCheckpointSaver):
         _saver_in(graph.checkpointer)
     wait = arguments.seconds("wait", wait)
     return _guarded(graph, GuardOptions(name, config, context, repeatable, wait))
 
 
-def for_tools(graph: Any) -> "GuardedGraph":
-    """Return the graph as the command and the viewer run it: guarded, and never waiting."""
+def for_tools(
+    graph: Any, config: Mapping[str, Any] | None = None, context: Any = None
+) -> "GuardedGraph":
+    """Return the graph as a tool runs it: guarded, and never waiting.
+
+    `config` and `context` take the place of the guard's own.
+    """
     options = graph.guard_options if isinstance(graph, GuardedGraph) else GuardOptions("")
-    return _guarded(unguarded(graph), dataclasses.replace(options, wait=0))
+    options = dataclasses.replace(
+        options,
+        wait=0,
+        config=options.config if config is None else lambda _: config,
+        context=options.context if context is None else lambda _: context,
+    )
+    return _guarded(unguarded(graph), options)
 
 
 def while_changing(graph: Any, thread_id: str) -> ThreadLock | nullcontext[None]:
@@ -298,10 +308,3 @@ def _saver_in(checkpointer: object, depth: int = 3) -> AerospikeSaver:
         "A guarded graph needs an AerospikeSaver, which holds its locks and its journal. Compile "
         "it with checkpointer=AerospikeSaver..."
     )
-
-
-def _name_of_step(step: Any) -> str:
-    name = step if isinstance(step, str) else getattr(step, "name", getattr(step, "__name__", None))
-    if not isinstance(name, str):
-        raise UsageError(f"repeatable takes names of nodes and tools, or True, not {step!r:.60}.")
-    return name

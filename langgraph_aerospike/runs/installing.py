@@ -14,7 +14,8 @@ from langsmith import tracing_context
 
 from langgraph_aerospike import compat
 from langgraph_aerospike.runs import interception
-from langgraph_aerospike.runs.interception import OVERSEER, StepCall, TaskView
+from langgraph_aerospike.runs.interception import OVERSEER, StepCall
+from langgraph_aerospike.runs.task_view import TaskView
 from langgraph_aerospike.runtime import Plan
 
 _FACTS = [name for name, member in vars(TaskView).items() if isinstance(member, property)]
@@ -44,6 +45,7 @@ class _Probe:
         config = (
             call.with_own_answers(["yes", *call.answers]) if call.kind == "tool" else call.config
         )
+        interception.rewind(config)
         return (yield call.run(config))
 
 

@@ -5,15 +5,14 @@ calls cannot be found beforehand. But every task passes through `run_with_retry`
 through `BaseTool.run`. So those are wrapped, once for the process. The wrappers do nothing unless
 the run's config names an `Overseer`.
 
-This is the only module that knows LangGraph's loop. `installing.py` runs a sample graph to see that
-all it relies on is still there.
+Only this module and `task_view.py` know LangGraph's loop. `installing.py` runs a sample graph to
+see that all they rely on is still there.
 """
 
-import asyncio
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial, wraps
@@ -23,18 +22,21 @@ from typing import Any, Literal, Protocol
 
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
-from langgraph.channels import UntrackedValue
-from langgraph.checkpoint.serde.types import RESUME
+from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 from langgraph.constants import START
-from langgraph.pregel import Pregel
 from langgraph.types import Interrupt
 
 from langgraph_aerospike import compat
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.runs import bodies
+from langgraph_aerospike.runs.task_view import TaskView
 from langgraph_aerospike.runtime import Job, Plan, Wait, afollow, follow
 
 OVERSEER = "__pregel_aerospike_overseer"
 """The setting that names a run's overseer. Subgraphs inherit it, and nothing stores it."""
+OVERLAY = "__pregel_aerospike_overlay"
+"""The setting that names an `Overlay`, which is to take the run's writes to stores."""
+
 _SCRATCHPAD, _SEND = "__pregel_scratchpad", "__pregel_send"
 
 _current: ContextVar["StepCall | None"] = ContextVar("step", default=None)
@@ -43,105 +45,11 @@ _current: ContextVar["StepCall | None"] = ContextVar("step", default=None)
 class Overseer(Protocol):
     """Decides, for one run, whether and how each step runs."""
 
-    def on_task(self, task: "TaskView") -> bool:
+    def on_task(self, task: TaskView) -> bool:
         """Return false if the task is not to run, since it has been given its writes."""
 
     def around(self, call: "StepCall") -> Plan[Any]:
         """Return the step's result: that of `call.run`, or another."""
-
-
-@dataclass(eq=False)
-class TaskView:
-    """One of LangGraph's tasks, and the loop of the graph or subgraph that it is in."""
-
-    _task: Any
-    _loop: Any
-    is_stranger: bool
-    """Whether a step has started its graph as a run of its own, on another thread."""
-
-    @property
-    def id(self) -> str:
-        return str(self._task.id)
-
-    @property
-    def name(self) -> str:
-        return str(self._task.name)
-
-    @property
-    def input(self) -> Any:
-        return self._task.input
-
-    @property
-    def kind(self) -> Literal["node", "task"]:
-        return "task" if self._task.path[-1] is True else "node"
-
-    @property
-    def is_sent(self) -> bool:
-        return bool(self._task.path[0] == "__pregel_push")
-
-    @property
-    def namespace(self) -> str:
-        """That of the task's checkpoint."""
-        return "|".join(self._loop.checkpoint_ns)
-
-    @property
-    def own_namespace(self) -> str:
-        return str(self._task.config["configurable"]["checkpoint_ns"])
-
-    @property
-    def checkpoint_id(self) -> str:
-        return str(self._task.config["configurable"]["checkpoint_map"][self.namespace])
-
-    @property
-    def root_checkpoint_id(self) -> str:
-        return str(self._task.config["configurable"]["checkpoint_map"][""])
-
-    @property
-    def parent_checkpoint_id(self) -> str | None:
-        parent = self._loop.prev_checkpoint_config
-        return parent and parent["configurable"].get("checkpoint_id")  # type: ignore[no-any-return]
-
-    @property
-    def is_stored(self) -> bool:
-        """Whether its checkpoint is saved before the next, so that a resumed run has its id too."""
-        loop = self._loop
-        return bool(loop.checkpointer) and loop.durability != "exit" and not self.is_stranger
-
-    @property
-    def is_at_loaded_checkpoint(self) -> bool:
-        return bool(self._loop.checkpoint["id"] == self._loop.checkpoint_id_saved)
-
-    @property
-    def has_breakpoint_before(self) -> bool:
-        """Whether one holds up its step, for its own sake or that of a task beside it."""
-        names = self._loop.interrupt_before
-        return bool(names) and any(_is_among(names, t.name) for t in [*self._loop.tasks.values()])
-
-    @property
-    def has_breakpoint_after(self) -> bool:
-        return self.kind == "node" and _is_among(self._loop.interrupt_after, self.name)
-
-    @property
-    def has_stopped_at_breakpoint(self) -> bool:
-        return self._loop.status in ("interrupt_before", "interrupt_after")
-
-    def untracked(self, channels: list[Any]) -> list[str]:
-        specs = self._loop.specs
-        return [name for name in channels if isinstance(specs.get(name), UntrackedValue)]
-
-    def give_writes(self, writes: list[tuple[str, Any]]) -> None:
-        self._task.writes.extend(writes)
-
-    def require_checkpoint_future(self) -> None:
-        """It is absent until the run has saved, so only a new run can tell that it was renamed."""
-        self._loop._put_checkpoint_fut.done()  # noqa: SLF001
-
-    def checkpoint_saved(self) -> Wait | None:
-        """Return how to wait until LangGraph has saved the task's checkpoint, unless it has."""
-        saving = getattr(self._loop, "_put_checkpoint_fut", None)
-        if saving is None or (saving.done() and not saving.cancelled() and not saving.exception()):
-            return None
-        return Wait(partial(_wait_for, saving), lambda: _as_job(saving).awaited())
 
 
 @dataclass(eq=False)
@@ -177,27 +85,15 @@ class StepCall:
 
     @property
     def is_tool_node(self) -> bool:
-        """Whether all that it does is to call tools, which are steps of their own."""
-        return any(kind.__name__ == "ToolNode" for kind in type(self.body).__mro__) and all(
-            type(tool).run is BaseTool.run and type(tool).arun is BaseTool.arun
-            for tool in self.body.tools_by_name.values()
-        )
+        return bodies.is_tool_node(self.body)
 
     @property
     def is_subgraph(self) -> bool:
-        return isinstance(self.body, Pregel) and self.body.checkpointer is not False
+        return bodies.is_subgraph(self.body)
 
     @property
-    def is_models_or_langchains(self) -> bool:
-        """Whether it is a prebuilt agent's model node, or a hook of LangChain's middleware."""
-        function = getattr(self.body, "func", None) or getattr(self.body, "afunc", None)
-        module = getattr(function, "__module__", None) or ""
-        # The decorators in `types` wrap the application's own functions.
-        return (
-            self.kind == "node"
-            and module.startswith(("langchain.agents.", "deepagents.", "langgraph.prebuilt.chat_"))
-            and module != "langchain.agents.middleware.types"
-        )
+    def is_prebuilt(self) -> bool:
+        return self.kind == "node" and bodies.is_prebuilt(self.body)
 
     @property
     def is_only_call(self) -> bool:
@@ -211,8 +107,7 @@ class StepCall:
     @property
     def answers(self) -> list[Any]:
         """What the task's calls of `interrupt()` will return, in order. It may be changed."""
-        answers: list[Any] = self.config["configurable"][_SCRATCHPAD].resume
-        return answers
+        return answers_in(self.config)
 
     def with_own_answers(self, answers: list[Any]) -> RunnableConfig:
         """Return a tool's config in which it shares no question with the others of its task."""
@@ -225,6 +120,27 @@ class StepCall:
             # They would take the place of the answers to its node's own questions.
             settings = {**settings, _SEND: lambda ws: send([w for w in ws if w[0] != RESUME])}
         return {**self.config, "configurable": {**settings, _SCRATCHPAD: own}}
+
+    def note_question(self, question: Any, answers: list[Any]) -> None:
+        """Have the task store a question that was answered without stopping the run."""
+        # LangGraph takes writes that begin with a question for those of a task that waits.
+        self.config["configurable"][_SEND]([(RESUME, answers), (INTERRUPT, [question])])
+
+
+def current_call() -> StepCall | None:
+    return _current.get()
+
+
+def answers_in(config: RunnableConfig) -> list[Any]:
+    answers: list[Any] = config["configurable"][_SCRATCHPAD].resume
+    return answers
+
+
+def rewind(config: RunnableConfig) -> None:
+    """Let a step run once more from its top, with the answers that it has by now."""
+    used = config["configurable"][_SCRATCHPAD]
+    for name in ("interrupt_counter", "call_counter", "subgraph_counter"):
+        object.__setattr__(used, name, type(getattr(used, name))())
 
 
 def question_id(scope: str, answered: int) -> str:
@@ -297,17 +213,23 @@ def _overseen(call: StepCall) -> Plan[Any]:
         call.ended.end(None)
 
 
-def _as_overseen(task: Any, options: Mapping[str, Any]) -> Any:
-    """Return the task as it is to run, or `None` if it is not to."""
-    caller, overseer = _current.get(), task.config["configurable"].get(OVERSEER)
-    if not (overseer or caller):
-        return task
+def _task_run(run: Any, task: Any, more: Any, options: dict[str, Any]) -> Plan[Any]:
+    settings, caller = task.config["configurable"], _current.get()
     loop = options["configurable"][compat.CALL].keywords["schedule_task"].__self__
-    view = TaskView(task, loop, is_stranger=overseer is None)
-    if overseer is None and caller:
-        overseer = caller.overseer
+    view = TaskView(task, loop, is_stranger=OVERSEER not in settings)
+    overseer: Any = settings.get(OVERSEER) or (caller and caller.overseer)
     if not overseer.on_task(view):
         return None
+    own, overlay = _as_overseen(task, view, overseer, caller), settings.get(OVERLAY)
+    if overlay:
+        own = dataclasses.replace(own, config=compat.with_store(own.config, overlay.over))
+    with overlay.diverting() if overlay else nullcontext():
+        result = yield Wait.either(run, run, own, *more, **options)
+    view.finish()
+    return result
+
+
+def _as_overseen(task: Any, view: TaskView, overseer: Overseer, caller: StepCall | None) -> Any:
     if task.name == START:
         return task
     caller = caller if caller and caller.overseer is overseer else None
@@ -347,13 +269,15 @@ def wrap_langgraph() -> None:
 
     @wraps(run_task)
     def task(given: Any, *more: Any, **options: Any) -> Any:
-        own = _as_overseen(given, options)
-        return None if own is None else run_task(own, *more, **options)
+        if OVERSEER in given.config["configurable"] or _current.get():
+            return follow(_task_run(run_task, given, more, options))
+        return run_task(given, *more, **options)
 
     @wraps(arun_task)
     async def atask(given: Any, *more: Any, **options: Any) -> Any:
-        own = _as_overseen(given, options)
-        return None if own is None else await arun_task(own, *more, **options)
+        if OVERSEER in given.config["configurable"] or _current.get():
+            return await afollow(_task_run(arun_task, given, more, options))
+        return await arun_task(given, *more, **options)
 
     @wraps(run_tool)
     def tool(self: BaseTool, tool_input: Any, *more: Any, **options: Any) -> Any:
@@ -370,30 +294,3 @@ def wrap_langgraph() -> None:
 
     runner.run_with_retry, runner.arun_with_retry = task, atask
     BaseTool.run, BaseTool.arun = tool, atool  # type: ignore[method-assign]
-
-
-def _is_among(names: Any, name: str) -> bool:
-    return name != START and (names == "*" or name in names)
-
-
-def _as_job(saving: Future[Any] | asyncio.Future[Any]) -> Job[None]:
-    job: Job[None] = Job()
-    job.begin()
-
-    def tell(_: object) -> None:
-        job.end(None, asyncio.CancelledError() if saving.cancelled() else saving.exception())
-
-    if isinstance(saving, Future):
-        saving.add_done_callback(tell)
-    else:
-        saving.get_loop().call_soon_threadsafe(saving.add_done_callback, tell)
-    return job
-
-
-def _wait_for(saving: Future[Any] | asyncio.Future[Any]) -> None:
-    if not isinstance(saving, Future) and asyncio._get_running_loop() is saving.get_loop():  # noqa: SLF001
-        raise UsageError(
-            "A tool was called with invoke() on the event loop, where the guard cannot wait for "
-            "its checkpoint to be saved. Call it with `await tool.ainvoke(...)`."
-        )
-    _as_job(saving).wait()

@@ -10,6 +10,7 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 from langgraph.types import Command
 
 from langgraph_aerospike.compat import CONTROL_CHANNELS
+from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.reports import ThreadInfo
 from langgraph_aerospike.runs.interception import StepCall
 
@@ -29,7 +30,7 @@ class GuardOptions:
         declared = self.repeatable
         return (
             (declared if isinstance(declared, bool) else call.name in declared)
-            or call.is_models_or_langchains
+            or call.is_prebuilt
             or call.is_subgraph
             or call.is_tool_node
         )
@@ -99,4 +100,24 @@ def updates_in(result: Any) -> list[tuple[str, Any]]:
     update = result.update if isinstance(result, Command) else result
     if isinstance(update, Mapping):
         return [*update.items()]
+    if isinstance(update, list | tuple):
+        return [pair for pair in update if isinstance(pair, tuple) and len(pair) == 2]
     return [*vars(update).items()] if hasattr(update, "__dict__") else []
+
+
+def step_names(keyword: str, given: Any) -> frozenset[str]:
+    """Take names, tools and functions, or just one."""
+    is_many = isinstance(given, Iterable) and not (isinstance(given, str) or hasattr(given, "name"))
+    names = set()
+    for step in given if is_many else [given]:
+        name = getattr(step, "name", getattr(step, "__name__", step))
+        if not isinstance(name, str):
+            raise UsageError(f"{keyword} takes names of nodes and tools, not {step!r:.60}.")
+        names.add(name)
+    return frozenset(names)
+
+
+def named_arguments(given: Any) -> dict[str, Any]:
+    """Return a `@task`'s input as one dict, with the positional arguments under `args`."""
+    positional, named = given
+    return {"args": [*positional], **named} if positional else named

@@ -89,7 +89,8 @@ class Recovery:
         thread = self._threads[thread_id]
         yield Wait.blocking(partial(thread.settle, decide))
         info: ThreadInfo = yield Wait.blocking(thread.info)
-        if resumes and not info.in_doubt:
+        # A fork that is held goes on when it is rebased again.
+        if resumes and not info.in_doubt and info.fork_state != "held":
             try:
                 yield from self._resumed(info)
             except (NotCutOffError, ThreadBusyError):
@@ -170,8 +171,7 @@ class Recovery:
         config["configurable"][RECOVERY] = True
         # A graph's nodes and middleware may work only in the way that it was run.
         if note.is_async:
-            run = partial(self._graph.ainvoke, None, config, **keywords)
-            yield Wait(partial(_on_new_loop, run), run)
+            yield Wait.on_a_loop(partial(self._graph.ainvoke, None, config, **keywords))
         else:
             yield Wait.blocking(partial(self._graph.invoke, None, config, **keywords))
 
@@ -219,9 +219,3 @@ class Recovery:
 
 def _last_settings(contents: Contents) -> dict[str, Any]:
     return settings_in(contents.root_lineage())
-
-
-def _on_new_loop(run: Any) -> None:
-    """On an OS thread of its own, since the caller's may have a loop running."""
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(lambda: asyncio.run(run())).result()

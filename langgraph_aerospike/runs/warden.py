@@ -14,8 +14,9 @@ from langgraph_aerospike.checkpoints import JournalEntry
 from langgraph_aerospike.errors import ConflictError, InDoubtError
 from langgraph_aerospike.runs import answers
 from langgraph_aerospike.runs.bookkeeper import Bookkeeper
-from langgraph_aerospike.runs.interception import StepCall, TaskView, step_key
-from langgraph_aerospike.runs.model import GuardOptions, StoredTask, updates_in
+from langgraph_aerospike.runs.interception import StepCall, step_key
+from langgraph_aerospike.runs.model import GuardOptions, StoredTask, named_arguments, updates_in
+from langgraph_aerospike.runs.task_view import TaskView
 from langgraph_aerospike.runtime import Mutex, Plan, Wait
 
 # LangChain's limits on calls count in these. A resumed run that counts from zero does no harm.
@@ -94,8 +95,16 @@ class Warden:
         finally:
             self.running.discard(call)
 
+    def has_result(self, call: StepCall) -> bool:
+        """Whether an earlier run got the step's result, which `around` would return."""
+        if not all(one.task.is_stored for one in call.chain()):
+            return False
+        self._set_key(call)
+        before = self._books.entry(call.key)
+        return bool(before and before.state == "done")
+
     def _guarded(self, call: StepCall) -> Plan[Any]:
-        if call.is_models_or_langchains:
+        if call.is_prebuilt:
             return (yield from self._asking(call, None))
         self._set_key(call)
         before = self._books.entry(call.key)
@@ -191,6 +200,8 @@ class Warden:
             self._fail(call, call.failure or _in_doubt(self._thread_id, call))
 
     def _set_key(self, call: StepCall) -> None:
+        if call.key:
+            return
         if call.kind != "tool" or not call.caller:
             call.key = step_key(self._thread_id, call.task.id)
             return
@@ -261,7 +272,7 @@ def as_result(kind: str, name: str, tool_call_id: str | None, result: Any) -> An
 def _entry(call: StepCall, state: Any, **facts: Any) -> JournalEntry:
     task, arguments = call.task, call.arguments
     if call.kind == "task":
-        arguments = {"args": [*arguments[0]], **arguments[1]} if arguments[0] else arguments[1]
+        arguments = named_arguments(arguments)
     elif call.kind == "node" and not task.is_sent:
         arguments, facts["state_at"] = None, [task.namespace, task.checkpoint_id]
     facts.update(kind=call.kind, name=call.name, arguments=arguments, since=time.time())

@@ -7,6 +7,7 @@ and an async form, and is sent the result or thrown the error. `follow` and `afo
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -29,6 +30,16 @@ class Wait(NamedTuple):
     @classmethod
     def blocking(cls, call: Callable[[], Any]) -> "Wait":
         return cls(call, partial(asyncio.to_thread, call))
+
+    @classmethod
+    def on_a_loop(cls, call: Callable[[], Any]) -> "Wait":
+        """A sync caller gets a loop on another OS thread, since its own may have one running."""
+
+        def on_a_new_loop() -> Any:
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(lambda: asyncio.run(call())).result()
+
+        return cls(on_a_new_loop, call)
 
     @classmethod
     def for_job(cls, job: Job[Any]) -> "Wait":

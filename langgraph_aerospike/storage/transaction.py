@@ -53,6 +53,9 @@ class HeaderFields(TypedDict, total=False):
     run_note: bytes
     open_steps: int
     open_at: bytes
+    fork_state: str
+    forked_at: bytes
+    origin_mark: int
 
 
 class Transaction(Struct, frozen=True):

@@ -10,6 +10,10 @@ from langgraph_aerospike.timetravel.histories import Histories
 from langgraph_aerospike.timetravel.history import Branch, Diff, History
 from langgraph_aerospike.timetravel.messages import as_message
 from langgraph_aerospike.timetravel.phrases import Phrase
+from langgraph_aerospike.timetravel.replay.promotion import Promotion
+from langgraph_aerospike.timetravel.replay.reach import Reach, harmless_steps
+from langgraph_aerospike.timetravel.replay.rebase import Rebase, RebaseRequest
+from langgraph_aerospike.timetravel.replay.replay import replay_of
 from langgraph_aerospike.timetravel.steps import LogEntry
 from langgraph_aerospike.timetravel.travel import TimeTravel
 
@@ -24,6 +28,10 @@ __all__ = [
     "InertSerializer",
     "LogEntry",
     "Phrase",
+    "Promotion",
+    "Reach",
+    "Rebase",
+    "RebaseRequest",
     "Story",
     "TimeTravel",
     "Utterance",
@@ -31,5 +39,7 @@ __all__ = [
     "changes",
     "field_of",
     "fields_of",
+    "harmless_steps",
     "is_langchains",
+    "replay_of",
 ]

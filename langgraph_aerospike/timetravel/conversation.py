@@ -13,7 +13,7 @@ from langgraph_aerospike.compat import DeltaSnapshot, field_of
 from langgraph_aerospike.timetravel.approvals import remarks
 from langgraph_aerospike.timetravel.differences import fields_of, shared_start
 from langgraph_aerospike.timetravel.frames import Frame, Frames
-from langgraph_aerospike.timetravel.messages import ROLES, MessageParts, as_message
+from langgraph_aerospike.timetravel.messages import MessageParts, as_message, spelled_out
 from langgraph_aerospike.timetravel.steps import was_written
 
 
@@ -148,16 +148,10 @@ def _as_text(value: Any) -> str:
 def _written_items(write: Any, *, is_chat: bool) -> list[Any]:
     """Return what a raw write adds, with `"hi"` and `("user", "hi")` spelled out as messages."""
 
-    def spelled_out(item: Any) -> Any:
-        match item:
-            case str() if is_chat:
-                return {"role": "human", "content": item}
-            case [str(role), str() | list() as content] if role in ROLES:
-                return {"role": role, "content": content}
-        return item
-
     items = field_of(write, "value", field_of(write, "__overwrite__", write))
-    return [*map(spelled_out, items if isinstance(items, list) else [items])]
+    return [
+        spelled_out(one, is_chat=is_chat) for one in (items if type(items) is list else [items])
+    ]
 
 
 def unread_writes(

@@ -47,7 +47,7 @@ def changes(before: Any, after: Any, path: str = "") -> Iterator[Change]:
         yield from (
             inner if type(before) is type(after) else [Change(path, "changed", before, after)]
         )
-    elif not _same(before, after):
+    elif not is_equal(before, after):
         yield Change(path, "changed", before, after)
 
 
@@ -67,7 +67,7 @@ def _list_changes(before: list[Any], after: list[Any], path: str) -> Iterator[Ch
             yield from changes(*pair, f"{path}[{position}]")
         return
     for key in {**old, **new}:
-        if key not in old or key not in new or not _same(old[key], new[key]):
+        if key not in old or key not in new or not is_equal(old[key], new[key]):
             yield from changes(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{path}[{key}]")
     orders = [key for key in old if key in new], [key for key in new if key in old]
     if orders[0] != orders[1]:
@@ -101,7 +101,7 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
     return None
 
 
-def _same(before: Any, after: Any) -> bool:
+def is_equal(before: Any, after: Any) -> bool:
     if before is after or type(before) is not type(after):
         return before is after
     if hasattr(before, "tolist"):

@@ -65,8 +65,8 @@ def excerpt(frames: Frames, chosen: Outline, tip: Outline | None) -> Excerpt:
     position = next(n for n, c in enumerate(newest_first) if c.id == chosen.id)
     start = position - position % STEPS_ON_A_PAGE
     page = newest_first[start : start + STEPS_ON_A_PAGE]
-    descendants = _descendants(chosen, newest_first[:position])
-    tip = tip if tip and tip.id in descendants else descendants[max(descendants)]
+    later = descendants(chosen, newest_first[:position])
+    tip = tip if tip and tip.id in later else later[max(later)]
     reached = (c for c in tree.lineage(tip) if c.id <= page[0].id)
     branch = [*islice(reached, STEPS_ON_A_PAGE)][::-1]
 
@@ -97,7 +97,7 @@ def story(frames: Frames, branch: Sequence[Outline], *, from_the_end: bool) -> S
     return Story(frames.tree.id, entries, said, len(branch) - len(told))
 
 
-def _descendants(checkpoint: Outline, newer: Iterable[Outline]) -> dict[str, Outline]:
+def descendants(checkpoint: Outline, newer: Iterable[Outline]) -> dict[str, Outline]:
     found = {checkpoint.id: checkpoint}
     for other in sorted(newer, key=lambda c: c.id):
         if other.parent in found:

@@ -235,10 +235,14 @@ def _follows(checkpoint: Outline, parent: Outline) -> bool:
     return own.get("source") == "loop" and earlier.get("step") == own.get("step", 0) - 1
 
 
+def node_path(namespace: str) -> str:
+    """Return the names of the nodes that lead to a subgraph, without their tasks' ids."""
+    return "|".join(part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())
+
+
 def graph_at(graph: Any, namespace: str) -> Any:
     """Return the graph that runs in a namespace. LangGraph cannot find one that a tool calls."""
-    path = "|".join(part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())
-    if graph is None or not path:
+    if graph is None or not (path := node_path(namespace)):
         return graph
     return next((found for _, found in graph.get_subgraphs(namespace=path, recurse=True)), None)
 

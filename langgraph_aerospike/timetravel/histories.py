@@ -30,19 +30,19 @@ class Histories:
 
     def __getitem__(self, ref: Ref) -> History:
         """A reference that is unknown or ambiguous raises, with candidates."""
-        saver, threads = self._opened()
+        saver, threads = self.opened()
         tree, tip = resolve(threads, ref)
         return History(tip, Frames(tree, unguarded(self.graph)), saver, threads)
 
     def head_of(self, thread_id: str) -> History | None:
         """Take an id as it is, even if it holds an `@`."""
-        saver, threads = self._opened()
+        saver, threads = self.opened()
         tree = ThreadTree(threads[thread_id])
         head = tree.head()
         return History(head, Frames(tree, unguarded(self.graph)), saver, threads) if head else None
 
     def info(self, thread_id: str) -> ThreadInfo | None:
-        return self._opened()[1][arguments.required_id("thread_id", thread_id)].info()
+        return self.opened()[1][arguments.required_id("thread_id", thread_id)].info()
 
     def existing(self, thread_id: str) -> ThreadInfo:
         if found := self.info(thread_id):
@@ -67,7 +67,7 @@ class Histories:
             conditions: `since`, `until`, `interrupted`, `forks` and `status`, as the saver takes
                 them.
         """
-        _, threads = self._opened()
+        _, threads = self.opened()
 
         def stream(wanted: Mapping[str, Any], start: str | None) -> Iterator[ThreadInfo]:
             while True:
@@ -81,13 +81,13 @@ class Histories:
         return heapq.merge(*streams, key=lambda thread: Cursor.of_text(thread.cursor))
 
     def retitle(self, thread_id: str, title: str | None) -> None:
-        _, threads = self._opened()
+        _, threads = self.opened()
         if self.graph is None:
             # The other metadata is read and written back, and so has to stay as its bytes.
             threads = threads.using(transfer.verbatim(JsonPlusSerializer()))
         threads[thread_id].update_metadata({"title": title})
 
-    def _opened(self) -> tuple[AerospikeSaver, Threads]:
+    def opened(self) -> tuple[AerospikeSaver, Threads]:
         # For each call, because users may assign a saver's serde at any time.
         saver = compat.with_allowlists(self.saver, self.graph)
         saver = saver if self.extends_ttls else without_refreshing(saver)

@@ -20,9 +20,13 @@ from langgraph_aerospike.timetravel.conversation import Utterance, said_in
 from langgraph_aerospike.timetravel.differences import Change
 from langgraph_aerospike.timetravel.excerpts import Excerpt, Story
 from langgraph_aerospike.timetravel.fork.checkout import checkout
+from langgraph_aerospike.timetravel.fork.finished import require_stored_steps
 from langgraph_aerospike.timetravel.fork.fork import Fork
 from langgraph_aerospike.timetravel.frames import Frame, Frames
 from langgraph_aerospike.timetravel.phrases import Phrase
+from langgraph_aerospike.timetravel.replay.likeness import with_alike_messages
+from langgraph_aerospike.timetravel.replay.recording import Recording
+from langgraph_aerospike.timetravel.settings import settings_to_hand_on
 from langgraph_aerospike.timetravel.steps import LogEntry, compare, entry_of
 from langgraph_aerospike.timetravel.tree import ThreadTree
 
@@ -119,6 +123,21 @@ class History:
         innermost = max(callers, key=len)
         found = self._tree.get(innermost, callers[innermost])
         return replace(self, tip=found) if found else None
+
+    def in_root(self) -> Self:
+        """Return the root graph's checkpoint: the tip, or the one whose step it is inside of."""
+        caller = self.caller() if self.tip.namespace else None
+        return caller.in_root() if caller else self
+
+    def newest_descendant(self) -> Self:
+        later = excerpts.descendants(self.tip, self._tree.reader.newer(self.tip, 0))
+        return replace(self, tip=later[max(later)])
+
+    def end_of_run(self) -> Self:
+        """Return the last checkpoint of the run that went on from the tip."""
+        later = History._since(self.newest_descendant(), self)
+        run = takewhile(lambda checkpoint: checkpoint.metadata.get("source") == "loop", later)
+        return replace(self, tip=[self.tip, *run][-1])
 
     def parting_from(self, other: Self) -> Self | None:
         """Return the newest checkpoint that both tips descend from, in this thread."""
@@ -217,7 +236,10 @@ class History:
         first_steps: tuple[LogEntry, ...] = ()
         if common and common.tip.id not in (earlier.tip.id, self.tip.id):
             first_steps = earlier.first_change_since(common), self.first_change_since(common)
-        differences = compare(earlier.frame(), self.frame())
+        old, new = earlier.frame(), self.frame()
+        channels = with_alike_messages(old.channels, new.channels)
+        values = channels if old.values is old.channels else old.values
+        differences = compare(replace(old, channels=channels, values=values), new)
         return Diff(
             earlier.ref, self.ref, common.ref if common else None, *differences, first_steps
         )
@@ -255,12 +277,31 @@ class History:
 
     # Going on
 
-    def fork(self, values: Any, as_node: str | None, thread_id: arguments.Id | None) -> Fork:
-        """Check and plan a fork. Nothing is stored until it is made."""
-        return Fork(self._saver, self._threads, self._frames, self.tip, values, as_node, thread_id)
+    def config_to_go_on(self) -> RunnableConfig:
+        """Return the thread's config, with the settings that are stored for its last run."""
+        settings = settings_to_hand_on(self._tree, self.tip)
+        return {"configurable": {**settings, "thread_id": self.thread_id}}
 
-    def checkout(self) -> RunnableConfig:
-        return checkout(self._saver, self._frames, self.tip)
+    def recording(self, since: str = "") -> Recording:
+        return Recording(self._frames, self.tip, since)
+
+    def require_stored_steps(self, values: Any) -> None:
+        require_stored_steps(self._frames, self.tip, values)
+
+    def fork(
+        self,
+        values: Any,
+        as_node: str | None,
+        thread_id: arguments.Id | None,
+        *,
+        keeps_results: bool = True,
+    ) -> Fork:
+        """Check and plan a fork. Nothing is stored until it is made."""
+        place = (self._saver, self._threads, self._frames, self.tip)
+        return Fork(*place, values, as_node, thread_id, keeps_results=keeps_results)
+
+    def checkout(self, *, always: bool = False) -> RunnableConfig:
+        return checkout(self._saver, self._frames, self.tip, always=always)
 
     @property
     def _tree(self) -> ThreadTree:

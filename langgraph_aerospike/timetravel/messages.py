@@ -67,6 +67,16 @@ def as_message(value: Any) -> MessageParts | None:
     )
 
 
+def spelled_out(item: Any, *, is_chat: bool) -> Any:
+    """Turn `("user", "hi")` into a message and, where only messages can be, `"hi"` too."""
+    match item:
+        case str() if is_chat:
+            return {"role": "human", "content": item}
+        case [str(role), str() | list() as content] if role in ROLES:
+            return {"role": role, "content": content}
+    return item
+
+
 def _as_tool_call(call: Any) -> dict[str, Any]:
     # An application's own dicts can hold anything here, such as just the tool's name.
     if (fields := fields_of(call)) is None:

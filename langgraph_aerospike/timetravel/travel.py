@@ -1,7 +1,7 @@
 """`TimeTravel`, which is `History` for users."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -9,14 +9,24 @@ from langgraph.pregel import Pregel
 
 from langgraph_aerospike.arguments import Id
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.reports import Effect, PromotionReport, RebaseReport, ReplayReport
 from langgraph_aerospike.runs import while_changing
-from langgraph_aerospike.runtime import traced
+from langgraph_aerospike.runtime import afollow, follow, traced
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.timetravel.conversation import Utterance
 from langgraph_aerospike.timetravel.histories import Histories
 from langgraph_aerospike.timetravel.history import Branch, Diff, History
 from langgraph_aerospike.timetravel.references import Ref
+from langgraph_aerospike.timetravel.replay.promotion import Promotion
+from langgraph_aerospike.timetravel.replay.rebase import Rebase, RebaseRequest
+from langgraph_aerospike.timetravel.replay.replay import replay_of
+from langgraph_aerospike.timetravel.replay.replayer import Compare
 from langgraph_aerospike.timetravel.steps import LogEntry
+
+Names = Collection[Any]
+"""Of nodes, `@task`s and tools."""
+
+Allow = Callable[[Effect], object] | Collection[Effect | str] | bool | None
 
 
 class TimeTravel:
@@ -105,6 +115,59 @@ class TimeTravel:
             # Read again, because the run that had the lock may have moved the head.
             return self._histories[history.config].checkout()
 
+    @traced("replay")
+    def replay(
+        self,
+        ref: Ref,
+        live: Names = (),
+        *,
+        compare: Compare | None = None,
+        config: Mapping[str, Any] | None = None,
+        context: Any = None,
+    ) -> ReplayReport:
+        """Run the branch that ends at `ref` through today's graph, and say if it goes the same way.
+
+        Nothing is written, and only the steps in `live` run. Recorded results stand in for others.
+
+        Args:
+            compare: A stricter test. It takes a live step's recorded result and today's.
+            config: Settings that are not stored, if the guard does not give them. So is `context`.
+        """
+        return follow(replay_of(self._histories, ref, live, compare, config, context))
+
+    @traced("rebase")
+    def rebase(
+        self,
+        ref: Ref,
+        values: Any = None,
+        live: Names = (),
+        allow: Allow = None,
+        thread_id: Id | None = None,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        as_node: str | None = None,
+        config: Mapping[str, Any] | None = None,
+        context: Any = None,
+    ) -> RebaseReport:
+        """Correct the state at `ref` in a new thread, and carry the later turns over it.
+
+        Recorded results are reused. A step that has none, and is not `live`, is held. Call this
+        again with the same correction to go on, also after the original has had more turns.
+
+        Args:
+            allow: The held steps that may run: some of `held`, their names, or a function of one.
+            answers: For held questions, by their ids.
+        """
+        request = RebaseRequest(
+            ref, values, live, allow, thread_id, as_node, answers, config, context
+        )
+        return follow(Rebase(self._histories, request).run())
+
+    @traced("promote")
+    def promote(self, fork: Id | RebaseReport) -> PromotionReport:
+        """Make a fork's branch its original's head, and write the memories that it held back."""
+        return follow(Promotion(self._histories, fork).run())
+
     def _holding(self, history: History, new_thread: Id | None) -> Any:
         """A guarded graph's thread is changed only between its runs."""
         graph = self._histories.graph if new_thread is None else None
@@ -152,3 +215,38 @@ class TimeTravel:
     @traced("checkout")
     async def acheckout(self, ref: Ref) -> RunnableConfig:
         return await asyncio.to_thread(self.checkout, ref)
+
+    @traced("replay")
+    async def areplay(
+        self,
+        ref: Ref,
+        live: Names = (),
+        *,
+        compare: Compare | None = None,
+        config: Mapping[str, Any] | None = None,
+        context: Any = None,
+    ) -> ReplayReport:
+        return await afollow(replay_of(self._histories, ref, live, compare, config, context))
+
+    @traced("rebase")
+    async def arebase(
+        self,
+        ref: Ref,
+        values: Any = None,
+        live: Names = (),
+        allow: Allow = None,
+        thread_id: Id | None = None,
+        *,
+        answers: Mapping[str, Any] | None = None,
+        as_node: str | None = None,
+        config: Mapping[str, Any] | None = None,
+        context: Any = None,
+    ) -> RebaseReport:
+        request = RebaseRequest(
+            ref, values, live, allow, thread_id, as_node, answers, config, context
+        )
+        return await afollow(Rebase(self._histories, request).run())
+
+    @traced("promote")
+    async def apromote(self, fork: Id | RebaseReport) -> PromotionReport:
+        return await afollow(Promotion(self._histories, fork).run())

@@ -10,6 +10,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 from langgraph_aerospike import ConflictError, UnavailableError, UsageError
+from langgraph_aerospike.checkpoints import ForkOrigin
 from langgraph_aerospike.saver import threads_of
 from tests.support import command
 from tests.support.backend import before_next, count_calls, intercept
@@ -30,7 +31,7 @@ def asking(saver, *questions):
 
 
 def fork(saver, source, target):
-    threads_of(saver)[source].copy_to(target, is_fork=True)
+    threads_of(saver)[source].copy_to(target, origin=ForkOrigin("", 0))
 
 
 def test_a_thread_that_a_manager_approves_stays_the_customers(saver):

@@ -158,7 +158,7 @@ def test_fork(cli, saver):
     correction = ("fork", "t@3", "--as", "fixed", "--set", 'messages=["2"]', "--run")
     assert "Pass --graph" in cli(*correction).err
     assert cli("fork", "t@3", "--as", "fixed", "--set", "messages=42", *DELTA).code == 2
-    assert cli(*correction, *DELTA, "--json").json["config"] == {
+    assert cli(*correction, "--live", "reply", *DELTA, "--json").json["config"] == {
         "configurable": {"thread_id": "fixed"}
     }
     assert transcript_of(graph, on("fixed")) == [*exchange("one"), "two", *exchange("2")]

@@ -106,3 +106,11 @@ def test_what_format_2_adds(backend):
             best = store.search(namespace, query="likes w77", limit=1)[0]
             assert (best.key, best.value) == ("77", {"text": "likes w77", "n": 77})
             assert len(store.search(namespace, filter={"n": {"$gte": 10}}, limit=1000)) == 90
+
+
+def test_the_sample_can_be_replayed_and_corrected(sample):
+    travel = TimeTravel(graph := chat(sample))
+    assert all(travel.replay(tip, ["reply"]).same for tip in travel.branches("chat"))
+    assert TimeTravel(nested_approval(sample)).replay("paused", ["review", "draft", "ask"]).same
+    travel.promote(travel.rebase("chat@0", {"messages": ["more"]}, ["reply"]))
+    assert transcript_of(graph, on("chat"))[:3] == [LONG_TEXT, *exchange("more")]

@@ -25,7 +25,7 @@ from langgraph_aerospike.storage import Snapshot, Transaction, Value, to_bytes, 
 
 RESUMPTION, FAILURE = "resumption", "failure"
 """The keys of the entries that are about a whole run. Those of steps are hashes."""
-State = Literal["open", "done", "asked", "note"]
+State = Literal["open", "done", "asked", "note", "fork"]
 _OPEN = JOURNAL + "open"
 
 

@@ -14,11 +14,12 @@ import asyncio
 import re
 import time
 from collections.abc import Iterator
+from hashlib import sha256
 from typing import Self
 
 from langgraph_aerospike.errors import ConflictError
 from langgraph_aerospike.runtime import Job, random_id
-from langgraph_aerospike.storage import Claim, Header, Snapshot, Transaction, to_text
+from langgraph_aerospike.storage import Claim, Header, Snapshot, Transaction, encode, to_text
 
 # From the end of one of a run's saves to the start of the next, with some to spare.
 _LOOP_TURNS = 8
@@ -118,6 +119,7 @@ class GraphRun:
                 f"Thread {self.thread_id!r} was redacted while this run was under way, and the run "
                 "still holds the old text. Nothing was saved. Resume the thread."
             )
+        require_not_promoted(self.thread_id, header)
         if self.claim:
             check_lock(self.claim, self.thread_id, txn, is_overtaken=self.is_overtaken(header))
         if self._is_at_head and self.is_overtaken(header):
@@ -127,6 +129,14 @@ class GraphRun:
                 "the input again if it is not there. To make runs wait for each other, put each "
                 "inside `with saver.lock(thread_id):`."
             )
+
+
+def require_not_promoted(thread_id: str, header: Header) -> None:
+    if header.fork_state == "promoted":
+        raise ConflictError(
+            f"The fork {thread_id!r} was promoted, so its conversation goes on in thread "
+            f"{to_text(header.parent)!r}. Nothing was run or saved. Use that thread."
+        )
 
 
 def check_lock(claim: Claim, thread_id: str, txn: Transaction, *, is_overtaken: bool) -> None:
@@ -148,6 +158,12 @@ def check_lock(claim: Claim, thread_id: str, txn: Transaction, *, is_overtaken: 
 
 def count_save(txn: Transaction, run: GraphRun | None) -> None:
     txn.summarize(saves=txn.header.saves + 1, writer=run.token if run else 0)
+
+
+def mark_of(header: Header) -> int:
+    """Return a number that any step or redaction of the thread alters."""
+    fields = (header.created, header.latest, header.saves, header.redactions)
+    return int.from_bytes(sha256(encode(fields)).digest()[:8])
 
 
 def _progress(header: Header) -> tuple[int, bytes]:

@@ -9,6 +9,7 @@ from langgraph_aerospike.checkpoints import items
 from langgraph_aerospike.checkpoints.items import CheckpointItem, checkpoint_key, space_of
 from langgraph_aerospike.checkpoints.progress import journal
 from langgraph_aerospike.checkpoints.progress.journal import FAILURE, JournalEntry
+from langgraph_aerospike.checkpoints.progress.run import mark_of
 from langgraph_aerospike.checkpoints.progress.status import errors_in, head_of, status_at_head
 from langgraph_aerospike.checkpoints.values.codec import Codec
 from langgraph_aerospike.compat import PLUMBING
@@ -40,6 +41,30 @@ class Standing(Struct):
     def run_note(self) -> bytes:
         """What the last guarded run said of itself."""
         return self.snapshot.header.run_note
+
+    @property
+    def fork_state(self) -> str:
+        return self.snapshot.header.fork_state
+
+    @property
+    def forked_at(self) -> str:
+        return to_text(self.snapshot.header.forked_at)
+
+    @property
+    def mark(self) -> int:
+        return mark_of(self.snapshot.header)
+
+    @property
+    def origin_mark(self) -> int:
+        return self.snapshot.header.origin_mark
+
+    @property
+    def redactions(self) -> int:
+        return self.snapshot.header.redactions
+
+    def fork_notes(self) -> dict[str, JournalEntry]:
+        """Return what a rebase has noted, which lies at the checkpoint that it began from."""
+        return journal.read(self.snapshot, self.codec, self.snapshot.header.forked_at, "fork")
 
     def journal(self) -> dict[str, JournalEntry]:
         return journal.read(self.snapshot, self.codec, self.snapshot.header.latest)

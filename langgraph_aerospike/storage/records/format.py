@@ -96,8 +96,9 @@ class Header(Struct, array_like=True, gc=False):
 
     Storage only keeps some of the fields, and the room above explains them. In `checkpoints/`,
     `summary.py` has `count`, `latest`, `asked`, `metadata`, `questions`, `edited` and `failed_at`;
-    `replica.py` has `copied`; and `progress/` has `saves`, `writer`, `redactions`, `status`,
-    `owner`, `run_note`, `open_steps` and `open_at`.
+    `replica.py` has `copied`; `merge.py` has `fork_state`, `forked_at` and `origin_mark`; and
+    `progress/` has `saves`, `writer`, `redactions`, `status`, `owner`, `run_note`, `open_steps` and
+    `open_at`.
     """
 
     name: bytes = b""
@@ -147,6 +148,9 @@ class Header(Struct, array_like=True, gc=False):
     run_note: bytes = b""
     open_steps: Count = 0
     open_at: bytes = b""
+    fork_state: str = ""
+    forked_at: bytes = b""
+    origin_mark: int = 0
 
 
 encode = msgspec.msgpack.Encoder().encode

@@ -5,7 +5,7 @@ branch's tip gets a child that repeats it. Task ids are made from their checkpoi
 tip's open questions and finished work are stored again under the child's tasks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -29,12 +29,16 @@ from langgraph_aerospike.timetravel.steps import compare
 from langgraph_aerospike.timetravel.tree import ThreadTree
 
 
-def checkout(saver: AerospikeSaver, frames: Frames, checkpoint: Outline) -> RunnableConfig:
+def checkout(
+    saver: AerospikeSaver, frames: Frames, checkpoint: Outline, *, always: bool = False
+) -> RunnableConfig:
+    """With `always`, even the head gets a child that repeats it."""
     tree, graph = frames.tree, frames.graph
     tip = _tip_named(frames, checkpoint)
-    if tip != tree.head():
+    if always or tip != tree.head():
         # These come first, so that their ids are those of the new head's past.
-        subgraphs = rewound_subgraphs(saver, frames, tip)
+        inner = {call.namespace for call in tree.in_subgraphs if tip != tree.head()}
+        subgraphs = rewound_subgraphs(saver, frames, tip, inner)
         frame = frames.to_run_from(tip)
         require_known_nodes(graph, frame)
         head = repeated(saver, frames, frame)
@@ -43,13 +47,15 @@ def checkout(saver: AerospikeSaver, frames: Frames, checkpoint: Outline) -> Runn
     return {"configurable": {**settings_to_hand_on(tree, tip), "thread_id": tree.id}}
 
 
-def rewound_subgraphs(saver: AerospikeSaver, frames: Frames, tip: Outline) -> list[NewCheckpoint]:
+def rewound_subgraphs(
+    saver: AerospikeSaver, frames: Frames, tip: Outline, among: Iterable[str]
+) -> list[NewCheckpoint]:
     """Return what takes the subgraphs with `checkpointer=True` back to a branch's past.
 
     Each has one namespace for the whole thread, and goes on from its newest checkpoint there.
     """
     tree = frames.tree
-    namespaces = {c.namespace for c in tree.in_subgraphs if ":" not in c.namespace}
+    namespaces = {namespace for namespace in among if ":" not in namespace}
     newest = {c.namespace: c for c in reversed(tree.calls_before(tip))} if namespaces else {}
     heads = []
     for namespace in sorted(namespaces):

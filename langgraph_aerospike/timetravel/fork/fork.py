@@ -15,12 +15,13 @@ from langgraph.errors import InvalidUpdateError
 from langgraph.types import Command
 
 from langgraph_aerospike import arguments, compat, schedules
-from langgraph_aerospike.checkpoints import NewCheckpoint, Outline, Threads, config_of
+from langgraph_aerospike.checkpoints import ForkOrigin, NewCheckpoint, Outline, Threads, config_of
 from langgraph_aerospike.errors import SaverError, UsageError
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.timetravel.differences import fields_of
 from langgraph_aerospike.timetravel.fork import drafts, routes
 from langgraph_aerospike.timetravel.fork.checkout import repeated, rewound_subgraphs
+from langgraph_aerospike.timetravel.fork.finished import finished_work
 from langgraph_aerospike.timetravel.fork.releases import (
     check_stateful_subgraphs,
     spared_in_own_thread,
@@ -42,6 +43,7 @@ class Fork:
 
     Args:
         threads: The saver's, as the frames were read from them.
+        keeps_results: Whether the finished tasks of a step that has not ended stay finished.
     """
 
     def __init__(
@@ -53,7 +55,10 @@ class Fork:
         values: Any,
         as_node: str | None,
         thread_id: arguments.Id | None,
+        *,
+        keeps_results: bool,
     ) -> None:
+        self._keeps_results, self._as_node = keeps_results, as_node
         self._saver, self._threads, self._values = saver, threads, values
         self._frames, self._checkpoint, tree = frames, checkpoint, frames.tree
         corrects = values is not None or as_node is not None
@@ -122,7 +127,8 @@ class Fork:
         self._source = frames.to_run_from(checkpoint)
         self._needs_update |= self._source.is_mended
         if not (self._new_thread or checkpoint.namespace):
-            self._additions = rewound_subgraphs(saver, frames, checkpoint)
+            inner = (call.namespace for call in tree.in_subgraphs)
+            self._additions = rewound_subgraphs(saver, frames, checkpoint, inner)
         # A copy has a new id, which makes new tasks, and those ask their questions again.
         self._node = compat.COPY
         self._plan: routes.Plan | None = routes.Unchanged(self._source)
@@ -149,12 +155,20 @@ class Fork:
     def _copy(self, new_thread: str) -> None:
         tree, checkpoint, threads = self._frames.tree, self._checkpoint, self._threads
         is_vacant = threads[new_thread].info() is None
-        threads[tree.id].copy_to(new_thread, _lineage_of(tree, checkpoint), is_fork=True)
+        root = (checkpoint.metadata.get("parents") or {}).get("", checkpoint.id)
+        origin = ForkOrigin(root, tree.reader.mark)
+        threads[tree.id].copy_to(new_thread, _lineage_of(tree, checkpoint), origin=origin)
         self._is_ours_to_delete = is_vacant
 
     def _store_additions(self) -> None:
         if self._additions:
             self._threads[self._additions[0].at.thread_id].save_together(self._additions)
+        if self._keeps_results and self._graph is not None and not self._checkpoint.namespace:
+            thread = self._threads[self._config["configurable"]["thread_id"]]
+            if kept := finished_work(self._frames, self._checkpoint, thread, self._as_node):
+                thread.save_together(kept)
+                # With the checkpoint's id, LangGraph would run the whole step afresh.
+                self._config, self._is_replay = {"configurable": {"thread_id": thread.id}}, True
 
     def _rehearsal(self) -> UpdateArguments | None:
         """Return an update that stores nothing, and notes where the routers lead as things are."""

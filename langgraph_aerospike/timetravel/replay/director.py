@@ -1,0 +1,154 @@
+"""What a rebase does at each step: reuse its result, run it, or hold it for a person."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Interrupt
+
+from langgraph_aerospike.reports import Effect
+from langgraph_aerospike.runs import StepCall, TaskView, Warden, question_id, step_key
+from langgraph_aerospike.runtime import Plan, Wait, afollow, follow
+from langgraph_aerospike.timetravel.replay import stand_ins
+from langgraph_aerospike.timetravel.replay.likeness import Likeness
+from langgraph_aerospike.timetravel.replay.recording import (
+    RecordedCall,
+    RecordedTask,
+    requested_calls,
+)
+from langgraph_aerospike.timetravel.replay.reuse import Stock, shown
+
+
+@dataclass(frozen=True)
+class Leave:
+    """What may run although it has no result to reuse."""
+
+    live: Collection[str]
+    allows: Callable[[Effect], object]
+    answers: Mapping[str, Any]
+    allowed: Collection[str]
+    """The ids of the steps that were allowed before. One that was held up inside runs again."""
+    remember: Callable[[str], Wait]
+
+
+class Director:
+    """The `Overseer` of one of a fork's runs. Whatever it lets run, the guard's warden sees to."""
+
+    def __init__(self, stock: Stock, leave: Leave, *, is_last_turn: bool) -> None:
+        self.held: dict[str, Effect] = {}
+        self._stock, self._leave, self._is_last_turn = stock, leave, is_last_turn
+        self._breakpoints: dict[object, Any] = {}
+        self._reserved: dict[tuple[TaskView, str | None], RecordedCall | None] = {}
+
+    def __deepcopy__(self, memo: object) -> "Director":
+        return self
+
+    def beside(self, warden: Warden) -> "Director":
+        self._warden = warden
+        return self
+
+    def on_task(self, task: TaskView) -> bool:
+        self._breakpoints.setdefault(task.loop, task.lift_breakpoints())
+        return self._warden.on_task(task)
+
+    def around(self, call: StepCall) -> Plan[Any]:
+        likeness, stock, is_live = Likeness(), self._stock, call.name in self._leave.live
+        if self._warden.has_result(call) or call.is_subgraph:
+            return (yield from self._run(call))
+        if call.kind == "tool":
+            reserved = self._reserved.pop((call.task, call.tool_call_id), None)
+            if recorded_call := reserved or stock.take_call(call.name, call.arguments):
+                return stand_ins.call_result(recorded_call, call, likeness)
+        elif call.is_tool_node:
+            if recorded := stock.take_tool_node(call, likeness):
+                return self._reused(call, recorded, likeness)
+            # Once one of its tools is held, the others may not be started.
+            for asked in requested_calls(call.arguments):
+                self._reserved[call.task, asked["id"]] = stock.take_call(
+                    asked["name"], asked["args"]
+                )
+        elif not is_live and (recorded := stock.take_task(call, likeness)):
+            if recorded.is_finished or recorded.is_handled:
+                return self._reused(call, recorded, likeness)
+            self._stop_as_recorded(call, recorded)
+        if self._is_behind_breakpoint(call):
+            self._stop(call)
+        if not (is_live or call.is_tool_node):
+            yield from self._require_leave(call)
+        return (yield from self._run(call))
+
+    def _run(self, call: StepCall) -> Plan[Any]:
+        def answering(run: Any, config: RunnableConfig) -> Wait:
+            plan = partial(stand_ins.answered, call, run, config, partial(self._answer, call))
+            return Wait(lambda: follow(plan()), lambda: afollow(plan()))
+
+        call.run = partial(answering, call.run)
+        result = yield from self._warden.around(call)
+        if call.failure:
+            # It has caught the interrupt by which a step inside it was held.
+            raise call.failure
+        return result
+
+    def _reused(self, call: StepCall, recorded: RecordedTask, likeness: Likeness) -> Any:
+        stored = recorded.stored
+        if recorded.is_finished and stored.questions and stored.answers:
+            self._stock.answer_to(recorded.name, stored.questions[-1].value)
+            call.note_question(stored.questions[-1], stored.answers)
+        return stand_ins.task_result(recorded, call, likeness)
+
+    def _stop_as_recorded(self, call: StepCall, recorded: RecordedTask) -> None:
+        """The original got no result from this input either. Its question is asked again."""
+        stored = recorded.stored
+        if stored.questions and not (stored.has_failed or stored.answers or recorded.subgraphs):
+            own = question_id(call.task.own_namespace, 0)
+            raise GraphInterrupt([Interrupt(stored.questions[-1].value, id=own)])
+        if not self._is_last_turn:
+            self._stop(call)
+
+    def _is_behind_breakpoint(self, call: StepCall) -> bool:
+        """Where the original was never let through, the fork is not."""
+        names, node = self._breakpoints[call.task.loop], call.task.name
+        return (names == "*" or node in names) and self._stock.was_left_undone(node)
+
+    def _require_leave(self, call: StepCall) -> Plan[None]:
+        # A subgraph that saves nothing starts over when it is held, so it is allowed as a whole.
+        chain = [*call.chain()]
+        subject = next(
+            one for n, one in enumerate(chain) if all(c.task.is_stored for c in chain[n:])
+        )
+        effect = Effect(
+            _id_of(subject), subject.kind, subject.name, shown(subject.kind, subject.arguments)
+        )
+        if effect.id in self._leave.allowed:
+            return
+        if not self._leave.allows(effect):
+            self.held[effect.id] = effect
+            self._stop(call)
+        yield self._leave.remember(effect.id)
+
+    def _answer(self, call: StepCall, question: Any, number: int) -> list[Any]:
+        own, node = step_key(_id_of(call), number), call.task.name
+        if own in self._leave.answers:
+            return [self._leave.answers[own]]
+        if not (found := self._stock.answer_to(node, question)) and not self._stock.was_left_open(
+            node, question
+        ):
+            self.held[own] = Effect(own, "question", call.name, question)
+        return found
+
+    @staticmethod
+    def _stop(call: StepCall) -> NoReturn:
+        stop = GraphInterrupt()
+        for one in call.chain():
+            one.failure = stop
+        raise stop
+
+
+def _id_of(call: StepCall) -> str:
+    """The same each time that the fork comes to this step."""
+    return step_key(
+        call.task.id, call.kind == "tool" and (call.name, call.tool_call_id, call.arguments)
+    )
