@@ -60,6 +60,9 @@ NO_WRITES = "__no_writes__"
 INPUT = "__input__"
 """The `as_node` with which `update_state` gives a graph new input."""
 
+HANDLER_OF = "__error_handler__"
+"""Starts the name of the node that is another's `error_handler`."""
+
 COPY = "__copy__"
 """The `as_node` with which `update_state` copies a checkpoint."""
 
@@ -420,7 +423,8 @@ def task_id(checkpoint: Mapping[str, Any], scope: str, step: int, name: str, *mo
     if missing := _missing(algorithm, "_xxhash_str", "_uuid5_str"):
         raise renamed("Replaying a run", missing)
     digest = algorithm._xxhash_str if checkpoint["v"] > 1 else algorithm._uuid5_str
-    seed = bytes.fromhex(checkpoint["id"].replace("-", ""))
+    # Only LangGraph's own ids are hexadecimal. Any other has had no task.
+    seed = bytes.fromhex(re.sub("[^0-9a-f]", "", checkpoint["id"])[:32].ljust(32, "0"))
     return str(digest(seed, f"{scope}|{name}" if scope else name, str(step), name, *more))
 
 

@@ -117,7 +117,7 @@ class Effect:
     """A tool's or a `@task`'s arguments, a node's input, or the question itself."""
     result: Any = None
     ref: str | None = None
-    """The checkpoint at which it ran, if it has."""
+    """The checkpoint at which it ran. If it is held, one at which the original may have run it."""
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,12 @@ from langgraph_aerospike.checkpoints.progress.guarded import (
     JournalChanges,
     Rider,
 )
-from langgraph_aerospike.checkpoints.progress.journal import RESUMPTION, JournalEntry
-from langgraph_aerospike.checkpoints.progress.run import GraphRun
+from langgraph_aerospike.checkpoints.progress.journal import (
+    RESUMPTION,
+    SHARED_QUESTIONS,
+    JournalEntry,
+)
+from langgraph_aerospike.checkpoints.progress.run import GraphRun, made_at
 from langgraph_aerospike.checkpoints.progress.standing import Standing
 from langgraph_aerospike.checkpoints.save import Save
 from langgraph_aerospike.checkpoints.thread import Thread
@@ -48,6 +52,7 @@ __all__ = [
     "CARRIED_FROM",
     "PER_STEP_KEYS",
     "RESUMPTION",
+    "SHARED_QUESTIONS",
     "STAGING",
     "Address",
     "Admission",
@@ -79,6 +84,7 @@ __all__ = [
     "Threads",
     "config_of",
     "is_langchains",
+    "made_at",
     "next_version",
     "pattern_of",
     "settings_in",

@@ -21,6 +21,8 @@ from langgraph_aerospike.checkpoints.items import (
     transcript_key,
 )
 from langgraph_aerospike.checkpoints.model import Outline
+from langgraph_aerospike.checkpoints.progress import journal
+from langgraph_aerospike.checkpoints.progress.journal import JournalEntry
 from langgraph_aerospike.checkpoints.progress.run import mark_of
 from langgraph_aerospike.checkpoints.values.sharing_codec import SharingCodec
 from langgraph_aerospike.compat import DeltaChannelHistory, TranscriptRef
@@ -65,6 +67,10 @@ class ThreadReader:
         if saved := self._look(look):
             return saved
         raise _gone()
+
+    def journal(self, checkpoint_id: str) -> dict[str, JournalEntry]:
+        at = to_bytes(checkpoint_id)
+        return self._look(lambda now: journal.read(now.snapshot, now.codec, at))
 
     def delta_history(self, checkpoint: Outline, channel: str) -> DeltaChannelHistory:
         """Return what rebuilds a channel. This is the caller's own, to hand to a reducer."""

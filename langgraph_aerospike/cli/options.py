@@ -60,8 +60,12 @@ def location(url: str | None, prefix: str) -> Location:
 
 
 @contextmanager
-def opened(url: str | None, prefix: str, graph_name: str | None = None) -> Iterator[Histories]:
-    here = location(url, prefix).with_saver()
+def opened(
+    url: str | None, prefix: str, graph_name: str | None = None, *, or_memories: bool = False
+) -> Iterator[Histories]:
+    here = location(url, prefix)
+    if not (or_memories and here.has_store()):
+        here.with_saver()
     graph = graph_named(graph_name) if graph_name else None
     with (
         here.saver(serde_of(graph) if graph else InertSerializer(), KEPT_TTLS) as saver,

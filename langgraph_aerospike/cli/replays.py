@@ -61,7 +61,7 @@ def replay(
     if refs and any((since, until, where, status, interrupted, forks, grep)):
         raise UsageError("Name threads or give filters, not both.")
     names, phrase = typed.names(live), None if grep is None else Phrase(grep)
-    conditions = {"since": typed.moment(since), "until": typed.moment(until), "forks": forks}
+    conditions = {**typed.interval(since, until), "forks": forks}
     same, others = 0, []
     with opened(url, prefix, graph) as histories, output.progress("Replaying") as progress:
         if refs:
@@ -110,7 +110,7 @@ def _replayed(
                 and not history.has_foreign_graph()
                 and (not name or info.graph in (None, name))
             )
-            if history and is_own and (phrase is None or history.mentions(phrase)):
+            if history and is_own and (phrase is None or any(history.mentions(phrase))):
                 yield follow(replay_of(histories, history.config, live))
         except UnavailableError:
             raise

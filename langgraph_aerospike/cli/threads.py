@@ -57,7 +57,7 @@ def threads(
 ) -> None:
     """List threads, the last written first."""
     phrase, most = None if grep is None else Phrase(grep), _one_more(limit)
-    times = {"since": typed.moment(since), "until": typed.moment(until)}
+    times = typed.interval(since, until)
     with opened(url, prefix, graph) as histories:
         matches = histories.search(
             typed.filters(where),
@@ -88,7 +88,7 @@ def saying(
     with output.progress("Searching") as progress:
         for done, thread in enumerate(found):
             progress(done, len(found))
-            if (history := histories.head_of(thread.thread_id)) and history.mentions(phrase):
+            if (history := histories.head_of(thread.thread_id)) and any(history.mentions(phrase)):
                 yield thread
 
 

@@ -2,7 +2,7 @@
 
 import threading
 import webbrowser
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
@@ -11,6 +11,7 @@ from langgraph_aerospike.cli import application, output
 from langgraph_aerospike.cli.options import Prefix, Url, location, opened
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.options import DEFAULT_PREFIX
+from langgraph_aerospike.store import AerospikeStore
 
 commands = typer.Typer()
 
@@ -48,9 +49,16 @@ def ui(
             # Some browsers do not return until they are closed.
             threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
 
-    with opened(url, prefix, graph) as histories:
+    with opened(url, prefix, graph, or_memories=True) as histories, ExitStack() as stack:
         saver, compiled = histories.saver, histories.graph
         page = first_page([histories[ref].ref for ref in refs or ()])
         index = application.index_of(getattr(compiled, "store", None))
-        with here.store(index) if here.has_store() else nullcontext() as store:
-            serve(Site(saver, compiled, store, writable), port, page, announce)
+        found: list[AerospikeStore] = []
+
+        def store() -> AerospikeStore | None:
+            """Opening one would make its indexes, so this waits until the application has."""
+            if not found and here.has_store():
+                found.append(stack.enter_context(here.store(index)))
+            return found[0] if found else None
+
+        serve(Site(saver, compiled, store, writable), port, page, announce)

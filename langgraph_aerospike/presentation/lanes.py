@@ -42,5 +42,14 @@ def eventful(steps: Sequence[LogEntry], has_news: Callable[[LogEntry], object]) 
         for step in steps
         if children[step.ref] != 1
         or step.source == "update"
-        or any((has_news(step), step.interrupts, step.answers, step.errors, step.called))
+        or any(
+            (
+                has_news(step),
+                step.interrupts,
+                step.answers,
+                step.failures,
+                step.pending,
+                step.called,
+            )
+        )
     ]

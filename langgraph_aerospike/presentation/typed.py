@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import product
 from typing import Any
 
@@ -13,6 +13,9 @@ from langgraph_aerospike.errors import UsageError
 _DATE_FORMS = 'Write it as 2026-03-31, "2026-03-31 14:00", yesterday, monday, "3 days ago" or 12h.'
 _UNITS = {"y": "years", "mo": "months", "w": "weeks", "wk": "weeks", "d": "days", "h": "hours"}
 _MOST_FILTERS = 256
+_PAIR = re.compile(
+    r"""(?P<key>[^\s=]+)\s*=\s*(?:(["'])(?P<quoted>.*?)\2|(?P<bare>.*?))(?:\s+(?=[^\s=]+\s*=)|$)"""
+)
 _SPAN = re.compile(r"\d\s*(s|m|sec\w*|min\w*|hours?|days?|weeks?|months?|years?)\b|ago|now")
 
 
@@ -38,10 +41,37 @@ def moment(text: str | None) -> datetime | None:
     raise UsageError(f"Cannot read {text!r} as one time. {_DATE_FORMS}")
 
 
+def interval(since: str | None, until: str | None) -> dict[str, datetime | None]:
+    """The same day at both ends means that whole day."""
+    start, end = moment(since), moment(until)
+    if start and start == end and start.time() == datetime.min.time():
+        end = (start.replace(tzinfo=None) + timedelta(days=1)).astimezone()
+    return {"since": start, "until": end}
+
+
+def _latest(text: str) -> datetime | None:
+    """Read a time of day or a day of the month as the last such one that has begun."""
+    now = datetime.now()
+    if day := re.fullmatch(r"(?:the )?(\d\d?)(?:st|nd|rd|th)", text):
+        days = (datetime.combine(now, datetime.min.time()) - timedelta(days=n) for n in range(62))
+        return next((one for one in days if one.day == int(day[1])), None)
+    if not (clock := re.fullmatch(r"(\d\d?)(?::(\d\d))?(?::(\d\d))?\s*([ap])?(?:\.?m\.?)?", text)):
+        return None
+    hour, minute, second = (int(part or 0) for part in clock.groups()[:3])
+    if clock[4] and 1 <= hour <= 12:
+        hour = hour % 12 + 12 * (clock[4] == "p")
+    elif clock[4] or not clock[2]:
+        return None
+    today = now.replace(hour=hour, minute=minute, second=second, microsecond=0)
+    return today - timedelta(days=today > now)
+
+
 def _readings(text: str) -> set[datetime]:
     # A bare number has no unit, and "last week" is a period with two ends.
     if re.fullmatch(r"[-+]?\d*\.?\d*|(this|last|next|past) (week|month|year)", text):
         return set()
+    if latest := _latest(text):
+        return {latest}
     # Imported late: it takes longer to load than most commands take to run.
     from dateparser.date import DateDataParser
 
@@ -69,6 +99,19 @@ def _readings(text: str) -> set[datetime]:
 def assignments(pairs: Sequence[str] | None) -> dict[str, Any]:
     """A value is JSON if it reads as that, and text otherwise."""
     return {key: json_or_text(text) for key, text in _split(pairs)}
+
+
+def pairs_in(text: str) -> list[str]:
+    """Split a line of `key=value` pairs. Only quotes around a whole value are not part of it."""
+    found = [*_PAIR.finditer(text := text.strip())]
+    if "".join(pair[0] for pair in found) != text:
+        raise UsageError(
+            f'Cannot use {text!r}. Write key=value pairs, such as user_id=c100 plan="pro plus".'
+        )
+    return [
+        f"{pair['key']}={pair['bare'] if pair['quoted'] is None else pair['quoted']}"
+        for pair in found
+    ]
 
 
 def filters(pairs: Sequence[str] | None) -> list[dict[str, Any]]:

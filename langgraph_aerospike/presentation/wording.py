@@ -9,9 +9,19 @@ from typing import Any, NamedTuple
 
 from langgraph.constants import START
 
+from langgraph_aerospike.compat import HANDLER_OF
 from langgraph_aerospike.presentation.json_data import plain
 from langgraph_aerospike.reports import Effect, ReplayReport
-from langgraph_aerospike.timetravel import Change, as_message, fields_of
+from langgraph_aerospike.timetravel import (
+    HOOKS,
+    MEDIA,
+    Attachment,
+    Change,
+    Failure,
+    Utterance,
+    as_message,
+    fields_of,
+)
 
 # Control characters, the marks that reverse text, and what UTF-8 cannot encode.
 _INVISIBLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -44,7 +54,7 @@ class Wording(NamedTuple):
         return text if len(text) <= length else text[: length - len(self.ellipsis)] + self.ellipsis
 
     def nodes(self, names: Sequence[str]) -> str:
-        runs = Counter("input" if name == START else name.partition(".")[0] for name in names)
+        runs = Counter(map(node_name, names))
         shown = (self.repeated.format(name, n) if n > 1 else name for name, n in runs.items())
         return visible(self.comma.join(shown))
 
@@ -74,6 +84,37 @@ class Wording(NamedTuple):
 def visible(text: object) -> str:
     """Spell out the characters that would act on a terminal or a page, or hide there."""
     return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def node_name(name: str) -> str:
+    if name.startswith(HANDLER_OF):
+        return f"{name.removeprefix(HANDLER_OF)}'s error handler"
+    # A middleware is known by its own name. Its hook's adds little.
+    return "input" if name == START else name.rpartition(".")[0] if name.endswith(HOOKS) else name
+
+
+def failure_text(failure: Failure) -> str:
+    handled = ", handled by its error handler" if failure.handler else ""
+    return f"{visible(node_name(failure.node))} failed{handled}"
+
+
+def remarks_on(said: Utterance) -> list[str]:
+    """Return what a reader has to know beside who spoke."""
+    flags = {
+        f"in {said.channel}": said.aside,
+        "edited": said.edited,
+        "no longer in the state": said.removed,
+        "done, but never added to the conversation": said.never_added,
+    }
+    return [text for text, holds in flags.items() if holds]
+
+
+def token_text(tokens: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {side.removesuffix('put')}" for side, count in tokens.items())
+
+
+def attachment_text(attachment: Attachment) -> str:
+    return f"[{attachment.kind}{': ' * bool(attachment.text)}{attachment.text}]"
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -124,7 +165,10 @@ def in_full(value: Any) -> str:
     """Return all of a value: a message with its role, a text as it is, anything else as JSON."""
     if message := as_message(value):
         calls = (tool_call(call, in_full) for call in message.tool_calls)
-        return f"{message.role}: " + " ".join(filter(None, [message.text, *calls]))
+        attached = (
+            attachment_text(a) for a in message.attachments if a.text or a.kind not in MEDIA
+        )
+        return f"{message.role}: " + " ".join(filter(None, [message.text, *calls, *attached]))
     value = plain(value)
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
@@ -135,7 +179,9 @@ def preview(value: Any, length: int = 120) -> str:
         calls = (
             f"{c['name']}({preview(c['args'], length).strip('{}')})" for c in message.tool_calls
         )
-        value = message.words or ", ".join(calls) or message.text
+        value = (
+            message.words or ", ".join(calls) or " ".join(map(attachment_text, message.attachments))
+        )
     if isinstance(value, str):
         return PAGE.cut(visible(" ".join(value[: 4 * length].split())), length) or '""'
     if isinstance(value, bytes | bytearray):

@@ -3,7 +3,7 @@
 Start at `graph.py`. `interception.py` is also how time travel gets between a graph and its steps.
 """
 
-from langgraph_aerospike.runs.attempt import DIRECTOR, DROP_DUE
+from langgraph_aerospike.runs.attempt import DIRECTOR, DROP_DUE, WRITES_AS_OF
 from langgraph_aerospike.runs.bodies import is_prebuilt, is_subgraph, is_tool_node
 from langgraph_aerospike.runs.graph import GuardedGraph, for_tools, guard, unguarded, while_changing
 from langgraph_aerospike.runs.held_writes import writes_held_in
@@ -29,13 +29,14 @@ from langgraph_aerospike.runs.model import (
 )
 from langgraph_aerospike.runs.recovery import Restart
 from langgraph_aerospike.runs.task_view import TaskView
-from langgraph_aerospike.runs.warden import Warden
+from langgraph_aerospike.runs.warden import Warden, as_result
 
 __all__ = [
     "DIRECTOR",
     "DROP_DUE",
     "OVERLAY",
     "OVERSEER",
+    "WRITES_AS_OF",
     "GuardedGraph",
     "Restart",
     "RunNote",
@@ -44,6 +45,7 @@ __all__ = [
     "TaskView",
     "Warden",
     "answers_in",
+    "as_result",
     "current_call",
     "for_tools",
     "guard",

@@ -8,7 +8,13 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.types import Command
 
 from langgraph_aerospike import schedules
-from langgraph_aerospike.checkpoints import RESUMPTION, Contents, JournalEntry, Standing
+from langgraph_aerospike.checkpoints import (
+    RESUMPTION,
+    SHARED_QUESTIONS,
+    Contents,
+    JournalEntry,
+    Standing,
+)
 from langgraph_aerospike.errors import (
     ConflictError,
     InDoubtError,
@@ -162,6 +168,13 @@ def _resumption(
         # An answer that a run was cut off with stands. One that it failed or stopped on does not.
         taken = answers if standing.status == "cut_off" else {}
         answers |= _checked_answers(request, [q for q in asked if q not in taken])
+    shared = standing.fork_notes().get(SHARED_QUESTIONS) if standing.fork_state else None
+    if shared and answers.keys() & {*shared.facts["ids"]}:
+        raise ConflictError(
+            f"The original of the fork {request.thread_id!r} has this question too, so it could be "
+            "acted on twice. Nothing was run. Promote the fork and then answer, or answer the "
+            "original and rebase again."
+        )
     if head is None:
         return Permit(given)
     if missing := schedules.missing_nodes(request.graph, head.checkpoint):

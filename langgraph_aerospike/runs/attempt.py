@@ -38,6 +38,10 @@ RECOVERY = "__pregel_aerospike_recovery"
 DIRECTOR = "__pregel_aerospike_director"
 """The setting by which a rebase comes first at each step. It takes the warden, and oversees."""
 
+WRITES_AS_OF = "__pregel_aerospike_writes_as_of"
+"""The time at which the original ended the turn that a rebase carries. A memory that was written
+after it is newer than what the fork writes in that turn."""
+
 DROP_DUE = "drop_due"
 MOST_TRIES = 3
 
@@ -196,7 +200,9 @@ class Attempt:
         self._permit, self._journal, changes = permit, {**permit.journal}, {}
         if standing.fork_state:
             at, notes = standing.forked_at, standing.fork_notes()
-            self._settings[OVERLAY] = overlay_of(self._graph, self._thread, at, notes)
+            self._settings[OVERLAY] = overlay_of(
+                self._graph, self._thread, at, notes, self._settings.get(WRITES_AS_OF)
+            )
             self._settings[compat.CACHE] = None
         if self._request.is_recovery:
             self._note = RunNote.of(standing.run_note) or self._note

@@ -22,7 +22,7 @@ def writes_held_in(notes: Mapping[str, JournalEntry]) -> list[HeldWrite]:
 
 
 def overlay_of(
-    graph: Any, fork: Thread, forked_at: str, notes: Mapping[str, JournalEntry]
+    graph: Any, fork: Thread, forked_at: str, notes: Mapping[str, JournalEntry], as_of: float | None
 ) -> Overlay:
     def keep(store: BaseStore, write: HeldWrite) -> Wait:
         if store is not graph.store:
@@ -30,7 +30,7 @@ def overlay_of(
                 "A step of a rebased fork writes to a store that is not its graph's, so promote "
                 "could not make that write. Compile the graph with that store=."
             )
-        note = JournalEntry(forked_at, "fork", {"put": [*write.op], "time": write.time})
+        note = JournalEntry(forked_at, "fork", {"put": [*write.op], "time": as_of or write.time})
         notes = {(forked_at, step_key(*write.op[:2])): note}
         return Wait.blocking(lambda: fork.note_fork(notes=notes))
 

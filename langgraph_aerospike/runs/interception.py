@@ -2,8 +2,8 @@
 
 No public hook can hold a step back or give its result, and a subgraph or a tool that a function
 calls cannot be found beforehand. But every task passes through `run_with_retry`, and every tool
-through `BaseTool.run`. So those are wrapped, once for the process. The wrappers do nothing unless
-the run's config names an `Overseer`.
+through `BaseTool.run`. So those are wrapped, once for the process, and so is a thread pool's
+`submit`. The wrappers do nothing unless the run's config names an `Overseer`.
 
 Only this module and `task_view.py` know LangGraph's loop. `installing.py` runs a sample graph to
 see that all they rely on is still there.
@@ -12,6 +12,7 @@ see that all they rely on is still there.
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ from langgraph.types import Interrupt
 
 from langgraph_aerospike import compat
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.overlay import diverted
 from langgraph_aerospike.runs import bodies
 from langgraph_aerospike.runs.task_view import TaskView
 from langgraph_aerospike.runtime import Job, Plan, Wait, afollow, follow
@@ -261,11 +263,21 @@ def _tool_call(
     )
 
 
+def _within(call: StepCall, overlay: Any, function: Any, /, *more: Any, **options: Any) -> Any:
+    step, stores = _current.set(call), diverted.set(overlay)
+    try:
+        return function(*more, **options)
+    finally:
+        _current.reset(step)
+        diverted.reset(stores)
+
+
 @cache
 def wrap_langgraph() -> None:
     runner: Any = import_module("langgraph.pregel._runner")
     run_task, arun_task = runner.run_with_retry, runner.arun_with_retry
     run_tool, arun_tool = BaseTool.run, BaseTool.arun
+    submit: Any = ThreadPoolExecutor.submit
 
     @wraps(run_task)
     def task(given: Any, *more: Any, **options: Any) -> Any:
@@ -292,5 +304,13 @@ def wrap_langgraph() -> None:
             return await afollow(_overseen(call))
         return await arun_tool(self, tool_input, *more, **options)
 
+    @wraps(submit)
+    def submit_within_step(self: Any, function: Any, /, *more: Any, **options: Any) -> Any:
+        # A pool's threads do not inherit the context, and a tool there would pass for no step's.
+        if caller := _current.get():
+            function = partial(_within, caller, diverted.get(), function)
+        return submit(self, function, *more, **options)
+
     runner.run_with_retry, runner.arun_with_retry = task, atask
+    ThreadPoolExecutor.submit = submit_within_step  # type: ignore[method-assign]
     BaseTool.run, BaseTool.arun = tool, atool  # type: ignore[method-assign]

@@ -149,6 +149,13 @@ class TaskView:
             self._task.writes.clear()
             self._task.writes.extend(writes)
 
+    def take_updates(self) -> list[tuple[str, Any]]:
+        """Remove and return what the step has written to the state directly, as deepagents does."""
+        writes = [*self._task.writes]
+        self._task.writes.clear()
+        self._task.writes.extend(write for write in writes if write[0] not in self._loop.specs)
+        return [write for write in writes if write[0] in self._loop.specs]
+
     def give_writes(self, writes: list[tuple[str, Any]]) -> None:
         self._task.writes.extend(writes)
 

@@ -2,26 +2,34 @@
 
 from langgraph_aerospike.checkpoints import InertSerializer, is_langchains
 from langgraph_aerospike.compat import field_of
+from langgraph_aerospike.timetravel.blocks import MEDIA, Attachment
 from langgraph_aerospike.timetravel.conversation import Utterance
 from langgraph_aerospike.timetravel.differences import Change, changes, fields_of
 from langgraph_aerospike.timetravel.excerpts import Excerpt, Story
-from langgraph_aerospike.timetravel.frames import Frame
+from langgraph_aerospike.timetravel.failures import Failure
+from langgraph_aerospike.timetravel.frames import Frame, node_path
 from langgraph_aerospike.timetravel.histories import Histories
 from langgraph_aerospike.timetravel.history import Branch, Diff, History
-from langgraph_aerospike.timetravel.messages import as_message
+from langgraph_aerospike.timetravel.messages import as_message, spelled_out
 from langgraph_aerospike.timetravel.phrases import Phrase
 from langgraph_aerospike.timetravel.replay.promotion import Promotion
 from langgraph_aerospike.timetravel.replay.reach import Reach, harmless_steps
 from langgraph_aerospike.timetravel.replay.rebase import Rebase, RebaseRequest
+from langgraph_aerospike.timetravel.replay.recording import HOOKS
 from langgraph_aerospike.timetravel.replay.replay import replay_of
 from langgraph_aerospike.timetravel.steps import LogEntry
+from langgraph_aerospike.timetravel.subgraph_calls import SubgraphCall
 from langgraph_aerospike.timetravel.travel import TimeTravel
 
 __all__ = [
+    "HOOKS",
+    "MEDIA",
+    "Attachment",
     "Branch",
     "Change",
     "Diff",
     "Excerpt",
+    "Failure",
     "Frame",
     "Histories",
     "History",
@@ -33,6 +41,7 @@ __all__ = [
     "Rebase",
     "RebaseRequest",
     "Story",
+    "SubgraphCall",
     "TimeTravel",
     "Utterance",
     "as_message",
@@ -41,5 +50,7 @@ __all__ = [
     "fields_of",
     "harmless_steps",
     "is_langchains",
+    "node_path",
     "replay_of",
+    "spelled_out",
 ]

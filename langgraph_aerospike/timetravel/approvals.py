@@ -10,12 +10,13 @@ from typing import Any, Literal, NamedTuple
 
 from langgraph_aerospike.checkpoints import Outline
 from langgraph_aerospike.timetravel.frames import Frame, Frames
+from langgraph_aerospike.timetravel.messages import MAIN_CHANNEL, as_message
 
 
 class Remark(NamedTuple):
-    """A question or an answer."""
+    """A question, an answer, or what a subgraph said in its caller's conversation meanwhile."""
 
-    role: Literal["question", "answer"]
+    role: Literal["question", "answer", "message"]
     value: Any
     time: str
     question_id: object = None
@@ -24,7 +25,7 @@ class Remark(NamedTuple):
 def remarks(frames: Frames, frame: Frame, ended: str) -> list[Remark]:
     """An answer's own time is not stored. It gets `ended`, the time at which its step did."""
     asked = frame.questions_by_id(only_open=False)
-    inner = [*_in_subgraphs(frames, frame.outline, ended)] if asked else []
+    inner = [*_in_subgraphs(frames, frame, ended)] if asked else []
     for remark in inner:
         asked.pop(remark.question_id, None)
     questions = [Remark("question", value, frame.outline.time, key) for key, value in asked.items()]
@@ -36,12 +37,25 @@ def remarks(frames: Frames, frame: Frame, ended: str) -> list[Remark]:
     return [*answers[:earlier], *inner, *questions, *answers[earlier:]]
 
 
-def _in_subgraphs(frames: Frames, caller: Outline, ended: str) -> Iterator[Remark]:
+def _in_subgraphs(frames: Frames, outer: Frame, ended: str) -> Iterator[Remark]:
+    caller = outer.outline
+
     def is_of_this_step(checkpoint: Outline) -> bool:
         return bool(checkpoint.metadata.get("parents", {}).get(caller.namespace) == caller.id)
 
     for last in sorted(frames.tree.calls_at(caller), key=lambda call: call.id):
         call = [*takewhile(is_of_this_step, frames.tree.lineage(last))][::-1]
         ends = [*(later.time for later in call[1:]), ended]
-        for (_, frame), end in zip(frames.steps(call), ends, strict=True):
+        for (old, frame), end in zip(frames.steps(call), ends, strict=True):
+            for message in _added_to(outer, old, frame):
+                yield Remark("message", message, frame.outline.time)
             yield from remarks(frames, frame, end)
+
+
+def _added_to(outer: Frame, old: Frame | None, new: Frame) -> list[Any]:
+    """Return a step's new messages, if its subgraph goes on with its caller's, and not its own."""
+    theirs, before, after = (f.channels.get(MAIN_CHANNEL) if f else None for f in (outer, old, new))
+    if not (theirs and before and isinstance(after, list) and len(before) >= len(theirs)):
+        return []
+    last, copy = (as_message(some[len(theirs) - 1]) for some in (theirs, before))
+    return after[len(before) :] if last and copy and last.content == copy.content else []

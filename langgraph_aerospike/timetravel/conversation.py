@@ -1,6 +1,5 @@
 """All that was said on a branch, gathered step by step, so that nothing removed is missed."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,13 +7,22 @@ from datetime import datetime
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.constants import START
 
 from langgraph_aerospike.compat import DeltaSnapshot, field_of
 from langgraph_aerospike.timetravel.approvals import remarks
-from langgraph_aerospike.timetravel.differences import fields_of, shared_start
+from langgraph_aerospike.timetravel.blocks import Attachment, as_text
+from langgraph_aerospike.timetravel.differences import shared_start
 from langgraph_aerospike.timetravel.frames import Frame, Frames
-from langgraph_aerospike.timetravel.messages import MessageParts, as_message, spelled_out
+from langgraph_aerospike.timetravel.messages import (
+    MAIN_CHANNEL,
+    MessageParts,
+    as_message,
+    spelled_out,
+)
 from langgraph_aerospike.timetravel.steps import was_written
+
+_SUMMARY_CHANNEL = "_summarization_event"
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,7 @@ class Utterance:
     config: RunnableConfig = field(repr=False)
     time: datetime
     role: str
-    """`human`, `ai`, `tool` or `system`, or else `question` or `answer`."""
+    """`human`, `ai`, `tool`, `system` or `summary`, or else `question` or `answer`."""
     text: str
     value: Any = field(repr=False)
     """The message, the question or the answer itself."""
@@ -37,6 +45,16 @@ class Utterance:
     """Whether it replaces an earlier message with the same id."""
     removed: bool | None = False
     """Whether the branch's last state lacks it. `None` if that takes the graph to tell."""
+    name: str | None = None
+    """The speaker's, or the tool's."""
+    attachments: tuple[Attachment, ...] = ()
+    """All that it holds beside its words and its calls, such as reasoning, citations and files."""
+    tokens: dict[str, int] = field(default_factory=dict)
+    """The `input` and the `output` of a model's call."""
+    aside: bool = False
+    """Whether it is in another list than the conversation, such as a critic's notes."""
+    never_added: bool = False
+    """Whether a node returned it in a step that did not end, so that no state has it."""
 
 
 def said_in(frames: Frames, steps: Iterable[tuple[Frame | None, Frame]]) -> list[Utterance]:
@@ -48,8 +66,11 @@ def said_in(frames: Frames, steps: Iterable[tuple[Frame | None, Frame]]) -> list
         # After a fork, the answers at its parent are those of another branch.
         if old and new.outline.metadata.get("source") in ("loop", "input"):
             minutes.add_approvals(old, new)
+        if old and new.outline.metadata.get("source") == "input":
+            minutes.add_unapplied(old, new)
         minutes.add_messages(old, new)
     minutes.add_approvals(new, new)
+    minutes.add_unapplied(new, new)
     return minutes.ending_at(new)
 
 
@@ -63,6 +84,8 @@ class _Minutes:
         self._messages: defaultdict[str, dict[int, MessageParts]] = defaultdict(dict)
         """By channel, and by index in `_said`."""
         self._by_id: dict[tuple[str, str | None], MessageParts] = {}
+        self._early: list[MessageParts] = []
+        """What a subgraph has said, and its caller's next state is to bring."""
 
     def begin_after(self, frame: Frame) -> None:
         for channel, items in _lists_in(frame).items():
@@ -70,16 +93,51 @@ class _Minutes:
 
     def add_approvals(self, asked_at: Frame, answered_at: Frame) -> None:
         for role, value, time, _ in remarks(self._frames, asked_at, answered_at.outline.time):
-            said = self._utterance(asked_at, role, _as_text(value), value)
+            if role != "message":
+                said = self._utterance(asked_at, role, as_text(value), value)
+            elif message := as_message(value):
+                said = self._spoken(asked_at, MAIN_CHANNEL, value, message)
+                self._early.append(message)
+            else:
+                continue
             self._said.append(replace(said, time=datetime.fromisoformat(time)))
+
+    def add_unapplied(self, at: Frame, later: Frame) -> None:
+        """Add what the finished tasks of a step that did not end have returned."""
+        if not (at.next and (outputs := at.outputs())) or self._tree.has_ended(at.outline):
+            return
+        for channel, write in outputs:
+            if channel in later.unknown:
+                # The next input is among a DeltaChannel's writes too.
+                known = _written_items(later.stored.get(START, {}), is_chat=True)
+                known = [
+                    i for one in known for i in _written_items(field_of(one, channel), is_chat=True)
+                ]
+            else:
+                known = _lists_in(later).get(channel, [])
+            keys = {message.key for message in (*_messages_in(known), *self._early)}
+            for value in _written_items(write, is_chat=False):
+                if (message := as_message(value)) and message.key not in keys:
+                    said = self._spoken(at, channel, value, message)
+                    self._said.append(replace(said, never_added=True))
 
     def add_messages(self, old: Frame | None, new: Frame) -> None:
         unknown = {*new.unknown, *(old.unknown if old else ())}
         earlier = _lists_in(old) if old else {}
-        for channel, items in _lists_in(new).items():
-            if channel not in unknown:
-                start = shared_start(before := earlier.get(channel, []), items)
-                self._add(new, channel, items[start:], _messages_in(before[start:]))
+        lists, early, self._early = _lists_in(new), self._early, []
+        for channel in sorted(
+            lists.keys() - unknown, key=lambda name: (name != MAIN_CHANNEL, name)
+        ):
+            start = shared_start(before := earlier.get(channel, []), items := lists[channel])
+            items, had = items[start:], _messages_in(before[start:])
+            if channel == MAIN_CHANNEL:
+                had += early
+            elif _messages_in(items):
+                # A list such as `llm_input_messages` repeats the conversation.
+                main = (*earlier.get(MAIN_CHANNEL, ()), *lists.get(MAIN_CHANNEL, ()))
+                told = {message.content for message in _messages_in(main)}
+                items = [item for item in items if (m := _read(item)) and m.content not in told]
+            self._add(new, channel, items, had)
         for channel, write in unread_writes(self._frames, old, new, sorted(unknown)):
             said = self._messages[channel].values()
             items = _written_items(write, is_chat=bool(said) or channel.endswith("messages"))
@@ -100,7 +158,7 @@ class _Minutes:
 
     def _add(self, at: Frame, channel: str, items: list[Any], had: list[MessageParts]) -> None:
         """Add those of the items that are messages, and are not among the earlier ones."""
-        given = [(item, message) for item in items if (message := as_message(item))]
+        given = [(item, message) for item in items if (message := _read(item))]
         # A message that was written without an id gets another each time that it is replayed.
         is_snapshot = type(at.stored.get(channel)) is DeltaSnapshot
         for position in _missing([m for _, m in given], had, ids_may_differ=is_snapshot):
@@ -109,9 +167,20 @@ class _Minutes:
             if not (earlier and earlier.content == message.content):
                 self._by_id[channel, message.id] = message
                 self._messages[channel][len(self._said)] = message
-                said = self._utterance(at, message.role, message.text, value)
-                more: Any = {"tool_calls": message.tool_calls, "edited": earlier is not None}
-                self._said.append(replace(said, channel=channel, **more))
+                said = self._spoken(at, channel, spelled_out(value, is_chat=False), message)
+                self._said.append(replace(said, edited=earlier is not None))
+
+    def _spoken(self, at: Frame, channel: str, value: Any, message: MessageParts) -> Utterance:
+        has_main = MAIN_CHANNEL in (*at.channels, *at.unknown)
+        return replace(
+            self._utterance(at, message.role, message.text, value),
+            tool_calls=message.tool_calls,
+            channel=channel,
+            name=message.name,
+            attachments=message.attachments,
+            tokens=message.tokens,
+            aside=has_main and channel != MAIN_CHANNEL and message.role != "summary",
+        )
 
     def _utterance(self, frame: Frame, role: str, text: str, value: Any) -> Utterance:
         at, time = frame.outline, datetime.fromisoformat(frame.outline.time)
@@ -133,16 +202,6 @@ def _missing(
 def _take(counts: Counter[Any], key: object) -> bool:
     counts[key] -= 1
     return counts[key] >= 0
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    try:
-        return json.dumps(value, ensure_ascii=False, default=lambda v: fields_of(v) or str(v))
-    except TypeError:
-        # It has keys that JSON cannot hold.
-        return str(value)
 
 
 def _written_items(write: Any, *, is_chat: bool) -> list[Any]:
@@ -176,8 +235,16 @@ def _lists_in(frame: Frame) -> dict[str, list[Any]]:
         # What it returns often repeats what it took, so the two are one conversation.
         (value,) = frame.shown.values()
         state = {"messages": [value] if as_message(value) else field_of(value, "messages", value)}
-    return {name: value for name, value in state.items() if isinstance(value, list)}
+    lists = {name: value for name, value in state.items() if isinstance(value, list)}
+    # deepagents keeps its summary beside the messages.
+    if summary := field_of(state.get(_SUMMARY_CHANNEL), "summary_message"):
+        lists[_SUMMARY_CHANNEL] = [summary]
+    return lists
 
 
-def _messages_in(items: list[Any]) -> list[MessageParts]:
-    return [*filter(None, map(as_message, items))]
+def _read(item: Any) -> MessageParts | None:
+    return as_message(spelled_out(item, is_chat=False))
+
+
+def _messages_in(items: Iterable[Any]) -> list[MessageParts]:
+    return [*filter(None, map(_read, items))]

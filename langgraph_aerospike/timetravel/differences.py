@@ -4,7 +4,7 @@ import dataclasses
 import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import compress, count, repeat, zip_longest
+from itertools import compress, count, repeat, takewhile, zip_longest
 from operator import is_not
 from typing import Any, Literal
 
@@ -62,7 +62,13 @@ def _list_changes(before: list[Any], after: list[Any], path: str) -> Iterator[Ch
         return
     old, new, earlier = _by_id(before[start:]), _by_id(after[start:]), _by_id(before[:start])
     if old is None or new is None or earlier is None or earlier.keys() & {*old, *new}:
-        pairs = zip_longest(before[start:], after[start:], fillvalue=_ABSENT)
+        # Those after an item that was put in or taken out have only moved.
+        alike = map(is_equal, reversed(before[start:]), reversed(after[start:]))
+        moved = sum(takewhile(bool, alike)) if len(before) != len(after) else 0
+        if moved and all(map(is_equal, before, after)):
+            moved = 0
+        one, other = (side[start : len(side) - moved] for side in (before, after))
+        pairs = zip_longest(one, other, fillvalue=_ABSENT)
         for position, pair in enumerate(pairs, start):
             yield from changes(*pair, f"{path}[{position}]")
         return

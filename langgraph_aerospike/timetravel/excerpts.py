@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 
 from langgraph_aerospike.checkpoints import Outline
 from langgraph_aerospike.timetravel.conversation import Utterance, said_in
@@ -35,10 +35,10 @@ class Excerpt:
     story: Story
     """The branch that ends at `tip`, as far as this page reaches."""
     branch: list[str]
-    """The refs of that whole branch, newest first."""
+    """The refs of that branch, from its tip back to this page."""
     tip: Outline
     tips: dict[str, Outline]
-    """Of all branches, by ref. The head is first."""
+    """Of the branches that were read, by ref. The head is first."""
     earlier: str | None
     later: str | None
     """The nearest refs on the pages beside this one."""
@@ -58,11 +58,18 @@ class Excerpt:
         return self.branch[end - 1] if end else None
 
 
-def excerpt(frames: Frames, chosen: Outline, tip: Outline | None) -> Excerpt:
-    """`tip` says which branch to follow from `chosen`. By default it is the newest."""
+def excerpt(frames: Frames, chosen: Outline, tip: Outline | None, *, all_branches: bool) -> Excerpt:
+    """`tip` says which branch to follow from `chosen`. By default it is the newest.
+
+    What is older than the page is not read, unless `all_branches` asks for the tips there.
+    """
     tree = frames.tree
-    newest_first = [c for c in tree.checkpoints if c.namespace == chosen.namespace]
-    position = next(n for n, c in enumerate(newest_first) if c.id == chosen.id)
+    older = tree.within(chosen.namespace)
+    newest_first = [*takewhile(lambda c: c.id != chosen.id, older), chosen]
+    position = len(newest_first) - 1
+    newest_first += islice(
+        older, None if all_branches else STEPS_ON_A_PAGE - position % STEPS_ON_A_PAGE
+    )
     start = position - position % STEPS_ON_A_PAGE
     page = newest_first[start : start + STEPS_ON_A_PAGE]
     later = descendants(chosen, newest_first[:position])
@@ -80,7 +87,7 @@ def excerpt(frames: Frames, chosen: Outline, tip: Outline | None) -> Excerpt:
         frame=loaded[chosen.id][1],
         steps=[entries[c.id] for c in reversed(page)],
         story=Story(tree.id, [entries[c.id] for c in branch], said),
-        branch=[*map(tree.ref, tree.lineage(tip))],
+        branch=[*map(tree.ref, takewhile(lambda c: c.id >= branch[0].id, tree.lineage(tip)))],
         tip=tip,
         tips={tree.ref(c): c for c in newest_first if c is newest_first[0] or c.id not in parents},
         earlier=next(map(tree.ref, newest_first[start + STEPS_ON_A_PAGE :]), None),

@@ -1,6 +1,8 @@
 """The threads of a saver as a tool sees them, and the way to each one's `History`."""
 
+import copy
 import heapq
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +12,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph_aerospike import arguments, compat, transfer
 from langgraph_aerospike.checkpoints import Cursor, InertSerializer, Threads
 from langgraph_aerospike.errors import NotFoundError
-from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.reports import Redaction, ThreadInfo
 from langgraph_aerospike.runs import unguarded
 from langgraph_aerospike.saver import AerospikeSaver, threads_of, without_refreshing
 from langgraph_aerospike.timetravel.frames import Frames
@@ -86,6 +88,25 @@ class Histories:
             # The other metadata is read and written back, and so has to stay as its bytes.
             threads = threads.using(transfer.verbatim(JsonPlusSerializer()))
         threads[thread_id].update_metadata({"title": title})
+
+    def has_gone_on_since(self, fork: ThreadInfo) -> bool:
+        """Whether a fork's original has changed since the fork was made, or last rebased."""
+        threads = self.opened()[1]
+        mark = threads[fork.thread_id].standing(lambda now: now.origin_mark)
+        return threads[fork.forked_from or fork.thread_id].standing(lambda now: now.mark != mark)
+
+    def is_locked(self, thread_id: str) -> bool:
+        """Whether a run or `saver.lock` seems to hold the thread, by this machine's clock."""
+        _, until, *_ = self.opened()[1][thread_id].standing(lambda now: now.snapshot.lock) or (0, 0)
+        return until > 1000 * time.time()
+
+    def redact(self, thread_id: str, text: str, replacement: str, *, dry_run: bool) -> Redaction:
+        saver, _ = self.opened()
+        if isinstance(saver.serde, InertSerializer):
+            # That would write a placeholder for what it cannot read.
+            saver = copy.copy(saver)
+            saver.serde = JsonPlusSerializer()
+        return saver.redact(thread_id, text, replacement, dry_run=dry_run)
 
     def opened(self) -> tuple[AerospikeSaver, Threads]:
         # For each call, because users may assign a saver's serde at any time.

@@ -1,7 +1,7 @@
 """One thread, as seen from one of its checkpoints: all that a tool may ask of it."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import groupby, islice, takewhile, zip_longest
@@ -28,6 +28,7 @@ from langgraph_aerospike.timetravel.replay.likeness import with_alike_messages
 from langgraph_aerospike.timetravel.replay.recording import Recording
 from langgraph_aerospike.timetravel.settings import settings_to_hand_on
 from langgraph_aerospike.timetravel.steps import LogEntry, compare, entry_of
+from langgraph_aerospike.timetravel.subgraph_calls import SubgraphCall, described
 from langgraph_aerospike.timetravel.tree import ThreadTree
 
 # A run's input takes one checkpoint that changes nothing, and a fork can add another.
@@ -113,8 +114,9 @@ class History:
         return replace(self, _frames=Frames(self._tree, None))
 
     def matching(self, selector: str) -> list[Self]:
-        """Find checkpoints by their step, by the end of their id, or as `head`."""
-        return [replace(self, tip=found) for found in self._tree.matching(selector)]
+        """Find checkpoints by their step in the tip's graph, by their id's end, or as `head`."""
+        found = self._tree.matching(selector, self.tip.namespace)
+        return [replace(self, tip=checkpoint) for checkpoint in found]
 
     def caller(self) -> Self | None:
         """Return the checkpoint whose step called the subgraph that the tip is in."""
@@ -255,19 +257,24 @@ class History:
     def said_at_tip(self) -> list[Utterance]:
         return said_in(self._frames, self._frames.steps([self.tip]))
 
-    def mentions(self, phrase: Phrase) -> bool:
-        """Whether any step has the phrase, on any branch or in any subgraph."""
-        return any(
-            phrase.is_in_step(self._frames, old, new)
-            for _, checkpoints in groupby(self._tree.checkpoints, attrgetter("namespace"))
-            for old, new in self._frames.steps([*checkpoints][::-1])
-        )
+    def mentions(self, phrase: Phrase) -> Iterator[LogEntry]:
+        """Yield the steps that have the phrase, on any branch and then in any subgraph."""
+        for _, checkpoints in groupby(self._tree.checkpoints, attrgetter("namespace")):
+            for old, new in self._frames.steps([*checkpoints][::-1]):
+                if phrase.is_in_step(self._frames, old, new):
+                    yield entry_of(self._tree, old, new)
+
+    def subgraph_call(self, ref: str) -> SubgraphCall:
+        """Describe the call whose last checkpoint a log entry names."""
+        calls = self._tree.in_subgraphs
+        return described(self._frames, next(c for c in calls if self._tree.ref(c) == ref))
 
     # Reading a page at a time
 
-    def excerpt(self, following: Self | None) -> Excerpt:
+    def excerpt(self, following: Self | None, *, all_branches: bool = False) -> Excerpt:
         """Return the page that the tip is on. By default the newest branch from there is told."""
-        return excerpts.excerpt(self._frames, self.tip, following.tip if following else None)
+        tip = following.tip if following else None
+        return excerpts.excerpt(self._frames, self.tip, tip, all_branches=all_branches)
 
     def last_steps(self) -> Story:
         return excerpts.story(self._frames, self._since(None), from_the_end=True)

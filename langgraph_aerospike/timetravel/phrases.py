@@ -1,5 +1,6 @@
 """Searching what the steps of a thread added to it for a phrase."""
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from typing import Any
@@ -15,13 +16,16 @@ from langgraph_aerospike.timetravel.steps import compare
 
 # Phones type the curly ones.
 _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+_MARKUP = re.compile(r"\]\([^)\s]*\)|[*_`~|\[\]]|(?<!\S)(#+|>|:?-+:?|\d+\.)(?!\S)")
 
 
 class Phrase:
-    """Text to look for, whatever its letter case, spacing and kind of quotes."""
+    """Text to look for, whatever its letter case, spacing, kind of quotes and Markdown."""
 
     def __init__(self, text: str) -> None:
-        self._text = _folded(text)
+        # People put a phrase in quotes, as they would for a search engine.
+        self._text = re.sub(r"""^(["'])(.+)\1$""", r"\2", _folded(text))
+        self._rendered = _rendered(self._text)
         if not self._text:
             raise UsageError("The phrase to search for is empty. Give a word or more.")
 
@@ -30,12 +34,22 @@ class Phrase:
         values = [change.after for change in changed if change.kind != "reordered"]
         values += [value for _, value in unread_writes(frames, old, new, unknown)]
         values += [new.questions(only_open=False), new.answers(), new.errors(), new.results()]
-        if not frames.tree.is_continued(new.outline):
+        if new.next and not frames.tree.has_ended(new.outline):
             values += [new.stored.get(START), [value for _, value in new.outputs()]]
         return self.is_in(values)
 
     def is_in(self, value: Any) -> bool:
-        return any(self._text in _folded(text) for text in _texts(value))
+        return any(map(self._is_in_text, map(_folded, _texts(value))))
+
+    def _is_in_text(self, text: str) -> bool:
+        if self._text in text:
+            return True
+        return bool(self._rendered and _MARKUP.search(text)) and self._rendered in _rendered(text)
+
+
+def _rendered(text: str) -> str:
+    """Return about what someone gets who copies it from a page."""
+    return " ".join(_MARKUP.sub("", text).split())
 
 
 def _folded(text: str) -> str:
@@ -46,6 +60,7 @@ def _texts(value: Any) -> Iterator[str]:
     if message := as_message(value):
         # Not its id, its kind or the model's name, which would match nearly every thread.
         yield message.text
+        yield from (attachment.text for attachment in message.attachments)
         yield from _texts([(call["name"], call["args"]) for call in message.tool_calls])
     elif (fields := fields_of(value)) is not None:
         yield from _texts(list(fields.values()))

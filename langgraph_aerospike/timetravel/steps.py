@@ -6,12 +6,14 @@ from datetime import datetime
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.serde.types import TASKS
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, TASKS
 from langgraph.constants import START
 
 from langgraph_aerospike.compat import NO_TASK, field_of
 from langgraph_aerospike.timetravel.differences import Change, changes
+from langgraph_aerospike.timetravel.failures import Failure, failures_at
 from langgraph_aerospike.timetravel.frames import Frame
+from langgraph_aerospike.timetravel.messages import as_message
 from langgraph_aerospike.timetravel.tree import ThreadTree
 
 
@@ -33,7 +35,7 @@ class LogEntry:
     """The questions that are open."""
     answers: tuple[Any, ...]
     errors: tuple[str, ...]
-    """What the nodes in `next` raised."""
+    """What the nodes in `next` raised, unless a handler dealt with it."""
     pending: tuple[Change, ...]
     """What finished nodes and tasks wrote, while the step that they are part of is not over."""
     subgraphs: tuple[str, ...]
@@ -44,6 +46,12 @@ class LogEntry:
     """The last checkpoint of each subgraph that the nodes in `ran` called."""
     results: tuple[Any, ...] = ()
     """What each `@task` that they called returned."""
+    failures: tuple[Failure, ...] = ()
+    """Which of the nodes in `next` raised what, and who handled it."""
+    seconds: float | None = None
+    """How long the step took, unless it waited for an answer or failed on the way."""
+    tokens: int = 0
+    """Those of the models' messages that it added."""
 
 
 def entry_of(tree: ThreadTree, old: Frame | None, new: Frame) -> LogEntry:
@@ -54,7 +62,9 @@ def entry_of(tree: ThreadTree, old: Frame | None, new: Frame) -> LogEntry:
         changed = tuple(changes({}, new.shown))
     questions = new.questions(only_open=True)
     outputs = [*new.outputs(), *(("task", result) for result in new.results())]
-    is_open = bool(questions or outputs) and not tree.is_continued(checkpoint)
+    is_open = bool(questions) and not tree.is_continued(checkpoint)
+    is_unapplied = bool(outputs and new.next) and not tree.has_ended(checkpoint)
+    failures = failures_at(new)
     began = old if checkpoint.metadata.get("source") == "loop" else None
     return LogEntry(
         ref=tree.ref(checkpoint),
@@ -64,16 +74,19 @@ def entry_of(tree: ThreadTree, old: Frame | None, new: Frame) -> LogEntry:
         time=datetime.fromisoformat(checkpoint.time),
         source=checkpoint.metadata.get("source"),
         ran=nodes_that_ran(old, new),
-        changes=(*changed, *_raw_writes(old, new, unknown)),
+        changes=(changed := (*changed, *_raw_writes(old, new, unknown))),
         next=new.next,
         interrupts=questions if is_open else (),
-        errors=new.errors(),
-        pending=tuple(Change(c, "written", after=v) for c, v in outputs if is_open),
+        errors=tuple(failure.error for failure in failures if not failure.handler),
+        pending=tuple(Change(c, "written", after=v) for c, v in outputs if is_unapplied),
         answers=new.answers(),
         subgraphs=tree.called_from(checkpoint),
         unknown=new.unknown,
         called=tree.called_from(began.outline) if began else (),
         results=began.results() if began else (),
+        failures=failures,
+        seconds=_seconds(began, new) if began else None,
+        tokens=_tokens_in(changed),
     )
 
 
@@ -90,7 +103,23 @@ def nodes_that_ran(old: Frame | None, new: Frame) -> tuple[str, ...]:
     # The `Command` that resumed the run can add nodes. Its `Send`s replace those that were due.
     if sent := [field_of(v, "node") for task, c, v in old.writes if (task, c) == (NO_TASK, TASKS)]:
         due[: len(old.stored.get(TASKS, ()))] = sent
-    return (*due, *(name for name in triggered if name not in due))
+    handlers = {failure.node: failure.handler for failure in failures_at(old) if failure.handler}
+    return tuple(
+        handlers.get(n, n) for n in (*due, *(name for name in triggered if name not in due))
+    )
+
+
+def _seconds(began: Frame, ended: Frame) -> float | None:
+    if not ended.follows(began) or any(c in (INTERRUPT, ERROR) for _, c, _ in began.writes):
+        return None
+    start, end = (datetime.fromisoformat(frame.outline.time) for frame in (began, ended))
+    return (end - start).total_seconds()
+
+
+def _tokens_in(changed: tuple[Change, ...]) -> int:
+    added = (change.after for change in changed if change.kind in ("added", "written"))
+    items = (item for value in added for item in (value if type(value) is list else [value]))
+    return sum(sum(message.tokens.values()) for message in map(as_message, items) if message)
 
 
 def compare(old: Frame | None, new: Frame) -> tuple[tuple[Change, ...], tuple[str, ...]]:

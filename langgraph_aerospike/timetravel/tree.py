@@ -1,13 +1,14 @@
 """A thread's tree of checkpoints."""
 
 from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from langchain_core.runnables import RunnableConfig
 
-from langgraph_aerospike.checkpoints import Outline, Thread, config_of
+from langgraph_aerospike.checkpoints import Outline, Thread, config_of, made_at
 
 SHORT_ID = 12
 _SHORTEST_ID = 4
@@ -24,7 +25,8 @@ class ThreadTree:
         self.id = thread.id
         self.reader = thread.reader()
         self._by_id: dict[tuple[str, str], Outline | None] = {}
-        self._continued: set[tuple[str, str]] = set()
+        self._children: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+        """The sources of each checkpoint's children, as far as they have been read."""
         self._page_size = _FIRST_PAGE
 
     def within(self, namespace: str, before: str = "") -> Iterator[Outline]:
@@ -55,12 +57,11 @@ class ThreadTree:
 
     def is_continued(self, checkpoint: Outline) -> bool:
         """Whether a run went on from a checkpoint."""
-        # Ids start with the time, so each shorter prefix looks further ahead.
-        for shared in range(_TIME_IN_ID, -1, -1):
-            if (checkpoint.namespace, checkpoint.id) in self._continued:
-                break
-            self._noted(self.reader.newer(checkpoint, shared))
-        return (checkpoint.namespace, checkpoint.id) in self._continued
+        return self._has_child(checkpoint, {"loop", "input"})
+
+    def has_ended(self, checkpoint: Outline) -> bool:
+        """Whether the step that began at a checkpoint came to its end, on any branch."""
+        return self._has_child(checkpoint, {"loop"})
 
     def called_from(self, checkpoint: Outline) -> tuple[str, ...]:
         """Name the last checkpoint of each subgraph that a checkpoint's step called."""
@@ -115,17 +116,32 @@ class ThreadTree:
             }
         return config
 
-    def matching(self, selector: str) -> list[Outline]:
+    def matching(self, selector: str, namespace: str = "") -> list[Outline]:
+        """A step's number is looked for in `namespace`, and an id in all."""
         if found := self.head() if selector == "head" else self._with_whole_id(selector):
             return [found]
+        if len(selector) == SHORT_ID:
+            # LangGraph's ids end in that many random digits, so the first to fit is the only one.
+            every = chain(self.within(""), self.in_subgraphs)
+            if found := next((c for c in every if c.id.endswith(selector) and made_at(c.id)), None):
+                return [found]
         # Any branch may have that step, and any id that ending.
         return [
             c
             for c in self.checkpoints
             if selector == c.id
             or (len(selector) >= _SHORTEST_ID and c.id.endswith(selector))
-            or (not c.namespace and selector == str(c.metadata.get("step")))
+            or (c.namespace == namespace and selector == str(c.metadata.get("step")))
         ]
+
+    def _has_child(self, checkpoint: Outline, sources: set[str]) -> bool:
+        seen = self._children[checkpoint.namespace, checkpoint.id]
+        # Ids start with the time, so each shorter prefix looks further ahead.
+        for shared in range(_TIME_IN_ID, -1, -1):
+            if seen & sources:
+                break
+            self._noted(self.reader.newer(checkpoint, shared))
+        return bool(seen & sources)
 
     def _with_whole_id(self, selector: str) -> Outline | None:
         return self.get("", selector) if len(selector) == _WHOLE_ID else None
@@ -147,8 +163,8 @@ class ThreadTree:
     def _noted(self, found: list[Outline]) -> list[Outline]:
         for checkpoint in found:
             self._by_id[checkpoint.namespace, checkpoint.id] = checkpoint
-            if checkpoint.metadata.get("source") in ("loop", "input"):
-                self._continued.add((checkpoint.namespace, checkpoint.parent))
+            source = checkpoint.metadata.get("source", "")
+            self._children[checkpoint.namespace, checkpoint.parent].add(source)
         return found
 
 

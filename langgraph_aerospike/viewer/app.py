@@ -18,10 +18,17 @@ from starlette.staticfiles import StaticFiles
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.viewer import failures
-from langgraph_aerospike.viewer.actions import answers, forks, upkeep
+from langgraph_aerospike.viewer.actions import answers, doubts, forks, rebases, replays, upkeep
 from langgraph_aerospike.viewer.guard import AccessCheck, Authorize
 from langgraph_aerospike.viewer.links import Fields
-from langgraph_aerospike.viewer.pages import comparison, memories, thread, threads, values
+from langgraph_aerospike.viewer.pages import (
+    comparison,
+    corrections,
+    memories,
+    thread,
+    threads,
+    values,
+)
 from langgraph_aerospike.viewer.site import Site
 
 Page = Callable[[Site, Fields], Response]
@@ -34,6 +41,9 @@ _PAGES: dict[str, Page] = {
     "thread": thread.page,
     "call": thread.subgraph_call,
     "compare": comparison.page,
+    "pulse": thread.pulse,
+    "rebase": corrections.rebase,
+    "replay": corrections.replay,
     "memories": memories.page,
     "value": values.page,
     "picture": values.picture,
@@ -44,10 +54,15 @@ _ACTIONS: dict[str, tuple[Page, Action]] = {
     "fork": (forks.dialog, forks.fork),
     "answer": (answers.answer_dialog, answers.answer),
     "run": (answers.run_dialog, answers.run),
+    "settle": (doubts.dialog, doubts.settle),
+    "allow": (rebases.allow_dialog, rebases.allow),
+    "promote": (rebases.promote_dialog, rebases.promote),
+    "replay-live": (replays.dialog, replays.replay),
+    "redact": (upkeep.dialog("redact"), upkeep.redact),
     "pin": (upkeep.dialog("pin"), upkeep.pin),
     "rename": (upkeep.dialog("rename"), upkeep.rename),
     "export": (upkeep.dialog("export"), upkeep.export),
-    "delete": (upkeep.dialog("delete"), upkeep.delete),
+    "delete": (upkeep.delete_dialog, upkeep.delete),
     "forget": (upkeep.forget_dialog, upkeep.forget),
 }
 
@@ -100,7 +115,7 @@ async def _show(site: Site, page: Page, request: Request) -> Response:
     try:
         return await run_in_threadpool(page, site, Fields.in_query(request))
     except Exception as error:
-        return failures.page(site, error)
+        return failures.page(site, error, request.query_params.get("id", ""))
 
 
 async def _change(site: Site, dialog: Page, action: Action, request: Request) -> Response:

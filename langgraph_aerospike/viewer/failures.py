@@ -44,15 +44,23 @@ def explain(error: Exception) -> Explanation:
 
 
 def _detail(error: Exception) -> str:
+    if isinstance(error, errors.UnavailableError):
+        logger.warning("The viewer could not reach the database: %s", error)
+        return (
+            "The database is down, or cannot be reached from here. Try again in a moment. If you "
+            "were changing something, look first whether that was done. If this lasts, tell "
+            "whoever runs the database: the viewer's log has the details."
+        )
     # Without the graph, values are read by a serde that cannot decrypt.
     if isinstance(error, errors.UnreadableError) and isinstance(error.__cause__, errors.UsageError):
         return f"{error} Start the viewer with --graph, whose checkpointer has them."
     return str(error)
 
 
-def page(site: Site, error: Exception) -> Response:
+def page(site: Site, error: Exception, thread_id: str = "") -> Response:
     explanation = explain(error)
-    return render(site, "failure.html", explanation.status, failure=explanation)
+    damaged = thread_id if isinstance(error, errors.UnreadableError) else ""
+    return render(site, "failure.html", explanation.status, failure=explanation, damaged=damaged)
 
 
 def as_json(error: Exception) -> Response:

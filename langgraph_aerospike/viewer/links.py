@@ -6,7 +6,6 @@ under any path, and an id may hold anything, such as slashes and dots.
 
 import json
 import re
-import shlex
 from urllib.parse import parse_qsl, urlencode
 
 from starlette.requests import Request
@@ -42,7 +41,8 @@ def filter_url(key: object, value: object) -> str | None:
         return None
     text = value if isinstance(value, str) else json.dumps(value)
     is_usable = text.isprintable() and len(text) <= _LONGEST_FILTER and HIDDEN not in text
-    return url("", where=f"{key}={shlex.quote(text)}") if is_usable else None
+    quoted = text if re.fullmatch(r"[\w.@+-]+", text) else f'"{text}"'
+    return url("", where=f"{key}={quoted}") if is_usable and '"' not in text else None
 
 
 def first_page(refs: list[str]) -> str:
@@ -69,6 +69,10 @@ class Fields(dict[str, str]):
         if not self[name]:
             raise UsageError(f"The link lacks its {name!r}. Copy it again, whole.")
         return self[name]
+
+    def ticked(self, group: str) -> list[str]:
+        """Return the boxes that are ticked, of those whose names are `group:name`."""
+        return [name.removeprefix(f"{group}:") for name in self if name.startswith(f"{group}:")]
 
     def number(self, name: str) -> int:
         text = self[name] or "0"

@@ -1,7 +1,9 @@
 """Serving the viewer to one person, on their own machine."""
 
+import asyncio
 import secrets
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import parse_qsl, urlencode
@@ -12,24 +14,31 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.viewer.actions import runs
 from langgraph_aerospike.viewer.app import app_for
 from langgraph_aerospike.viewer.site import Site
 
 ADDRESS = "127.0.0.1"
 _OWN_NAMES = (ADDRESS, "localhost")
+_WAITING = "Waiting for a run to end. Another Ctrl-C stops it now, which may leave a step in doubt."
 
 
 class TokenGate:
-    """Trades the token in a link for a cookie, and refuses any request that has neither."""
+    """Trades the token in a link for a cookie, and refuses any request that has neither.
+
+    A browser sends a host's cookies to all of its ports. So the pages lie under a random path,
+    which no other server on this machine knows, and the cookie is only for that path.
+    """
 
     def __init__(self, site: Site, port: int) -> None:
         self.token = secrets.token_urlsafe(24)
-        # Browsers share a host's cookies among its ports.
+        self.path = f"/{secrets.token_urlsafe(12)}"
         self._cookie = f"langgraph-aerospike-{port}"
         self._app = app_for(site, self._has_cookie)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (self._own_answer(Request(scope)) or self._app)(scope, receive, send)
+        app = self._own_answer(Request(scope)) or self._app
+        await app({**scope, "root_path": self.path}, receive, send)
 
     def _own_answer(self, request: Request) -> Response | None:
         host = request.headers.get("host", "")
@@ -40,7 +49,7 @@ class TokenGate:
             return PlainTextResponse("Other sites may not use the viewer.", 403)
         if request.method == "GET" and self._is_token(request.query_params.get("token", "")):
             return self._admission(request)
-        if not self._has_cookie(request):
+        if not (request.scope["path"].startswith(f"{self.path}/") and self._has_cookie(request)):
             return PlainTextResponse(
                 "First open the link that `langgraph-aerospike ui` printed when it started. "
                 "It has a token, which is new each time.",
@@ -54,8 +63,8 @@ class TokenGate:
         pairs = parse_qsl(request.scope["query_string"].decode("latin-1"), encoding="latin-1")
         query = urlencode([pair for pair in pairs if pair[0] != "token"], encoding="latin-1")
         page = request.scope["path"].rpartition("/")[2]
-        response = RedirectResponse(f"/{page}?{query}".removesuffix("?"), 303)
-        response.set_cookie(self._cookie, self.token, httponly=True, samesite="lax")
+        response = RedirectResponse(f"{self.path}/{page}?{query}".removesuffix("?"), 303)
+        response.set_cookie(self._cookie, self.token, path=self.path, httponly=True, samesite="lax")
         return response
 
     def _has_cookie(self, request: Request) -> bool:
@@ -92,4 +101,15 @@ def server_for(app: ASGIApp) -> uvicorn.Server:
     config = uvicorn.Config(
         app, log_level="warning", ws="none", lifespan="off", proxy_headers=False
     )
-    return uvicorn.Server(config)
+    return _Server(config)
+
+
+class _Server(uvicorn.Server):
+    """Lets the runs that it has started end, so that no tool's result is lost."""
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if runs.UNDER_WAY:
+            print(_WAITING, file=sys.stderr, flush=True)
+        while runs.UNDER_WAY and not self.force_exit:
+            await asyncio.wait(runs.UNDER_WAY, timeout=0.1)
+        await super().shutdown(sockets)

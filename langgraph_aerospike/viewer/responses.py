@@ -7,8 +7,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse, Response
 
 from langgraph_aerospike.credentials import masked
-from langgraph_aerospike.presentation import PAGE, counted, preview, visible
-from langgraph_aerospike.viewer.display import approvals, labels, markdown, trees, words
+from langgraph_aerospike.presentation import (
+    PAGE,
+    counted,
+    difference,
+    failure_text,
+    preview,
+    remarks_on,
+    token_text,
+    told,
+    visible,
+)
+from langgraph_aerospike.viewer.display import approvals, labels, markdown, pictures, trees, words
 from langgraph_aerospike.viewer.links import filter_url, short_id, step_url, url
 from langgraph_aerospike.viewer.site import Site
 
@@ -31,6 +41,12 @@ _TEMPLATES.globals.update(
     Locator=trees.Locator,
     parse_time=datetime.fromisoformat,
     marked=words.marked,
+    is_picture=pictures.media_type,
+    remarks_on=remarks_on,
+    token_text=token_text,
+    failure_text=failure_text,
+    difference=difference,
+    told=told,
 )
 _TEMPLATES.filters.update(
     markdown=markdown.to_html,

@@ -1,15 +1,17 @@
 """What a viewer looks at, and what it may do."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from langgraph.store.base import BaseStore
 
 from langgraph_aerospike.errors import NotFoundError, UsageError
-from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.reports import ReplayReport, ThreadInfo
+from langgraph_aerospike.runs import for_tools
 from langgraph_aerospike.saver import AerospikeSaver
-from langgraph_aerospike.timetravel import Histories, History
+from langgraph_aerospike.timetravel import Histories, History, Reach, harmless_steps
 
 
 @dataclass(frozen=True)
@@ -18,10 +20,13 @@ class Site:
 
     saver: AerospikeSaver
     graph: Any = None
-    store: BaseStore | None = None
+    store: BaseStore | Callable[[], BaseStore | None] | None = None
+    """Or a function that finds it, once the application has made it."""
     writable: bool = False
     is_graph_foreign: bool = False
     """Whether another graph than `graph` wrote the thread at hand."""
+    replays: dict[str, tuple[ReplayReport, list[str]]] = field(default_factory=dict)
+    """The last replays that had live steps, with those. Their page must not run them again."""
 
     @property
     def was_given_graph(self) -> bool:
@@ -31,25 +36,37 @@ class Site:
     def can_run(self) -> bool:
         return self.writable and self.was_given_graph and not self.is_graph_foreign
 
+    @property
+    def steps(self) -> dict[str, bool]:
+        """The graph's nodes and tools that can be made live, and whether each is harmless."""
+        harmless = harmless_steps(self.graph)
+        return {name: name in harmless for name in Reach(self.graph).names}
+
+    @property
+    def lacks_context(self) -> bool:
+        return bool(self.graph.context_schema) and not for_tools(self.graph).guard_options.context
+
     @cached_property
     def histories(self) -> Histories:
         return Histories(self.saver, self.graph, extends_ttls=False)
 
     def existing(self, thread_id: str) -> ThreadInfo:
-        if found := self.histories.info(thread_id):
-            return found
-        raise _no_thread(thread_id)
+        return self.histories.existing(thread_id)
 
-    def history(self, thread_id: str, selector: str = "") -> History:
+    def history(self, thread_id: str, selector: str = "", near: str = "") -> History:
         """Find a checkpoint by the end of its id or by its step. By default it is the head.
 
         A thread that another graph wrote is read without the graph.
+
+        Args:
+            near: The id of a checkpoint in the subgraph whose step is meant.
         """
-        if not (head := self.histories.head_of(thread_id)):
-            raise _no_thread(thread_id)
-        found = (head.without_graph() if head.has_foreign_graph() else head).matching(
-            selector or "head"
-        )
+        head = self.history(thread_id, near) if near else self.histories.head_of(thread_id)
+        if head is None:
+            self.existing(thread_id)
+            raise NotFoundError(f"Nothing has run in thread {thread_id!r} yet.")
+        head = head.without_graph() if head.has_foreign_graph() else head
+        found = head.matching(selector or "head")
         if len(found) > 1:
             raise UsageError(f"{selector!r} fits several checkpoints. Give the end of one's id.")
         if not found:
@@ -67,10 +84,3 @@ class Site:
             raise UsageError("Editing and running need the graph. Start the viewer with --graph.")
         if not self.history(thread_id).has_graph:
             raise UsageError("Another graph wrote this thread. Start the viewer with that --graph.")
-
-
-def _no_thread(thread_id: str) -> NotFoundError:
-    return NotFoundError(
-        f"There is no thread {thread_id!r}. It may have expired or been deleted, or the link may "
-        "be for another server or prefix."
-    )

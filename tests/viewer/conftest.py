@@ -1,4 +1,4 @@
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 
 import pytest
 
@@ -22,9 +22,11 @@ def visit(browser, saver):
     errors = []
 
     def visit(graph=None, store=None, writable=False, **options):
-        site = Site(saver, graph, store, (lambda _: nullcontext(saver)) if writable else None)
+        site = Site(saver, graph, store, writable)
         gate, base = stack.enter_context(serving(lambda port: TokenGate(site, port)))
-        page = stack.enter_context(browser.new_context(base_url=base, **options)).new_page()
+        page = stack.enter_context(
+            browser.new_context(base_url=f"{base}{gate.path[1:]}/", **options)
+        ).new_page()
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda line: "Security Policy" in line.text and errors.append(line.text))
         page.goto(f"?token={gate.token}")

@@ -1,6 +1,7 @@
 """Editing, forking, running, answering, and looking after threads and memories."""
 
 import operator
+import re
 import threading
 from typing import Annotated, TypedDict
 
@@ -48,6 +49,10 @@ def dialogs(client, page, pattern):
     return links_in(client.get(page), pattern, "data-dialog")
 
 
+def live(*names):
+    return {f"live:{name}": "on" for name in names}
+
+
 def thread_ids(saver):
     return sorted(info.thread_id for info in saver.threads())
 
@@ -58,7 +63,9 @@ def test_an_edited_message_runs_in_a_new_thread(saver, kind):
     client, original = editor(graph), contents(saver)
     edit = dialogs(client, "/thread?id=t", "message=")[2]
     assert "\nrefund</textarea>" in client.get(edit).text
-    events = events_of(post(client, edit, box0="replace", thread=" new ", then="run"))
+    events = events_of(
+        post(client, edit, box0="replace", thread=" new ", then="run", **live("reply"))
+    )
     assert (events[0]["location"], events[1]) == ("./thread?id=new", {"running": "reply"})
     assert transcript_of(graph, on("new")) == exchange("hello", "replace")
     assert contents(saver) == original
@@ -92,7 +99,9 @@ def test_a_value_inside_a_subgraph_is_edited(saver):
     client = editor(graph)
     (call,) = links_in(client.get("/thread?id=t"), attribute="data-src")
     (edit,) = dialogs(client, call.replace("call", "thread"), "channel=log")
-    events_of(post(client, edit, box0='["better"]', thread="new", then="run"))
+    events_of(
+        post(client, edit, box0='["better"]', thread="new", then="run", **live("review", "ask"))
+    )
     events_of(submit(client, *dialogs(client, "/thread?id=new", "answer"), answer="yes"))
     assert graph.get_state(on("new")).values["log"] == ["prepare", "better", "yes", "finish"]
 
@@ -157,8 +166,11 @@ def test_a_rejection_carries_its_reason_and_only_allowed_choices_are_offered(emb
     graph, answer = asking(None)
     assert 'name="choice"' not in editor(graph).get(answer).text
     graph, answer = asking(["approve", "reject"])
-    assert text_of(editor(graph).get(answer)).endswith("Cancel Reject and run")
-    events_of(submit(editor(graph), answer, choice="reject", reason=" Too late. "))
+    offered = re.findall(r'name="choice(\d)" value="(\w+)"', editor(graph).get(answer).text)
+    assert offered == [("0", "reject"), ("1", "approve"), ("1", "reject")]
+    refusal_of(submit(editor(graph), answer, choice0="approve", choice1="approve"), 400)
+    reasons = dict.fromkeys(["message0", "message1"], " Too late. ")
+    events_of(submit(editor(graph), answer, choice0="reject", choice1="reject", **reasons))
     decisions = graph.get_state(on()).values["cargo"]["decisions"]
     assert decisions == [{"type": "reject", "message": "Too late."}] * 2
 
@@ -212,7 +224,7 @@ def test_one_of_two_questions_is_answered(saver):
 def test_a_fork_stays_out_of_the_inbox_and_another_graph_is_not_run(saver):
     (graph := nested_approval(saver)).invoke({"log": []}, on())
     client = editor(graph)
-    events_of(post(client, "/fork?id=t&at=1", thread="copy", then="run"))
+    events_of(post(client, "/fork?id=t&at=1", thread="copy", then="run", **live("review")))
     assert [len(dialogs(client, f"/waiting{q}", "answer")) for q in ("", "?forks=1")] == [1, 2]
     (answer,) = dialogs(client, "/waiting", "answer")
     seen, other = hidden_fields(client.get(answer)), editor(chain(Log, saver, x=note("x")))
@@ -229,19 +241,28 @@ def test_a_run_gets_the_settings_of_the_threads_last_run(saver):
     graph = chain(Log, saver, prepare=note("prepare"), pay=pay)
     graph.invoke({"log": []}, on(user_id="c100", run_id="the application's"))
     client = editor(graph)
-    events_of(post(client, "/fork?id=t&at=1&channel=log", box0="[]", thread="new", then="run"))
+    events_of(
+        post(
+            client,
+            "/fork?id=t&at=1&channel=log",
+            box0="[]",
+            thread="new",
+            then="run",
+            **live("pay"),
+        )
+    )
     for name in ("t", "new"):
         events_of(submit(client, *dialogs(client, f"/thread?id={name}", "answer"), answer="yes"))
         assert graph.get_state(on(name)).values["log"][-1] == f"yes for c100 in {name}"
         assert "run_id" not in graph.get_state(on(name)).metadata
 
 
-def test_a_dialog_says_that_a_run_gets_no_context(embedded):
+def test_a_dialog_says_that_a_run_would_lack_its_context(embedded):
     builder = StateGraph(Log, context_schema=samples.Ticket).add_node("a", note("a"))
     graph = builder.add_edge(START, "a").compile(checkpointer=embedded.open())
     graph.invoke({"log": []}, on(), interrupt_before=["a"])
     for dialog in ("/run?id=t", "/fork?id=t&at=0"):
-        assert "gets no context" in text_of(editor(graph).get(dialog))
+        assert "refused unless its guard gives one" in text_of(editor(graph).get(dialog))
 
 
 @pytest.mark.parametrize("at_once", [True, False])
@@ -251,7 +272,16 @@ def test_a_fork_calls_a_subgraph_that_remembers_with_the_edited_input(saver, at_
     for word in "ab":
         graph.invoke({"cargo": word}, on())
     client, then = editor(graph), "run" if at_once else ""
-    events_of(post(client, "/fork?id=t&at=3&channel=cargo", box0="c", thread="new", then=then))
+    events_of(
+        post(
+            client,
+            "/fork?id=t&at=3&channel=cargo",
+            box0="c",
+            thread="new",
+            then=then,
+            **live("call", "remember"),
+        )
+    )
     if not at_once:
         events_of(submit(client, "/run?id=new"))
     assert graph.get_state(on("new")).values["log"] == ["a", "a", "c"]

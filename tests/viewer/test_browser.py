@@ -67,6 +67,7 @@ def test_edit_fork_watch_the_run_and_compare(saver, visit):
     button(page, "Edit amount").click()
     page.get_by_label("amount, as JSON").fill("fifty")
     page.get_by_label("The new thread's id").fill("fixed")
+    page.get_by_label("decide", exact=True).check()
     button(page, "Fork and run").click()
     expect(page.get_by_role("alert")).to_contain_text("not valid JSON")
     page.get_by_label("amount, as JSON").fill("55")
@@ -86,7 +87,7 @@ def test_edit_fork_watch_the_run_and_compare(saver, visit):
 def test_open_a_subgraph_answer_it_and_look_after_the_thread(saver, visit):
     (graph := nested_approval(saver)).invoke({"log": []}, on())
     page = visit(graph, writable=True)
-    page.get_by_role("link", name="Waiting").click()
+    page.get_by_role("link", name="Inbox").click()
     button(page, "Answer").click()
     page.get_by_label("Your answer").fill("go ahead")
     button(page, "Answer and run").click()
@@ -176,7 +177,7 @@ def test_browse_search_and_delete_memories(visit):
 def test_loading_and_a_viewer_that_has_stopped_are_shown(saver, visit):
     page, held = visit(), []
     page.route("**/waiting", lambda route: held.append(route))
-    page.get_by_role("link", name="Waiting").click()
+    page.get_by_role("link", name="Inbox").click()
     expect(page.get_by_role("progressbar")).to_be_visible()
     held.pop().abort()
     expect(page.get_by_role("status")).to_contain_text("The viewer does not answer")

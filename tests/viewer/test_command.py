@@ -29,7 +29,9 @@ def running(backend, *words):
             origin = f"http://{link.host}:{link.port}"
             settings = {"headers": {"Origin": origin}, "timeout": 60, "trust_env": False}
             with httpx.Client(base_url=origin, follow_redirects=True, **settings) as client:
-                yield client, client.get(link)
+                page = client.get(link)
+                client.base_url = page.url.join("./")
+                yield client, page
         finally:
             process.send_signal(signal.SIGINT)
     assert process.returncode == 0
@@ -40,7 +42,11 @@ def test_it_opens_a_comparison_and_its_writes_keep_the_threads_ttl(backend):
     words = ["ui", "t@0", "t", "--writable", "--graph", "tests.support.command:plain_chat"]
     with running(backend, "-c", MAIN, *words) as (client, page):
         assert "The same up to step 0" in text_of(page)
-        events_of(client.post("/fork?id=t&at=0", json={"thread": "new", "then": "run"}))
+        events_of(
+            client.post(
+                "/fork?id=t&at=0", json={"thread": "new", "then": "run", "live:reply": "on"}
+            )
+        )
     assert transcript_of(graph, on("new")) == ["hello", "re: hello"]
     assert [(t.thread_id, bool(t.expires_at)) for t in saver.threads()] == [
         ("new", True),

@@ -42,7 +42,10 @@ def test_every_request_needs_the_token(gate):
     for path in (*EVERY_PATH, "/?token=wrong", "/?token=", "/?token=é"):
         assert "First open the link" in text_of(client.get(path), 403)
     opened = client.get(f"/thread?id=t&token={gate.token}")
-    assert (opened.url, "hello" in text_of(opened)) == ("http://127.0.0.1:3030/thread?id=t", True)
+    assert (opened.url, "hello" in text_of(opened)) == (
+        f"http://127.0.0.1:3030{gate.path}/thread?id=t",
+        True,
+    )
     assert "HttpOnly" in opened.history[0].headers["set-cookie"]
     assert gate.token not in opened.text
     assert TokenGate(Site(None), 3030).token != gate.token
@@ -63,7 +66,7 @@ def test_host_and_origin_are_checked_even_with_the_token(gate, headers, status):
     client = TestClient(gate, "http://127.0.0.1:3030")
     client.get(f"/?token={gate.token}")
     client.headers["Cookie"] = f"langgraph-aerospike-3030={gate.token}"
-    assert client.get("/", headers=headers).status_code == status
+    assert client.get(f"{gate.path}/", headers=headers).status_code == status
 
 
 @pytest.mark.parametrize("verdict", [False, None, "yes", RedirectResponse("/login")])

@@ -25,6 +25,9 @@ from langgraph_aerospike.storage import Snapshot, Transaction, Value, to_bytes, 
 
 RESUMPTION, FAILURE = "resumption", "failure"
 """The keys of the entries that are about a whole run. Those of steps are hashes."""
+
+SHARED_QUESTIONS = "shared questions"
+"""The key under which a rebased fork lists the questions that stand for its original's."""
 State = Literal["open", "done", "asked", "note", "fork"]
 _OPEN = JOURNAL + "open"
 

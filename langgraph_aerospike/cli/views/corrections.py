@@ -46,6 +46,8 @@ def effects(report: RebaseReport) -> None:
             say(f"{label:9}{call} -> {TERMINAL.cut(result, _LONGEST)}", style)
     for effect in report.held:
         say(f"held     {TERMINAL.cut(effect_text(effect), _LONGEST)}", "yellow")
+        if effect.ref:
+            say(f"         The original may have done this already, at {effect.ref}", "red")
         option = (
             f"--answer {effect.id}=VALUE" if effect.kind == "question" else f"--allow {effect.id}"
         )

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from langgraph_aerospike.cli.output import console, safe, safe_lines, say
 from langgraph_aerospike.cli.views.steps import local_time, step_summary
-from langgraph_aerospike.presentation import TERMINAL, in_full, plain
+from langgraph_aerospike.presentation import TERMINAL, failure_text, in_full, plain
 from langgraph_aerospike.timetravel import Change, Diff, LogEntry
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~", "reordered": "~", "written": "+"}
@@ -29,7 +29,7 @@ def state(entry: LogEntry, values: Any) -> None:
         "next": entry.next,
         "waiting": entry.interrupts,
         "answered": entry.answers,
-        "failed": entry.errors,
+        "failed": [f"{failure_text(failure)}: {failure.error}" for failure in entry.failures],
         "pending": [TERMINAL.change(change) for change in entry.pending],
         "called": entry.called,
         "subgraph": entry.subgraphs,

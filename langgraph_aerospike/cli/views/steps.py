@@ -6,7 +6,7 @@ from typing import Any
 from rich.text import Text
 
 from langgraph_aerospike.cli.output import safe
-from langgraph_aerospike.presentation import TERMINAL, in_full, plain
+from langgraph_aerospike.presentation import TERMINAL, failure_text, in_full, plain
 from langgraph_aerospike.timetravel import LogEntry
 
 
@@ -15,14 +15,15 @@ def step_summary(entry: LogEntry) -> Text:
     # First, because a narrow terminal cuts off the end of the line.
     if entry.interrupts:
         line.append(" [waiting]", "bold yellow")
-    if entry.errors:
-        line.append(" [failed]", "bold red")
+    for failure in dict.fromkeys(map(failure_text, entry.failures)):
+        line.append(f" [{failure}]", "bold red" if entry.errors else "yellow")
     for answer in entry.answers:
         line.append_text(safe(f" [answered {_innermost(answer)}]", "yellow"))
     told = [
         *(f"task returned {in_full(result)}" for result in entry.results),
         *map(TERMINAL.change, entry.changes),
-        *entry.errors,
+        *(failure.error for failure in entry.failures),
+        *(f"done, and not in the state: {TERMINAL.change(change)}" for change in entry.pending),
         *(f"asks {in_full(q)}" for q in entry.interrupts),
     ]
     return Text.assemble(line, safe(" " + TERMINAL.cut("; ".join(told), 500)) if told else "")

@@ -7,8 +7,14 @@ from rich.text import Text
 
 from langgraph_aerospike.cli.output import console, safe, safe_lines, say
 from langgraph_aerospike.cli.views.steps import local_time
-from langgraph_aerospike.presentation import in_full, tool_call
-from langgraph_aerospike.timetravel import Utterance
+from langgraph_aerospike.presentation import (
+    attachment_text,
+    in_full,
+    remarks_on,
+    token_text,
+    tool_call,
+)
+from langgraph_aerospike.timetravel import MEDIA, Utterance
 
 _COLOURS = {"human": "cyan", "ai": "green", "question": "yellow", "answer": "yellow"}
 
@@ -33,13 +39,15 @@ def markdown(utterances: Sequence[Utterance]) -> None:
 
 
 def _label(said: Utterance) -> str:
-    notes = ["edited"] * said.edited + ["no longer in the state"] * bool(said.removed)
-    return f"{said.role} ({', '.join(notes)})" if notes else said.role
+    who = " ".join(filter(None, [said.role, said.name]))
+    notes = [*remarks_on(said), *([f"tokens: {token_text(said.tokens)}"] if said.tokens else [])]
+    return f"{who} ({'; '.join(notes)})" if notes else who
 
 
 def _body(said: Utterance) -> str:
     calls = (f"calls {tool_call(call, in_full)}" for call in said.tool_calls)
-    return "\n".join(filter(None, [said.text, *calls]))
+    attached = (attachment_text(a) for a in said.attachments if a.text or a.kind not in MEDIA)
+    return "\n".join(filter(None, [said.text, *calls, *attached]))
 
 
 def _escaped(text: str) -> str:

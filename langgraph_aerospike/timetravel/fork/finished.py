@@ -59,7 +59,7 @@ def require_stored_steps(frames: Frames, checkpoint: Outline, values: Any) -> No
 
 def _edits(stored: list[Any], written: Any) -> bool:
     if isinstance(written, Overwrite):
-        pairs = zip(stored, written.value, strict=False)
+        pairs = zip(stored, written.value if type(written.value) is list else (), strict=False)
         return any(as_message(old) and not is_equal(old, new) for old, new in pairs)
     ids = {message.id for message in map(as_message, stored) if message and message.id}
     given = map(as_message, written if isinstance(written, list) else [written])

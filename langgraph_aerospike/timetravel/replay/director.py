@@ -13,13 +13,12 @@ from langgraph_aerospike.reports import Effect
 from langgraph_aerospike.runs import StepCall, TaskView, Warden, question_id, step_key
 from langgraph_aerospike.runtime import Plan, Wait, afollow, follow
 from langgraph_aerospike.timetravel.replay import stand_ins
+from langgraph_aerospike.timetravel.replay.calls import RecordedCall, ToolCall, requested_calls
 from langgraph_aerospike.timetravel.replay.likeness import Likeness
 from langgraph_aerospike.timetravel.replay.recording import (
-    RecordedCall,
     RecordedTask,
-    requested_calls,
 )
-from langgraph_aerospike.timetravel.replay.reuse import Stock, shown
+from langgraph_aerospike.timetravel.replay.reuse import Stock, other_writes, shown
 
 
 @dataclass(frozen=True)
@@ -27,11 +26,14 @@ class Leave:
     """What may run although it has no result to reuse."""
 
     live: Collection[str]
+    afresh: Collection[str]
+    """The live tools that the guard takes for repeatable. Their results are not reused."""
     allows: Callable[[Effect], object]
     answers: Mapping[str, Any]
     allowed: Collection[str]
     """The ids of the steps that were allowed before. One that was held up inside runs again."""
     remember: Callable[[str], Wait]
+    announce: Callable[[str], object]
 
 
 class Director:
@@ -55,30 +57,61 @@ class Director:
         return self._warden.on_task(task)
 
     def around(self, call: StepCall) -> Plan[Any]:
-        likeness, stock, is_live = Likeness(), self._stock, call.name in self._leave.live
+        likeness, stock, leave = Likeness(), self._stock, self._leave
+        is_live = call.name in leave.live
         if self._warden.has_result(call) or call.is_subgraph:
             return (yield from self._run(call))
         if call.kind == "tool":
             reserved = self._reserved.pop((call.task, call.tool_call_id), None)
-            if recorded_call := reserved or stock.take_call(call.name, call.arguments):
-                return stand_ins.call_result(recorded_call, call, likeness)
+            if found := reserved or self._take_call(call.name, call.arguments):
+                return stand_ins.call_result(found, call, other_writes(found) or [])
         elif call.is_tool_node:
-            if recorded := stock.take_tool_node(call, likeness):
+            asked = requested_calls(call.arguments, call.task.state)
+            is_afresh = any(one["name"] in leave.afresh for one in asked)
+            if not is_afresh and (recorded := stock.take_tool_node(call, asked, likeness)):
                 return self._reused(call, recorded, likeness)
-            # Once one of its tools is held, the others may not be started.
-            for asked in requested_calls(call.arguments):
-                self._reserved[call.task, asked["id"]] = stock.take_call(
-                    asked["name"], asked["args"]
-                )
         elif not is_live and (recorded := stock.take_task(call, likeness)):
             if recorded.is_finished or recorded.is_handled:
                 return self._reused(call, recorded, likeness)
             self._stop_as_recorded(call, recorded)
         if self._is_behind_breakpoint(call):
             self._stop(call)
-        if not (is_live or call.is_tool_node):
-            yield from self._require_leave(call)
+        if call.is_tool_node:
+            # Its middleware could make a call by itself, so it starts only once all are decided.
+            yield from self._require_leave(call, self._without_result(call, asked))
+        elif not is_live and not self._is_part_of_allowed(call):
+            yield from self._require_leave(call, [self._effect_of(call)])
+        leave.announce(call.name)
         return (yield from self._run(call))
+
+    def _take_call(self, name: str, arguments: Any) -> RecordedCall | None:
+        return None if name in self._leave.afresh else self._stock.take_call(name, arguments)
+
+    def _without_result(self, node: StepCall, asked: list[ToolCall]) -> list[Effect]:
+        effects = []
+        for one in asked:
+            name, arguments = one["name"], one["args"]
+            found = self._reserved[node.task, one["id"]] = self._take_call(name, arguments)
+            if not (found or name in self._leave.live):
+                ref = self._stock.may_have_run(name, arguments, None)
+                effects.append(Effect(_id_of(node, one["id"]), "tool", name, arguments, ref=ref))
+        return effects if _is_stored(node) else [self._effect_of(node)] * bool(effects)
+
+    def _is_part_of_allowed(self, call: StepCall) -> bool:
+        """To hold a tool inside a step that was allowed would be to start that step twice."""
+        outer = call.caller if call.kind == "tool" else None
+        return bool(outer and _id_of(outer) in self._leave.allowed)
+
+    def _effect_of(self, call: StepCall) -> Effect:
+        # A subgraph that saves nothing starts over when it is held, so it is allowed as a whole.
+        step = next(filter(_is_stored, call.chain()))
+        caller = step.task.name if step.tool_call_id is None else None
+        ref = (
+            self._stock.may_have_run(step.name, step.arguments, caller)
+            if step.kind == "tool"
+            else None
+        )
+        return Effect(_id_of(step), step.kind, step.name, shown(step.kind, step.arguments), ref=ref)
 
     def _run(self, call: StepCall) -> Plan[Any]:
         def answering(run: Any, config: RunnableConfig) -> Wait:
@@ -113,29 +146,23 @@ class Director:
         names, node = self._breakpoints[call.task.loop], call.task.name
         return (names == "*" or node in names) and self._stock.was_left_undone(node)
 
-    def _require_leave(self, call: StepCall) -> Plan[None]:
-        # A subgraph that saves nothing starts over when it is held, so it is allowed as a whole.
-        chain = [*call.chain()]
-        subject = next(
-            one for n, one in enumerate(chain) if all(c.task.is_stored for c in chain[n:])
-        )
-        effect = Effect(
-            _id_of(subject), subject.kind, subject.name, shown(subject.kind, subject.arguments)
-        )
-        if effect.id in self._leave.allowed:
-            return
-        if not self._leave.allows(effect):
-            self.held[effect.id] = effect
+    def _require_leave(self, call: StepCall, effects: list[Effect]) -> Plan[None]:
+        for effect in effects:
+            if effect.id in self._leave.allowed:
+                continue
+            if self._leave.allows(effect):
+                yield self._leave.remember(effect.id)
+            else:
+                self.held[effect.id] = effect
+        if any(effect.id in self.held for effect in effects):
             self._stop(call)
-        yield self._leave.remember(effect.id)
 
     def _answer(self, call: StepCall, question: Any, number: int) -> list[Any]:
         own, node = step_key(_id_of(call), number), call.task.name
         if own in self._leave.answers:
             return [self._leave.answers[own]]
-        if not (found := self._stock.answer_to(node, question)) and not self._stock.was_left_open(
-            node, question
-        ):
+        found = self._stock.answer_to(node, question)
+        if not (found or self._stock.was_left_open(node, question)):
             self.held[own] = Effect(own, "question", call.name, question)
         return found
 
@@ -147,8 +174,11 @@ class Director:
         raise stop
 
 
-def _id_of(call: StepCall) -> str:
-    """The same each time that the fork comes to this step."""
-    return step_key(
-        call.task.id, call.kind == "tool" and (call.name, call.tool_call_id, call.arguments)
-    )
+def _id_of(call: StepCall, tool_call_id: str | None = None) -> str:
+    """The same each time that the fork comes to this step, or to that call of its node."""
+    own = call.kind == "tool" and (call.tool_call_id or (call.name, call.arguments))
+    return step_key(call.task.id, tool_call_id or own)
+
+
+def _is_stored(call: StepCall) -> bool:
+    return all(one.task.is_stored for one in call.chain())

@@ -1,24 +1,27 @@
 """Whether today's value is the recorded one, apart from what is new in every run."""
 
 import re
+import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 from uuid import UUID
 
 from langchain_core.messages import BaseMessage
-from langgraph.types import Send
+from langgraph.types import Command, Send
 
 from langgraph_aerospike.compat import field_of
 from langgraph_aerospike.timetravel.differences import fields_of, is_equal
 from langgraph_aerospike.timetravel.messages import as_message, spelled_out
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
-_COUNTS_TOKENS = re.compile(r"(^|_)(tokens|token_count|usage|usage_metadata)$")
+_COUNTS_TOKENS = re.compile(r"(^|_)(tokens|token_count|token_usage|usage_metadata)$|^usage$")
 _CALL_KEYS = {"name", "args", "id"}
 _SECONDS_APART = 120
+_FURTHEST_DEADLINE = 400 * 86_400
 _EARLIEST_TIMESTAMP = 1e9
 _FEWEST_WORDS = 3
 
@@ -58,6 +61,8 @@ class Likeness:
             return [*map(self.in_new_ids, value)]
         if type(value) is dict:
             return {key: self.in_new_ids(item) for key, item in value.items()}
+        if isinstance(value, Command):
+            return replace(value, update=self.in_new_ids(value.update))
         if isinstance(value, Send):
             return Send(value.node, self.in_new_ids(value.arg))
         return deepcopy(value)
@@ -74,6 +79,7 @@ class Likeness:
             (old.role, field_of(recorded, "status")) == (new.role, field_of(got, "status"))
             and (self._is_wording(old.role) or self.holds(old.blocks, new.blocks))
             and self.holds(*calls)
+            and self.holds(field_of(recorded, "artifact"), field_of(got, "artifact"))
             and self.holds(*(field_of(one, "invalid_tool_calls") or [] for one in (recorded, got)))
         )
 
@@ -116,7 +122,8 @@ class LooseLikeness(Likeness):
 
     def _is_fresh(self, recorded: Any, got: Any) -> bool:
         if (then := _timestamp(recorded)) and (now := _timestamp(got)):
-            return abs(now - then - self.seconds_later) < _SECONDS_APART
+            is_from_the_clock = abs(now - time.time()) < _FURTHEST_DEADLINE
+            return is_from_the_clock and abs(now - then - self.seconds_later) < _SECONDS_APART
         if not (isinstance(recorded, str | UUID) and isinstance(got, str | UUID)):
             return False
         old, new = str(recorded), str(got)

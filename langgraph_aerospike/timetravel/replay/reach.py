@@ -12,6 +12,7 @@ from langchain_core.tools import BaseTool
 from langgraph.constants import START
 from langgraph.pregel import Pregel
 
+from langgraph_aerospike.compat import HANDLER_OF
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.runs import for_tools, is_prebuilt, is_subgraph, is_tool_node, step_names
 from langgraph_aerospike.timetravel.replay.recording import RecordedStep
@@ -39,7 +40,11 @@ class Reach:
 
     @property
     def names(self) -> list[str]:
-        return sorted(filter(None, self._callers.keys() - {START}))
+        return sorted(
+            name
+            for name in self._callers
+            if name and name != START and not name.startswith(HANDLER_OF)
+        )
 
     def add_recorded(self, steps: Iterable[RecordedStep], callers: tuple[str, ...] = ()) -> None:
         """Add the steps inside subgraphs and tools that only a run has shown."""
@@ -119,21 +124,21 @@ def is_async_only(graph: Any) -> bool:
 def may_redirect(body: Any) -> bool:
     """Whether a node's code, or that of a helper or a tool, has a `goto` or makes a `Send`."""
     if (known := _redirecting.get(id(body))) is None:
-        known = _redirecting[id(body)] = (body, _mentions(body, {"goto", "Send"}, _DEPTH))
+        known = _redirecting[id(body)] = (body, mentions(body, {"goto", "Send"}))
         if len(_redirecting) > _MOST_REMEMBERED:
             del _redirecting[next(iter(_redirecting))]
     return known[1]
 
 
-def _mentions(body: Any, words: set[str], depth: int) -> bool:
+def mentions(body: Any, words: set[str], depth: int = _DEPTH) -> bool:
     if isinstance(body, Pregel):
         # Only a `Command` to the parent leaves a subgraph.
-        return any(_mentions(node.bound, {"PARENT"}, depth - 1) for node in body.nodes.values())
+        return any(mentions(node.bound, {"PARENT"}, depth - 1) for node in body.nodes.values())
     for found in _referenced(body) if depth else ():
         is_library = str(getattr(found, "__module__", "")).startswith(_LIBRARIES)
         if isinstance(found, FunctionType) and not is_library and words & _words(found.__code__):
             return True
-        if (isinstance(found, Pregel) or _name_of(found)) and _mentions(found, words, depth - 1):
+        if (isinstance(found, Pregel) or _name_of(found)) and mentions(found, words, depth - 1):
             return True
     return False
 

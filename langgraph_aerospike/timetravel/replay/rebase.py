@@ -5,9 +5,11 @@ carries, and its history shows which results it has used. So a rebase that was h
 overtaken by the customer goes on from what is stored, in any process.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
 from functools import partial
 from itertools import count
 from typing import Any
@@ -17,11 +19,12 @@ from langgraph.constants import END
 from langgraph.types import StateUpdate
 
 from langgraph_aerospike import arguments, compat
-from langgraph_aerospike.checkpoints import CARRIED_FROM, JournalEntry, Standing
+from langgraph_aerospike.checkpoints import CARRIED_FROM, SHARED_QUESTIONS, JournalEntry, Standing
 from langgraph_aerospike.errors import ConflictError, InDoubtError, ThreadBusyError, UsageError
 from langgraph_aerospike.reports import Effect, RebaseReport, ThreadInfo
 from langgraph_aerospike.runs import (
     DIRECTOR,
+    WRITES_AS_OF,
     is_prebuilt,
     is_subgraph,
     is_tool_node,
@@ -31,7 +34,9 @@ from langgraph_aerospike.runs import (
 from langgraph_aerospike.runtime import Plan, Wait
 from langgraph_aerospike.timetravel.histories import Histories
 from langgraph_aerospike.timetravel.history import History
+from langgraph_aerospike.timetravel.messages import MAIN_CHANNEL
 from langgraph_aerospike.timetravel.references import Ref
+from langgraph_aerospike.timetravel.replay.calls import ToolCall, requested_calls
 from langgraph_aerospike.timetravel.replay.director import Director, Leave
 from langgraph_aerospike.timetravel.replay.likeness import Likeness, without_new_ids
 from langgraph_aerospike.timetravel.replay.reach import Reach, live_names
@@ -40,6 +45,7 @@ from langgraph_aerospike.timetravel.replay.replay import run_through
 from langgraph_aerospike.timetravel.replay.replayer import Replayer
 from langgraph_aerospike.timetravel.replay.reuse import Stock
 from langgraph_aerospike.timetravel.replay.setting import Setting
+from langgraph_aerospike.timetravel.replay.stand_ins import with_todays_history
 from langgraph_aerospike.timetravel.replay.turns import Turn, mark_turn, turns_in
 
 _NOTE = "rebase"
@@ -62,6 +68,8 @@ class RebaseRequest:
     """False for a fork that is only to finish the run that it corrects."""
     correction: str = ""
     """Set to go on with an existing fork, whose values the caller no longer has."""
+    watcher: Callable[[str, str], object] = lambda fork_id, step: None
+    """Hears of each step that is about to run and, with no name, that the fork is there."""
 
 
 @dataclass
@@ -89,7 +97,6 @@ class Rebase:
     def __init__(self, histories: Histories, request: RebaseRequest) -> None:
         self._histories, self._request = histories, request
         self._saver, self._threads = histories.opened()
-        self._allows = _as_predicate(request.allow)
         self._first_config: RunnableConfig = {"configurable": {}}
 
     @classmethod
@@ -107,6 +114,7 @@ class Rebase:
         if not (yield Wait.blocking(self._read_original)):
             yield from self._make_fork()
         yield Wait.blocking(partial(self._store_note, "held"))
+        yield Wait.blocking(partial(self._request.watcher, self._fork_id, ""))
         yield from self._name_tasks()
         position: int = yield Wait.blocking(self._read_forks)
         held = yield from self._carry(position, is_begun=True)
@@ -146,7 +154,12 @@ class Rebase:
             request.context,
             may_run=True,
         )
-        prebuilt = Reach(self._setting.graph).prebuilt if live else set()
+        reach = Reach(self._setting.graph)
+        recorded = (one.name for one in recorded_in(self._recording.steps))
+        self._allows, prebuilt = (
+            _as_predicate(request.allow, {*reach.names, *recorded}),
+            reach.prebuilt,
+        )
         # LangChain's hooks belong to the model's step.
         hooks = {name for name in prebuilt if "." in name and not prebuilt.isdisjoint(live)}
         self._live = live | hooks
@@ -240,7 +253,13 @@ class Rebase:
         turn, graph, request = self._turns[position], self._setting.graph, self._request
         self._stock.turn, is_last = turn.id, turn is self._turns[-1]
         leave = Leave(
-            self._live, self._allows, request.answers or {}, self._note.allowed, self._allow
+            self._live,
+            {name for name in self._live if self._is_repeatable(name)},
+            self._allows,
+            request.answers or {},
+            self._note.allowed,
+            self._allow,
+            partial(request.watcher, self._fork_id),
         )
         director = Director(self._stock, leave, is_last_turn=is_last)
         config = self._setting.config(self._fork_id, turn.first.frame.outline.metadata)
@@ -252,9 +271,10 @@ class Rebase:
                 graph.bulk_update_state, graph.abulk_update_state, config, steps
             )
             return []
-        config["configurable"][DIRECTOR] = director.beside
+        config["configurable"] |= {DIRECTOR: director.beside, WRITES_AS_OF: self._end_of(turn)}
         if not is_begun:
-            yield self._setting.run(graph, Likeness().in_new_ids(turn.input), config, drop_due=True)
+            given = yield Wait.blocking(partial(self._input_of, turn))
+            yield self._setting.run(graph, given, config, drop_due=True)
         elif (yield Wait.blocking(self._is_due)):
             config["configurable"] = {
                 **self._first_config["configurable"],
@@ -263,6 +283,17 @@ class Rebase:
             yield self._setting.run(graph, None, config)
         held = [*director.held.values()]
         return [] if is_last and self._takes_the_originals_question(held, turn) else held
+
+    def _input_of(self, turn: Turn) -> Any:
+        """A client may send the whole conversation with each turn."""
+        given, then = Likeness().in_new_ids(turn.input), turn.first.frame.channels
+        if not (isinstance(given, dict) and any(type(v) is list and v[1:] for v in given.values())):
+            return given
+        return dict(with_todays_history(given.items(), then, self._head().frame().channels))
+
+    def _end_of(self, turn: Turn) -> float:
+        last = next(step for step in reversed(self._recording.steps) if step.turn in (turn.id, ""))
+        return datetime.fromisoformat(last.frame.outline.time).timestamp()
 
     def _takes_the_originals_question(self, held: list[Effect], turn: Turn) -> bool:
         """The original waits too, and has done nothing that an answer could have repeated."""
@@ -281,6 +312,9 @@ class Rebase:
     def _store_note(self, state: str) -> None:
         at = self._base.tip.id
         notes = {(at, _NOTE): JournalEntry(at, "fork", {**vars(self._note)})}
+        if state == "ready" and self._request.carries:
+            asked = [one.id for one in self._histories.existing(self._fork_id).interrupts]
+            notes[at, SHARED_QUESTIONS] = JournalEntry(at, "fork", {"ids": asked})
         self._threads[self._fork_id].note_fork(state, self._recording.tree.reader.mark, notes)
 
     def _head(self) -> History:
@@ -292,11 +326,19 @@ class Rebase:
             ids[position],
             partial(self._has_effect, {*ids[: position + 1]}),
         )
-        orphaned = self._stock.orphans(has_effect, is_held=bool(held))
+        orphaned = self._stock.orphans(has_effect, held, self._calls_to_come() if held else [])
         reused = self._stock.effects(self._is_told, used=True)
         return RebaseReport(
             self._fork_id, held, orphaned, reused, position, len(ids) - position - 1
         )
+
+    def _calls_to_come(self) -> list[ToolCall]:
+        state = self._head().frame().channels
+        return requested_calls({MAIN_CHANNEL: state.get(MAIN_CHANNEL, [])[-1:]}, state)
+
+    def _is_repeatable(self, name: str) -> bool:
+        declared = self._setting.graph.guard_options.repeatable
+        return declared if isinstance(declared, bool) else name in declared
 
     def _is_told(self, one: Recorded) -> bool:
         """A node that only calls other steps is told through those."""
@@ -308,8 +350,7 @@ class Rebase:
         return not (one.name in self._live or is_prebuilt_step or is_container)
 
     def _has_effect(self, turns: set[str], one: Recorded) -> bool:
-        repeatable = self._setting.graph.guard_options.repeatable
-        is_harmless = repeatable if isinstance(repeatable, bool) else one.name in repeatable
+        is_harmless = self._is_repeatable(one.name)
         return one.task.step.turn in turns and self._is_told(one) and not is_harmless
 
 
@@ -323,7 +364,7 @@ def _require_at_rest(original: ThreadInfo) -> None:
         )
 
 
-def _as_predicate(allow: Any) -> Callable[[Effect], object]:
+def _as_predicate(allow: Any, known: set[str]) -> Callable[[Effect], object]:
     if callable(allow) and not hasattr(allow, "name"):
         return allow  # type: ignore[no-any-return]
     if isinstance(allow, bool | None):
@@ -331,6 +372,10 @@ def _as_predicate(allow: Any) -> Callable[[Effect], object]:
     is_many = isinstance(allow, Iterable) and not (isinstance(allow, str) or hasattr(allow, "name"))
     given = allow if is_many else [allow]
     names = step_names("allow", [one.id if isinstance(one, Effect) else one for one in given])
+    if strangers := [name for name in names - known if not re.fullmatch("[0-9a-f]{32}", name)]:
+        raise UsageError(
+            f"allow names {strangers[0]!r}, which is no step's id, node or tool. Nothing was run."
+        )
     return lambda step: not names.isdisjoint((step.id, step.name))
 
 

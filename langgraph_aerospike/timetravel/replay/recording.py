@@ -5,13 +5,12 @@ LangGraph makes from the checkpoint and the task's name. A `@task`'s name and ar
 nowhere, so it has none until a replay of its caller has met it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, Literal
 
-from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.checkpoint.serde.types import ERROR, RESUME, TASKS
 from langgraph.constants import END, START
 from langgraph.types import Send
@@ -19,22 +18,12 @@ from langgraph.types import Send
 from langgraph_aerospike import compat, schedules
 from langgraph_aerospike.checkpoints import Outline
 from langgraph_aerospike.compat import NO_TASK, PULL, PUSH, TASK_RESULT, field_of
-from langgraph_aerospike.runs import StoredTask, stored_tasks
+from langgraph_aerospike.runs import StoredTask, is_prebuilt, stored_tasks
 from langgraph_aerospike.timetravel.frames import Frame, Frames
+from langgraph_aerospike.timetravel.replay.calls import RecordedCall, calls_of
 
 HANDLER = "node_error_handler"
-_HOOKS = (".before_agent", ".before_model", ".after_model", ".after_agent")
-
-
-@dataclass(eq=False)
-class RecordedCall:
-    """A call of a tool, paired with the message that answered it."""
-
-    task: "RecordedTask"
-    name: str
-    arguments: Any
-    message: ToolMessage
-    kind: Literal["tool"] = "tool"
+HOOKS = (".before_agent", ".before_model", ".after_model", ".after_agent")
 
 
 @dataclass(eq=False)
@@ -102,20 +91,11 @@ class RecordedTask:
 
     @cached_property
     def calls(self) -> list[RecordedCall]:
-        """A hook's tool messages are refusals, and a subgraph's are its own steps'."""
-        written = [*_items(value for _, value in self.updates)]
-        answers = [item for item in written if isinstance(item, ToolMessage)]
-        if not answers or self.name == START or self.name.endswith(_HOOKS):
+        """A hook's tool messages are refusals, and a model's own are its structured answer."""
+        is_prebuilt_step = is_prebuilt(self.node.bound) if self.node else self.name == "model"
+        if is_prebuilt_step or self.name == START or self.name.endswith(HOOKS):
             return []
-        known = [*_items(self.step.values.values())]
-        asked = {call["id"]: call for call in calls_in([*known, *written])}
-        asked.update({call["id"]: call for call in requested_calls(self.send and self.send.arg)})
-        inner = [one.message for one in self.within() if isinstance(one, RecordedCall)]
-        return [
-            RecordedCall(self, call["name"], call["args"], answer)
-            for answer in answers
-            if (call := asked.get(answer.tool_call_id)) and answer not in (*known, *inner)
-        ]
+        return calls_of(self)
 
     def within(self) -> Iterator["Recorded"]:
         return (one for steps in self.subgraphs for one in recorded_in(steps))
@@ -134,6 +114,8 @@ class RecordedStep:
     after: Frame | None = None
     """The checkpoint that it ended in, if it did end on this branch."""
     tasks: list[RecordedTask] = field(default_factory=list)
+    journal: list[Mapping[str, Any]] = field(default_factory=list)
+    """What the guard has kept of the tools that finished, if the step did not end."""
     turn: str = ""
     """The checkpoint that began its turn, once a rebase has divided the branch."""
 
@@ -188,20 +170,12 @@ class Recording:
         return any(other.parent == at.id and _is_loop(other) for other in later)
 
     def _add_tasks(self, step: RecordedStep) -> None:
-        stored = stored_tasks(step.frame.writes)
-        stored.pop(NO_TASK, None)
-        for name, path, send, ids in tasks_due_at(step):
-            own = next((task_id for task_id in ids if task_id in stored), ids[0])
-            task = RecordedTask(step, own, "node", name, path, stored.pop(own, StoredTask()), send)
-            step.tasks.append(task)
-            if task.stored.has_failed and (handler := getattr(task.node, "error_handler_node", "")):
-                own = step.task_id(task.namespace, handler, PUSH, HANDLER, own)
-                if own in stored:
-                    found = (own, "node", handler, (*path, HANDLER), stored.pop(own), send)
-                    step.tasks.append(RecordedTask(step, *found))  # type: ignore[arg-type]
-        if step.tasks:
-            _pair_leftovers(step, stored)
+        if name_tasks(step):
             self._add_subgraphs(step)
+        if step.tasks and not step.after:
+            at = step.frame.outline
+            entries = self.tree.reader.journal((at.metadata.get("parents") or {}).get("", at.id))
+            step.journal = [entry.facts for entry in entries.values() if entry.state == "done"]
         for task in step.tasks if step.after else ():
             if task.kind == "node" and not (task.is_finished or task.is_handled):
                 self.problem = self.problem or (
@@ -235,6 +209,27 @@ class Recording:
         )
 
 
+def name_tasks(step: RecordedStep) -> list[RecordedTask]:
+    """Give a step its tasks, and return them."""
+    stored = stored_tasks(step.frame.writes)
+    stored.pop(NO_TASK, None)
+    for name, path, send, ids in tasks_due_at(step):
+        own = next((task_id for task_id in ids if task_id in stored), ids[0])
+        task = RecordedTask(step, own, "node", name, path, stored.pop(own, StoredTask()), send)
+        step.tasks.append(task)
+        handler = getattr(task.node, "error_handler_node", None) or compat.HANDLER_OF + name
+        if (
+            task.stored.has_failed
+            and (own := step.task_id(task.namespace, handler, PUSH, HANDLER, own)) in stored
+        ):
+            step.tasks.append(
+                RecordedTask(step, own, "node", handler, (*path, HANDLER), stored.pop(own), send)
+            )
+    if step.tasks:
+        _pair_leftovers(step, stored)
+    return step.tasks
+
+
 def recorded_in(steps: Sequence[RecordedStep]) -> Iterator[Recorded]:
     """Yield the tasks and the calls of tools at any depth, in the order of their steps."""
     for step in steps:
@@ -243,7 +238,8 @@ def recorded_in(steps: Sequence[RecordedStep]) -> Iterator[Recorded]:
 
 
 def routes_due(frame: Frame) -> list[schedules.Route]:
-    sends = [send for send in frame.stored.get(TASKS, ()) if isinstance(send, Send)]
+    # Read without the graph, a `Send` is a dict.
+    sends = [Send(field_of(s, "node"), field_of(s, "arg")) for s in frame.stored.get(TASKS, ())]
     return [*sends, *schedules.inferred_next(frame.saved.checkpoint)[len(sends) :]]
 
 
@@ -253,25 +249,6 @@ def input_in(values: dict[str, Any], node: Any) -> dict[str, Any]:
         return {name: value for name, value in values.items() if not schedules.is_schedule(name)}
     reads = [node.channels] if isinstance(node.channels, str) else node.channels
     return {name: values[name] for name in (*reads, compat.PREVIOUS) if name in values}
-
-
-def requested_calls(given: Any) -> list[Any]:
-    """Return the tool calls that a `ToolNode` finds in its input."""
-    if isinstance(given, dict) and "tool_call" in given:
-        return [given["tool_call"]]
-    items = given if isinstance(given, list) else field_of(given, "messages") or []
-    if items and field_of(items[-1], "type") == "tool_call":
-        return [*items]
-    return calls_in([item for item in items if isinstance(item, AIMessage)][-1:])
-
-
-def calls_in(items: Sequence[Any]) -> list[Any]:
-    return [call for item in items if isinstance(item, AIMessage) for call in item.tool_calls]
-
-
-def _items(values: Any) -> Iterator[Any]:
-    for value in values:
-        yield from value if isinstance(value, list) else [value]
 
 
 def _is_loop(checkpoint: Outline) -> bool:
@@ -291,7 +268,7 @@ def tasks_due_at(
     """Yield each node's name, path and `Send`, and the ids that its task may have had."""
     frame, scope = step.frame, step.frame.outline.namespace
     due = routes_due(frame)
-    sends = [value for _, channel, value in step.given if channel == TASKS]
+    sends = [Send(field_of(s, "node"), field_of(s, "arg")) for _, c, s in step.given if c == TASKS]
     for number, send in enumerate(sends or [route for route in due if isinstance(route, Send)]):
         yield send.node, (PUSH, number), send, [step.task_id(scope, send.node, PUSH, str(number))]
     gotos = [c.removeprefix(compat.TRIGGER) for _, c, _ in step.given if compat.TRIGGER in c]

@@ -60,7 +60,9 @@ def replay_of(
         return ReplayReport(thread_id, same=True)
     at = found.step.frame.outline
     step = at.metadata.get("step", -1) + 1
-    return ReplayReport(thread_id, False, recording.tree.ref(at), step, *found[1:])
+    return ReplayReport(
+        thread_id, False, recording.tree.ref(at), step, *found[1:], replayer.problem
+    )
 
 
 def run_through(

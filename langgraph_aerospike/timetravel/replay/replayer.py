@@ -20,14 +20,15 @@ from langgraph_aerospike.runs import StepCall, TaskView, current_call, updates_i
 from langgraph_aerospike.runtime import Mutex, Plan
 from langgraph_aerospike.timetravel.frames import Frame
 from langgraph_aerospike.timetravel.replay import stand_ins
+from langgraph_aerospike.timetravel.replay.calls import requested_calls
 from langgraph_aerospike.timetravel.replay.likeness import Likeness, LooseLikeness
 from langgraph_aerospike.timetravel.replay.recording import (
     HANDLER,
     RecordedStep,
     RecordedTask,
-    requested_calls,
     routes_due,
 )
+from langgraph_aerospike.timetravel.replay.reuse import other_writes
 
 Compare = Callable[[Any, Any], object]
 """Takes a live step's recorded result and today's, and says whether they are the same."""
@@ -66,6 +67,8 @@ class Replayer:
     def __init__(self, live: Collection[str], compare: Compare | None) -> None:
         self.likeness = LooseLikeness()
         self.divergence: Divergence | None = None
+        self.problem: str | None = None
+        """Set if the divergence may be only for want of something that is not stored."""
         self._live, self._compare = live, compare
         self._lock = Mutex()
 
@@ -132,12 +135,18 @@ class Replayer:
 
     def _runs(self, call: StepCall, recorded: RecordedTask) -> bool:
         if call.is_tool_node and call.name not in self._live:
-            return any(asked["name"] in self._live for asked in requested_calls(call.arguments))
+            asked = requested_calls(call.arguments, recorded.step.values)
+            return any(one["name"] in self._live for one in asked)
         return call.name in self._live or (call.is_subgraph and bool(recorded.subgraphs))
 
     def _stand_in(self, call: StepCall, recorded: RecordedTask) -> Any:
         if not (recorded.is_finished or recorded.is_handled or (call.caller and recorded.error)):
             raise GraphInterrupt
+        # Middleware can bring tools of its own.
+        if call.is_tool_node and not getattr(call.body, "_wrap_tool_call", None):
+            for one in recorded.calls:
+                if one.name not in call.body.tools_by_name and one.message.status != "error":
+                    self._diverge(recorded.step, one.name, "error", one.message, "No such tool.")
         return stand_ins.task_result(recorded, call, self.likeness)
 
     def _tool(self, call: StepCall, recorded: RecordedTask) -> Plan[Any]:
@@ -148,9 +157,14 @@ class Replayer:
         # Middleware can change a call's arguments on their way to the tool.
         own = [one for one in named if one.message.tool_call_id == call.tool_call_id]
         if found := own or alike:
-            return stand_ins.call_result(found[0], call, self.likeness)
+            return stand_ins.call_result(found[0], call, other_writes(found[0]) or [])
         if not recorded.is_finished:
             raise GraphInterrupt
+        if call.tool_call_id is None and not recorded.calls:
+            self.problem = (
+                f"{recorded.name!r} calls the tool {call.name!r} directly, so no result of that "
+                "tool is stored. It was not run. Name both as live, or neither."
+            )
         calls = [{"name": one.name, "args": one.arguments} for one in recorded.calls]
         got = {"name": call.name, "args": call.arguments}
         self._diverge(recorded.step, call.name, "call", calls, got)
@@ -174,7 +188,7 @@ class Replayer:
     def _compared(self, call: StepCall, recorded: RecordedTask, result: Any) -> Any:
         live = [one.name for one in call.callees if one.name in self._live and one.kind == "tool"]
         name = live[0] if call.is_tool_node and len(live) == 1 else call.name
-        updates = _updates(call, result)
+        updates = [*call.task.take_updates(), *_updates(call, result)]
         untracked = call.task.untracked([channel for channel, _ in updates])
         old, new = _by_channel(recorded.updates), _by_channel(updates, untracked)
         if not recorded.is_finished:

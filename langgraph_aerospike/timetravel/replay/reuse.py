@@ -9,15 +9,15 @@ from langgraph_aerospike.reports import Effect
 from langgraph_aerospike.runs import StepCall, named_arguments, step_key
 from langgraph_aerospike.runtime import Mutex
 from langgraph_aerospike.timetravel.frames import node_path
+from langgraph_aerospike.timetravel.replay.calls import RecordedCall, ToolCall, requested_calls
 from langgraph_aerospike.timetravel.replay.likeness import Likeness
+from langgraph_aerospike.timetravel.replay.reach import mentions
 from langgraph_aerospike.timetravel.replay.recording import (
     Recorded,
-    RecordedCall,
     RecordedStep,
     RecordedTask,
     input_in,
     recorded_in,
-    requested_calls,
 )
 from langgraph_aerospike.timetravel.tree import SHORT_ID
 
@@ -46,32 +46,48 @@ class Stock:
             self.turn = own.task.step.turn
             if isinstance(own, RecordedTask) and own.is_finished and own.stored.questions:
                 self.answer_to(own.name, own.stored.questions[-1].value)
-            if own.task.is_finished and own.name != START and not self._take(_twin_of(own)):
+            if own.is_finished and own.name != START and not self._take(_twin_of(own)):
                 new.append(own)
         return new
 
     def take_call(self, name: str, arguments: Any) -> RecordedCall | None:
         def fits(one: Recorded) -> bool:
-            # What else its node wrote may have been this tool's doing, or another's.
-            return _is_call(one, name, arguments) and _has_only_messages(one.task)
+            return _is_call(one, name, arguments) and other_writes(one) is not None  # type: ignore[arg-type]
 
         return self._take(fits)  # type: ignore[return-value]
 
-    def take_tool_node(self, call: StepCall, likeness: Likeness) -> RecordedTask | None:
+    def take_tool_node(
+        self, call: StepCall, asked: list[ToolCall], likeness: Likeness
+    ) -> RecordedTask | None:
         """Find a node that made all the same calls. Its result has been through its middleware."""
-        asked = requested_calls(call.arguments)
 
         def fits(one: Recorded) -> bool:
-            own = one.calls if isinstance(one, RecordedTask) else []
-            is_alike = bool(own) and len(own) == len(asked)
-            return is_alike and all(
-                _is_call(old, new["name"], new["args"]) for old, new in zip(own, asked, strict=True)
+            is_alike = isinstance(one, RecordedTask) and one.is_finished and one.name == call.name
+            own = [old.requested for old in one.task.calls] if is_alike else []
+            return bool(own) and Likeness().holds(
+                *([(c["name"], c["args"]) for c in cs] for cs in (own, asked))
             )
 
         found: Any = self._take(fits)
         for old, new in zip(found.calls, asked, strict=True) if found else ():
             likeness.new_ids[old.message.tool_call_id] = new["id"]
         return found  # type: ignore[no-any-return]
+
+    def may_have_run(self, name: str, arguments: Any, node: str | None) -> str | None:
+        """Say where the original may have made a call, although it has no result to reuse.
+
+        Args:
+            node: The caller, if what it calls leaves no message.
+        """
+        for one in (one for one in self._all if one not in self.used):
+            is_caller = one.name == node and one.task.step.turn == self.turn and not one.task.calls
+            if is_caller or _is_call(one, name, arguments):
+                return _effect_of(one).ref
+            if isinstance(one, RecordedTask) and one.error and not one.step.journal:
+                asked = requested_calls(one.arguments, one.step.values)
+                if any(c["name"] == name and Likeness().holds(c["args"], arguments) for c in asked):
+                    return _effect_of(one).ref
+        return None
 
     def take_task(self, call: StepCall, likeness: Likeness) -> RecordedTask | None:
         """Find the node or the `@task` with the same input, also if it had no result."""
@@ -111,16 +127,29 @@ class Stock:
         return any(one.name == node and not one.is_finished for one in self._tasks_of_turn())
 
     def effects(self, counts: Callable[[Recorded], bool], *, used: bool) -> list[Effect]:
-        chosen = (one for one in self._all if one.task.is_finished and (one in self.used) == used)
+        chosen = (one for one in self._all if one.is_finished and (one in self.used) == used)
         return [*map(_effect_of, filter(counts, chosen))]
 
-    def orphans(self, has_effect: Callable[[Recorded], bool], *, is_held: bool) -> list[Effect]:
-        """Of a held turn, list only what the held step replaces. The rest may yet be used."""
-        own = [one for one in self._all if one.task.step.turn == self.turn and one.task.is_finished]
+    def orphans(
+        self, has_effect: Callable[[Recorded], bool], held: list[Effect], asked: list[ToolCall]
+    ) -> list[Effect]:
+        """Of a held turn, list only what the held steps replace. The rest may yet be used.
+
+        Args:
+            asked: The calls that the fork's model has asked for, and that are still to be made.
+        """
+        own = [one for one in self._all if one.task.step.turn == self.turn and one.is_finished]
         reached = max((_place(one) for one in own if one in self.used), default="")
-        ahead = (_place(one) for one in own if one not in self.used and has_effect(one))
-        end = min((place for place in ahead if place >= reached), default=reached)
-        later = {one for one in own if is_held and _place(one) > end}
+        unused = [one for one in own if one not in self.used and has_effect(one)]
+        end = min((place for place in map(_place, unused) if place >= reached), default=reached)
+        named = [o for o in unused if _place(o) == end and o.name in {step.name for step in held}]
+        later = {
+            one
+            for one in (unused if held else ())
+            if _place(one) > end
+            or (one.kind == "task" and _place(one) == end and one not in named)
+            or any(_is_call(one, call["name"], call["args"]) for call in asked)
+        }
         return self.effects(lambda one: has_effect(one) and one not in later, used=False)
 
     def _tasks_of_turn(self) -> Iterable[RecordedTask]:
@@ -143,7 +172,7 @@ class Stock:
                     and fits(one)
                     and self.used.isdisjoint(parts := _parts(one))
                 ):
-                    self.used.update(parts if one.task.is_finished else ())
+                    self.used.update(parts if one.is_finished else ())
                     return one
         return None
 
@@ -162,7 +191,7 @@ def _parts(one: Recorded) -> list[Recorded]:
 
 def _twin_of(own: Recorded) -> Callable[[Recorded], bool]:
     def fits(one: Recorded) -> bool:
-        if one.kind != own.kind or not one.task.is_finished:
+        if one.kind != own.kind or not one.is_finished:
             return False
         if isinstance(one, RecordedTask) and isinstance(own, RecordedTask):
             # Its calls and subgraphs are paired by themselves.
@@ -179,9 +208,18 @@ def _is_call(one: Recorded, name: str, arguments: Any) -> bool:
     return (one.kind, one.name) == ("tool", name) and Likeness().holds(one.arguments, arguments)
 
 
-def _has_only_messages(task: RecordedTask) -> bool:
-    is_tool_node = task.node is None or hasattr(task.node.bound, "tools_by_name")
-    return not is_tool_node or len(dict(task.updates)) == 1
+def other_writes(call: RecordedCall) -> list[tuple[str, Any]] | None:
+    """Return what else a tool wrote through a `Command`, or `None` if that cannot be told."""
+    task = call.task
+    tools = getattr(task.node and task.node.bound, "tools_by_name", None)
+    channel = next((c for c, v in task.updates if type(v) is list and call.message in v), None)
+    others = [write for write in task.updates if write[0] != channel]
+    if not others or (task.node and tools is None):
+        return []
+    writers = [one for one in task.calls if mentions((tools or {}).get(one.name), {"Command"})]
+    if len(writers := writers or task.calls) == 1 or call not in writers:
+        return others if call in writers else []
+    return None
 
 
 def _has_memory_inside(task: RecordedTask) -> bool:

@@ -1,6 +1,8 @@
 """Giving a step its recorded result, or its recorded answers."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,11 +14,14 @@ from langgraph.func import entrypoint
 from langgraph.types import Command
 
 from langgraph_aerospike import compat
+from langgraph_aerospike.compat import field_of
 from langgraph_aerospike.runs import StepCall, answers_in, question_id, rewind
 from langgraph_aerospike.runtime import Plan, Wait
+from langgraph_aerospike.timetravel.messages import MAIN_CHANNEL, as_message
+from langgraph_aerospike.timetravel.replay.calls import RecordedCall
 from langgraph_aerospike.timetravel.replay.likeness import Likeness
 from langgraph_aerospike.timetravel.replay.reach import may_redirect
-from langgraph_aerospike.timetravel.replay.recording import RecordedCall, RecordedTask
+from langgraph_aerospike.timetravel.replay.recording import RecordedTask
 
 _Write = tuple[str, Any]
 
@@ -35,6 +40,10 @@ def task_result(
     if not recorded.is_finished:
         raise RecordedError(recorded.error)
     updates = [(channel, likeness.in_new_ids(value)) for channel, value in recorded.updates]
+    if call.is_tool_node and any(
+        type(v) is list and len(v) > len(recorded.calls) for _, v in updates
+    ):
+        updates = with_todays_history(updates, recorded.step.values, call.task.state)
     if call.kind == "task":
         return updates[0][1]
     if call.task.is_entrypoint:
@@ -44,11 +53,56 @@ def task_result(
     return Command(update=updates, goto=gotos or ())
 
 
-def call_result(recorded: RecordedCall, call: StepCall, likeness: Likeness) -> Any:
-    message = likeness.in_new_ids(recorded.message)
+def call_result(recorded: RecordedCall, call: StepCall, others: list[_Write]) -> Any:
+    """Return what the tool returned, as far as its message and its other writes tell."""
+    likeness, task = Likeness(), recorded.task
     if call.tool_call_id is None:
-        return message.content
-    return message.model_copy(update={"tool_call_id": call.tool_call_id})
+        return _bare(recorded.message.content, call.body)
+    likeness.new_ids[recorded.message.tool_call_id] = call.tool_call_id
+    if recorded.journaled is not None:
+        return likeness.in_new_ids(recorded.journaled)
+    if task.subgraphs and task.subgraphs[-1][-1].tasks and task.name != call.task.name:
+        # It has left its subgraph, as a handoff does, and so written in the name of that node.
+        updates = likeness.in_new_ids([[*write] for write in task.updates])
+        state = task.subgraphs[-1][-1].values
+        routes = (
+            v if c == TASKS else c.removeprefix(compat.TRIGGER)
+            for c, v in task.stored.outputs
+            if _is_route((c, v))
+        )
+        update = with_todays_history(updates, state, call.task.state)
+        return Command(graph=Command.PARENT, update=dict(update), goto=[*routes])
+    message = likeness.in_new_ids(recorded.message)
+    if not others:
+        return message
+    return Command(update={**likeness.in_new_ids(dict(others)), MAIN_CHANNEL: [message]})
+
+
+def with_todays_history(
+    writes: Iterable[Any], then: Mapping[str, Any], now: Mapping[str, Any]
+) -> list[_Write]:
+    """Where a write repeats messages of its state, have it repeat today's, which are corrected."""
+
+    def updated(channel: str, value: Any) -> Any:
+        old, new = then.get(channel), now.get(channel)
+        if not (old and all(type(one) is list for one in (value, old, new)) and as_message(old[0])):
+            return value
+        if Likeness().holds(old, value[: len(old)]):
+            return [*Likeness().in_new_ids(new), *value[len(old) :]]
+        last_id = field_of(old[-1], "id")
+        return [new[-1] if new and last_id and field_of(m, "id") == last_id else m for m in value]
+
+    return [(channel, updated(channel, value)) for channel, value in writes]
+
+
+def _bare(content: Any, tool: Any) -> Any:
+    """A tool's message holds a dict or a list as JSON."""
+    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
+    is_text = getattr(function, "__annotations__", {}).get("return") in (str, "str")
+    if isinstance(content, str) and content.startswith(("{", "[")) and not is_text:
+        with suppress(json.JSONDecodeError):
+            return json.loads(content)
+    return content
 
 
 def answered(

@@ -10,7 +10,7 @@ from langgraph.types import Overwrite
 
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.presentation import typed
-from langgraph_aerospike.timetravel import Frame, as_message, changes, field_of
+from langgraph_aerospike.timetravel import Frame, as_message, changes, field_of, spelled_out
 from langgraph_aerospike.viewer.display.timeline import digest_of
 from langgraph_aerospike.viewer.links import Fields
 
@@ -96,9 +96,12 @@ def is_same(stored: Any, wanted: Any) -> bool:
 def _boxes_of_message(items: Any, digest: str) -> list[Box]:
     listed = [*enumerate(items)] if isinstance(items, list) else []
     # Of messages that are all alike, the last is the one that this step added.
-    at = next((n for n, m in reversed(listed) if as_message(m) and digest_of(m) == digest), None)
+    listed = [(n, spelled_out(item, is_chat=False)) for n, item in reversed(listed)]
+    at = next((n for n, m in listed if as_message(m) and digest_of(m) == digest), None)
     if at is None:
         raise NotFoundError("That message is not in the state at this step.")
+    if isinstance(items[at], list | tuple):
+        return [Box("Text", (at, 1), items[at][1])]
     content, calls = field_of(items[at], "content"), field_of(items[at], "tool_calls") or []
     found = [Box("Text", (at, "content"), content)] if isinstance(content, str) else []
     for n, block in enumerate(content if isinstance(content, list) else ()):
@@ -109,7 +112,7 @@ def _boxes_of_message(items: Any, digest: str) -> list[Box]:
     return found + [
         Box(f"Arguments of {call.get('name')}", (at, "tool_calls", n, "args"), call["args"])
         for n, call in enumerate(calls)
-        if "args" in call
+        if isinstance(call, dict) and "args" in call
     ]
 
 
@@ -120,6 +123,6 @@ def _replaced(value: Any, path: tuple[Any, ...], new: Any) -> Any:
     key, rest = path[0], path[1:]
     if isinstance(value, BaseMessage):
         return value.model_copy(update={key: _replaced(getattr(value, key), rest, new)})
-    copy = value.copy()
+    copy = [*value] if isinstance(value, tuple) else value.copy()
     copy[key] = _replaced(value[key], rest, new)
     return copy

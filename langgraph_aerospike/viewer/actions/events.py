@@ -1,7 +1,7 @@
 """The answer to a change: lines of JSON, which dialogs.js follows.
 
 An event can hold the `location` to show (empty for the present page), and the node that is
-`running`. The last one holds a `notice` or an `error`.
+`running`. The last one holds a `notice` or an `error`. A `preview` keeps the dialog open.
 """
 
 import asyncio
@@ -18,6 +18,11 @@ _MEDIA_TYPE = "application/x-ndjson"
 
 def done(notice: str, location: str = "") -> Response:
     return Response(_line({"location": location, "notice": notice}), media_type=_MEDIA_TYPE)
+
+
+def preview(text: str, seen: str) -> Response:
+    """`seen` goes into the form. Unless it is empty, the button that makes the change appears."""
+    return Response(_line({"preview": text, "seen": seen}), media_type="application/json")
 
 
 def stream(queue: Queue) -> Response:

@@ -1,14 +1,16 @@
 """Forking a step into a new thread, as it is or with one value or message edited."""
 
 import asyncio
+from functools import partial
 from secrets import token_hex
 from typing import Any, NamedTuple
 
+from langgraph.types import Overwrite
 from starlette.responses import Response
 
 from langgraph_aerospike.errors import ConflictError, UsageError
-from langgraph_aerospike.timetravel import Frame, History
-from langgraph_aerospike.viewer.actions import edits, events, runs
+from langgraph_aerospike.timetravel import Frame, History, Rebase, RebaseRequest
+from langgraph_aerospike.viewer.actions import edits, events, rebases
 from langgraph_aerospike.viewer.links import Fields, url
 from langgraph_aerospike.viewer.responses import render
 from langgraph_aerospike.viewer.site import Site
@@ -28,6 +30,7 @@ def dialog(site: Site, query: Fields) -> Response:
         site.showing(source.history),
         "dialogs/fork.html",
         query=query,
+        info=site.existing(query["id"]),
         step=source.frame.outline.metadata.get("step"),
         boxes=source.boxes,
         nodes=list(source.history.graph.nodes) if source.boxes else [],
@@ -36,26 +39,34 @@ def dialog(site: Site, query: Fields) -> Response:
 
 
 async def fork(site: Site, query: Fields, form: Fields) -> Response:
-    new_id, channel, wants_run = form["thread"].strip(), query["channel"], form["then"] == "run"
+    new_id, channel, then = form["thread"].strip(), query["channel"], form["then"]
     if not new_id:
         raise UsageError("Give the new thread an id.")
-    if wants_run:
+    if then:
         await asyncio.to_thread(site.require_graph_of, query.required("id"))
-    source = await asyncio.to_thread(_source, site, query)
-    old = source.frame.channels.get(channel)
-    wanted, correction = edits.edited(old, source.boxes, form), None
+    history, frame, boxes = await asyncio.to_thread(_source, site, query)
+    old, node = frame.channels.get(channel), form["node"] or None
+    wanted, correction = edits.edited(old, boxes, form), None
     if wanted is not old:
-        correction = {channel: edits.as_update(source.history.graph.channels[channel], wanted)}
+        correction = {channel: edits.as_update(history.graph.channels[channel], wanted)}
+        await asyncio.to_thread(history.require_stored_steps, {channel: Overwrite(wanted)})
     # Only a thread that this fork has made can be removed again, should `_confirm` refuse.
-    taken = await asyncio.to_thread(site.histories.info, new_id) if correction else None
-    if taken and not taken.checkpoints:
+    taken = await asyncio.to_thread(site.histories.info, new_id)
+    if taken and (then if taken.checkpoints else correction):
         raise ConflictError(f"Thread {new_id!r} already exists. Choose another id.")
-    planned = await asyncio.to_thread(source.history.fork, correction, form["node"] or None, new_id)
-    await planned.amake()
-    if correction:
-        await asyncio.to_thread(_confirm, site, source.frame, new_id, channel, wanted)
-    if wants_run:
-        return await runs.watched_run(site, new_id, lambda: None)
+
+    def confirm() -> None:
+        if correction:
+            _confirm(site, frame, new_id, channel, wanted)
+
+    if then:
+        given = (history.config, correction, form.ticked("live"), None, new_id, node)
+        request = partial(RebaseRequest, *given, carries=then == "carry")
+        return await rebases.watched(
+            site, lambda watcher: Rebase(site.histories, request(watcher=watcher)), confirm
+        )
+    await (await asyncio.to_thread(history.fork, correction, node, new_id)).amake()
+    await asyncio.to_thread(confirm)
     return events.done("Forked. The original is as it was.", url("thread", id=new_id))
 
 

@@ -1,8 +1,9 @@
-"""Pinning, renaming, exporting and deleting."""
+"""Pinning, renaming, exporting, redacting and deleting."""
 
 import asyncio
 import re
 from collections.abc import Callable
+from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import quote
@@ -11,6 +12,7 @@ from langgraph.store.base import BaseStore
 from starlette.responses import Response
 
 from langgraph_aerospike.errors import UnreadableError, UsageError
+from langgraph_aerospike.presentation import counted
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.store import AerospikeStore
 from langgraph_aerospike.viewer.actions import events
@@ -58,21 +60,55 @@ def _exported(site: Site, thread_id: str) -> bytes:
         return file.read_bytes()
 
 
+async def redact(site: Site, query: Fields, form: Fields) -> Response:
+    """The text travels only in the body, and is first shown where it would be replaced."""
+    thread_id, text, replacement = query.required("id"), form["text"].strip(), form["replacement"]
+    seen = sha256(ascii((thread_id, text, replacement)).encode()).hexdigest()
+    is_preview = not (form["then"] == "redact" and form["seen"] == seen)
+    done = await asyncio.to_thread(
+        site.histories.redact, thread_id, text, replacement, dry_run=is_preview
+    )
+    forks = [f"Its forks have their own copies: {', '.join(done.forks)}."] if done.forks else []
+    if not is_preview:
+        return events.done(" ".join([f"Redacted {counted(done, 'place')}.", *forks]))
+    if not done:
+        return events.preview(
+            "The text is not in this thread. It must match exactly, also in case.", ""
+        )
+    return events.preview(
+        "\n".join([f"{counted(done, 'place')} would change:", *forks, *done.places]), seen
+    )
+
+
+def delete_dialog(site: Site, query: Fields) -> Response:
+    thread_id = query.required("id")
+    try:
+        info, is_locked = site.existing(thread_id), site.histories.is_locked(thread_id)
+    except UnreadableError:
+        # A thread that cannot be read can still be deleted.
+        info, is_locked = None, False
+    return render(site, "dialogs/delete.html", query=query, info=info, is_locked=is_locked)
+
+
 async def delete(site: Site, query: Fields, form: Fields) -> Response:
     await site.saver.adelete_thread(query.required("id"))
     return events.done("The thread is deleted.", url(""))
 
 
 def forget_dialog(site: Site, query: Fields) -> Response:
-    if query["all"]:
-        _with_namespaces(memories.store_of(site))
-    else:
-        memories.memory_in(site, query)
-    return render(site, "dialogs/forget.html", query=query)
+    if not query["all"]:
+        return render(
+            site, "dialogs/forget.html", query=query, memory=memories.memory_in(site, query)
+        )
+    counts = _with_namespaces(memories.store_of(site)).count_memories(memories.namespace_in(query))
+    return render(site, "dialogs/forget.html", query=query, counts=counts)
 
 
 async def forget(site: Site, query: Fields, form: Fields) -> Response:
-    store, namespace = memories.store_of(site), memories.namespace_in(query)
+    store, namespace = (
+        await asyncio.to_thread(memories.store_of, site),
+        memories.namespace_in(query),
+    )
     if not query["all"]:
         await asyncio.to_thread(memories.memory_in, site, query)
         await store.adelete(namespace, query["key"])

@@ -1,13 +1,23 @@
 """Short names for threads and steps. None reads the whole of a large value."""
 
 from collections.abc import Sequence
+from hashlib import sha256
+from statistics import median
 from typing import Any
 
 from langgraph_aerospike.credentials import masked
-from langgraph_aerospike.presentation import PAGE, preview, visible
+from langgraph_aerospike.presentation import PAGE, failure_text, preview, visible
 from langgraph_aerospike.reports import ThreadInfo
-from langgraph_aerospike.timetravel import Change, LogEntry, is_langchains
+from langgraph_aerospike.timetravel import HOOKS, Change, LogEntry, is_langchains, node_path
+from langgraph_aerospike.viewer.display import approvals
 
+_BADGES = {
+    "waiting": "waiting",
+    "paused": "waiting",
+    "running": "accent",
+    "failed": "bad",
+    "cut_off": "bad",
+}
 _SOURCES = {"input": "start", "update": "edit", "fork": "fork"}
 
 
@@ -22,8 +32,26 @@ def own_metadata(thread: ThreadInfo) -> dict[str, Any]:
 
 
 def subgraph(namespace: str) -> str:
-    parts = (part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())
-    return visible(" / ".join(parts))
+    return visible(node_path(namespace).replace("|", " / "))
+
+
+def status(thread: ThreadInfo) -> tuple[str, str]:
+    """Return a thread's status in words, and its badge's class."""
+    if thread.in_doubt:
+        return "in doubt", "bad"
+    return thread.status.replace("_", " "), _BADGES.get(thread.status, "")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{1000 * seconds:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
+def outlier(amounts: Sequence[float | None], least: float) -> float:
+    """Return the amount from which a step stands out among those on its page."""
+    given = [amount for amount in amounts if amount] or [0]
+    return max(least, max(given) / 2, min(2 * median(given), max(given)))
 
 
 def step_name(step: LogEntry) -> str:
@@ -40,7 +68,8 @@ def step_summary(step: LogEntry) -> str:
 def outcome(steps: Sequence[LogEntry]) -> str:
     """Say where a thread stands, from its last steps, the newest first."""
     if steps[0].errors:
-        return f"{PAGE.nodes(steps[0].next)} failed: {preview(steps[0].errors[0])}"
+        failure = next(failure for failure in steps[0].failures if not failure.handler)
+        return f"{failure_text(failure)}: {preview(failure.error)}"
     return next(filter(None, map(step_summary, steps)), "")
 
 
@@ -49,10 +78,18 @@ def told_changes(step: LogEntry) -> list[Change]:
 
     What an ordinary node writes is always told: that it found nothing can be the news.
     """
-    is_ordinary = any("." not in node for node in step.ran)
+    is_ordinary = any(not node.endswith(HOOKS) for node in step.ran)
     return [change for change in step.changes if is_ordinary or not _is_blank(change)]
 
 
 def _is_blank(change: Change) -> bool:
     is_empty = isinstance(change.after, list | dict) and not change.after
     return change.kind == "added" and is_empty and change.path.isidentifier()
+
+
+def version_of(info: ThreadInfo) -> str:
+    """Changes whenever a thread goes on, so that nobody answers what they have not seen."""
+    asked = [question_id for question_id, _ in approvals.open_questions(info)]
+    return sha256(
+        ascii((info.updated_at, info.checkpoints, info.status, asked)).encode()
+    ).hexdigest()[:16]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
-from langgraph_aerospike.presentation import PAGE, preview, tool_call
+from langgraph_aerospike.presentation import PAGE, attachment_text, preview, tool_call
 from langgraph_aerospike.viewer.display import approvals, labels, words
 from langgraph_aerospike.viewer.display.timeline import Card
 
@@ -52,4 +52,5 @@ def _text(card: Card) -> str:
     if asked := approvals.requested_calls(card.value):
         return "\n".join(tool_call(call, repr) for call in asked)
     calls = card.said.tool_calls if card.said else ()
-    return "\n".join(filter(None, [card.text, *(tool_call(call, repr) for call in calls)]))
+    parts = [card.text, *(tool_call(call, repr) for call in calls)]
+    return "\n".join(filter(None, [*parts, *map(attachment_text, card.attachments)]))

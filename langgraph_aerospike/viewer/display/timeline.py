@@ -5,20 +5,26 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any, Literal
 
-from langgraph_aerospike.timetravel import LogEntry, Story, Utterance, as_message, field_of
+from langgraph_aerospike.timetravel import (
+    Attachment,
+    LogEntry,
+    Story,
+    Utterance,
+    as_message,
+    field_of,
+)
 from langgraph_aerospike.viewer.display import trees
 
 _LONGEST_TEXT = 6000
 _MOST_OF_ONE_STEP = 40
 _MOST_CALLS = 20
-_MOST_ATTACHMENTS = 10
 
 
 @dataclass
 class Card:
     """One thing that was said or that happened."""
 
-    kind: Literal["message", "question", "answer", "error", "changes", "call", "crowd"]
+    kind: Literal["message", "question", "answer", "error", "changes", "pending", "call", "crowd"]
     """A `call` is a subgraph's. A `crowd` stands for more messages than are shown of one step."""
     step: LogEntry
     value: Any = None
@@ -26,8 +32,8 @@ class Card:
     said: Utterance | None = None
     text: str = ""
     pictures: list[trees.Locator] = field(default_factory=list)
-    attachments: list[str] = field(default_factory=list)
-    """The types of a message's blocks that are not shown, such as `reasoning`."""
+    attachments: list[Attachment] = field(default_factory=list)
+    """Those that are not among the pictures."""
     results: dict[str | None, "Card"] = field(default_factory=dict)
     """The answers to a message's tool calls, by the call's id."""
 
@@ -43,19 +49,19 @@ class Card:
     def digest(self) -> str:
         return digest_of(self.value)
 
-    @property
-    def tool(self) -> str:
-        return str(field_of(self.value, "name") or "tool")
+    def part(self, name: str) -> trees.Locator:
+        """Locate a message's `text`, the arguments of its `calls`, or its `attachments`."""
+        return trees.Locator.at(self.step.ref, f"{name}.{self.digest}")
 
     @property
     def has_failed(self) -> bool:
-        return bool(field_of(self.value, "status") == "error")
+        return bool((message := as_message(self.value)) and message.has_failed)
 
 
 def digest_of(value: Any) -> str:
     """Name a message in a URL. Many have no id, and one id can stand for several texts."""
     message = as_message(value)
-    named = (message and message.key, field_of(value, "tool_call_id"))
+    named = (message.key if message else value, field_of(value, "tool_call_id"))
     return sha256(ascii(named).encode()).hexdigest()[:16]
 
 
@@ -82,31 +88,34 @@ def cards(story: Story, *, as_chat: bool, pairs_results: bool = True) -> list[Ca
         if (hidden := len(own) - _MOST_OF_ONE_STEP) > 0:
             found.append(Card("crowd", step, hidden, trees.Locator.at(step.ref, "said")))
         spoken = [_card_of(step, said) for said in own[-_MOST_OF_ONE_STEP:]]
-        found += [card for card in spoken if card.kind == "message"]
+        # What came with the step stands before the calls that it began, and their questions after.
+        own_count = next(
+            (n for n, card in enumerate(spoken) if card.kind != "message"), len(spoken)
+        )
+        found += spoken[:own_count]
         # A call that is over is told with the step that it was part of.
         if step is story.steps[-1] and step.next:
             found += [Card("call", step, ref) for ref in step.subgraphs]
-        found += [card for card in spoken if card.kind != "message"]
-        found += [Card("error", step, text=error) for error in step.errors]
+        found += spoken[own_count:]
+        if step.pending and not any(said.never_added for said in own):
+            found.append(Card("pending", step))
+        for number, failure in enumerate(step.failures):
+            where = trees.Locator.at(step.ref, "failures") / number
+            found.append(Card("error", step, failure, where, text=failure.error))
     return _with_results_in_calls(found) if pairs_results else found
 
 
 def _card_of(step: LogEntry, said: Utterance) -> Card:
+    where = trees.Locator.at(said.ref, f"said.{digest_of(said.value)}")
     if not (is_message(said) and (message := as_message(said.value))):
         kind: Any = said.role
-        return Card(kind, step, said.value, said=said, text=said.text)
-    where = trees.Locator.at(said.ref, f"said.{digest_of(said.value)}")
-    unshown = [block for block in message.attachments if not any(trees.pictures_in(block, where))]
-    return Card(
-        "message",
-        step,
-        said.value,
-        where,
-        said,
-        text=message.words,
-        pictures=list(trees.pictures_in(said.value, where)),
-        attachments=[str(field_of(block, "type")) for block in unshown[:_MOST_ATTACHMENTS]],
-    )
+        return Card(kind, step, said.value, where, said, said.text)
+    pictures = list(trees.pictures_in(said.value, where))
+    images = [one for one in said.attachments if one.kind == "image"]
+    # An image that is stored has no address, and is among the pictures.
+    shown = sorted(images, key=lambda image: bool(image.text))[: len(pictures)]
+    attachments = [one for one in said.attachments if not any(one is other for other in shown)]
+    return Card("message", step, said.value, where, said, message.words, pictures, attachments)
 
 
 def _with_results_in_calls(found: list[Card]) -> list[Card]:

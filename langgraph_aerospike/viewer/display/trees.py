@@ -12,6 +12,7 @@ from langgraph_aerospike.viewer.links import step_parameters, url
 _LONGEST_TEXT = 1500
 _MOST_ITEMS = 20
 _MOST_LEVELS = 8
+_MOST_SEARCHED = 1000
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def pictures_in(value: Any, where: Locator, levels: int = 0) -> Iterator[Locator
     if pictures.media_type(value):
         yield where
     elif levels < _MOST_LEVELS:
-        for position, (_, item) in enumerate((items_of(value) or [])[:_MOST_ITEMS]):
+        for position, (_, item) in enumerate((items_of(value) or [])[:_MOST_SEARCHED]):
             yield from pictures_in(item, where / position, levels + 1)
 
 

@@ -33,14 +33,19 @@ def page(site: Site, query: Fields) -> Response:
     if not all(refs.values()):
         return render(site, "compare.html", refs=refs, sides=None, problem=None)
     try:
-        left, right = (site.histories[_as_typed(site, r)] for r in refs.values())
+        left, right = sides_of(site, query)
     except (UsageError, NotFoundError) as error:
         # Shown beside the form, which keeps what was typed.
         status, _, problem = failures.explain(error)
         return render(site, "compare.html", status, refs=refs, sides=None, problem=problem)
+    return _comparison(site.showing(left), query, left, right)
+
+
+def sides_of(site: Site, query: Fields) -> tuple[History, History]:
+    left, right = (site.histories[_as_typed(site, query.required(side))] for side in "ab")
     if left.has_foreign_graph() or right.has_foreign_graph():
         left, right = left.without_graph(), right.without_graph()
-    return _comparison(site.showing(left), query, left.beside(right), right)
+    return left.beside(right), right
 
 
 def _comparison(site: Site, query: Fields, left: History, right: History) -> Response:
@@ -53,7 +58,9 @@ def _comparison(site: Site, query: Fields, left: History, right: History) -> Res
         columns = _with_originals(common, columns)
     # New messages are in the columns already, unless those leave steps out.
     is_all_told = as_chat and not any(story.left_out for story in stories)
-    changes = [c for c in every if not (is_all_told and _adds_message(c, stories))]
+    changes = [
+        (n, c) for n, c in enumerate(every) if not (is_all_told and _adds_message(c, stories))
+    ]
     start = query.number("start")
     end = start + _CHANGES_ON_A_PAGE
     return render(
@@ -113,4 +120,6 @@ def _adds_message(change: Change, stories: tuple[Story, Story]) -> bool:
     side, value = (0, change.before) if change.kind == "removed" else (1, change.after)
     if change.kind not in ("added", "removed") or not (message := as_message(value)):
         return False
-    return any(as_message(said.value) == message for said in stories[side].said)
+    return any(
+        (m := as_message(said.value)) and m.key == message.key for said in stories[side].said
+    )

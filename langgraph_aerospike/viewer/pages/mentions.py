@@ -18,21 +18,23 @@ class Mention(NamedTuple):
     passage: str
 
 
-def newest(history: History, text: str) -> Mention | None:
-    """There is none if only a subgraph has the phrase."""
-    if not (steps := history.log(all_branches=True, limit=1, grep=text)):
-        return None
-    step, phrase = steps[0], Phrase(text)
+def every(history: History, phrase: Phrase) -> list[Mention]:
+    """Return them in the order in which they were said."""
+    steps = sorted(history.mentions(phrase), key=lambda step: step.time)
+    return [Mention(step, _passage_of(step, phrase)) for step in steps]
+
+
+def _passage_of(step: LogEntry, phrase: Phrase) -> str:
     written = [change.after for change in (*step.changes, *step.pending)]
     told = [*written, *step.interrupts, *step.answers, *step.errors, *step.results]
     passages = (_passage(value, phrase) for value in told if phrase.is_in(value))
-    return Mention(step, next(passages, labels.step_summary(step)))
+    return next(passages, labels.step_summary(step))
 
 
 def _passage(value: Any, phrase: Phrase) -> str:
     """Go down into a value, as far as one part of it has the whole phrase."""
     if message := as_message(value):
-        parts = [message.text]
+        parts = [message.text, *(attachment.text for attachment in message.attachments)]
     elif isinstance(value, str):
         parts = [sentence for sentence in _SENTENCE_END.split(value) if sentence != value]
     else:

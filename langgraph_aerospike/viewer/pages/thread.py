@@ -2,25 +2,38 @@
 
 from functools import partial
 
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
 from langgraph_aerospike.credentials import masked
 from langgraph_aerospike.presentation import eventful
-from langgraph_aerospike.timetravel import Excerpt, Frame, as_message, fields_of
+from langgraph_aerospike.timetravel import (
+    Excerpt,
+    Frame,
+    History,
+    LogEntry,
+    Phrase,
+    SubgraphCall,
+    as_message,
+    fields_of,
+)
 from langgraph_aerospike.viewer.actions import edits
 from langgraph_aerospike.viewer.display import branches, labels, timeline
 from langgraph_aerospike.viewer.links import Fields, short_id, step_url
+from langgraph_aerospike.viewer.pages import mentions
 from langgraph_aerospike.viewer.responses import render
 from langgraph_aerospike.viewer.site import Site
+
+_SLOW_SECONDS, _COSTLY_TOKENS = 1, 1000
 
 
 def page(site: Site, query: Fields) -> Response:
     info = site.existing(query.required("id"))
     if not info.checkpoints:
         return render(site, "unstarted.html", info=info)
-    history = site.history(info.thread_id, query["at"])
+    history = site.history(info.thread_id, query["at"], query["near"])
     following = next(iter(history.matching(query["tip"])), None) if query["tip"] else None
-    site, excerpt, caller = site.showing(history), history.excerpt(following), history.caller()
+    excerpt = history.excerpt(following, all_branches=bool(query["branches"]))
+    site, caller, phrase = site.showing(history), history.caller(), query["q"].strip()
     steps, on_branch, shows_all = excerpt.steps, set(excerpt.branch), bool(query["all"])
     if not shows_all:
         steps = eventful(steps, lambda s: s.ref == history.ref or labels.told_changes(s))
@@ -33,7 +46,13 @@ def page(site: Site, query: Fields) -> Response:
         chosen=excerpt.chosen,
         on_branch=on_branch,
         shows_all=shows_all,
-        step_link=partial(_step_link, excerpt, on_branch, all=shows_all or None),
+        step_link=partial(_step_link, excerpt, on_branch, all=shows_all or None, q=phrase),
+        phrase=Phrase(phrase) if phrase else None,
+        query=query,
+        mentions=mentions.every(history, Phrase(phrase)) if phrase else [],
+        calls=_calls(history, excerpt.steps + excerpt.story.steps),
+        slow=labels.outlier([step.seconds for step in excerpt.steps], _SLOW_SECONDS),
+        costly=labels.outlier([step.tokens for step in excerpt.steps], _COSTLY_TOKENS),
         drawing=branches.draw(excerpt.steps, steps),
         as_chat=as_chat,
         cards=timeline.cards(excerpt.story, as_chat=as_chat),
@@ -50,7 +69,25 @@ def subgraph_call(site: Site, query: Fields) -> Response:
     story = history.last_steps()
     cards = timeline.cards(story, as_chat=timeline.has_messages(story))
     name = labels.subgraph(history.tip.namespace)
-    return render(site, "call.html", story=story, cards=cards, name=name, tip=history.ref)
+    return render(
+        site,
+        "call.html",
+        story=story,
+        cards=cards,
+        name=name,
+        tip=history.ref,
+        calls=_calls(history, story.steps),
+    )
+
+
+def pulse(site: Site, query: Fields) -> Response:
+    """Changes whenever the thread does. A running thread's page asks for it, to move on."""
+    return PlainTextResponse(labels.version_of(site.existing(query.required("id"))))
+
+
+def _calls(history: History, steps: list[LogEntry]) -> dict[str, SubgraphCall]:
+    refs = {ref for step in steps for ref in (*step.called, *step.subgraphs)}
+    return {ref: history.subgraph_call(ref) for ref in refs}
 
 
 def _step_link(excerpt: Excerpt, on_branch: set[str], ref: str, **more: object) -> str:

@@ -1,18 +1,17 @@
-"""The list of threads, and the list of those that wait for a person."""
+"""The list of threads, and the list of those that need a person."""
 
-import shlex
+import logging
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from typing import Any
 
 from starlette.responses import Response
 
-from langgraph_aerospike.errors import NotFoundError, UnreadableError, UsageError
+from langgraph_aerospike.errors import UnavailableError, UsageError
 from langgraph_aerospike.presentation import typed
-from langgraph_aerospike.reports import ThreadInfo
+from langgraph_aerospike.reports import IN_DOUBT, STATUSES, ThreadInfo
 from langgraph_aerospike.timetravel import Phrase
 from langgraph_aerospike.viewer.display import labels
 from langgraph_aerospike.viewer.links import Fields, url
@@ -20,6 +19,9 @@ from langgraph_aerospike.viewer.pages import mentions
 from langgraph_aerospike.viewer.responses import render
 from langgraph_aerospike.viewer.site import Site
 
+logger = logging.getLogger("langgraph_aerospike")
+
+NEED_A_PERSON = ["waiting", "failed", "cut_off", IN_DOUBT]
 PAGE_SIZE = 30
 # A run can end with steps that change nothing, such as a middleware's.
 _STEPS_FOR_A_GIST = 4
@@ -31,7 +33,7 @@ SEARCH_SECONDS = 3.0
 class Listing:
     """A page of threads, and how the search for them went."""
 
-    threads: list[tuple[ThreadInfo, mentions.Mention | None]] = field(default_factory=list)
+    threads: list[tuple[ThreadInfo, list[mentions.Mention]]] = field(default_factory=list)
     since: datetime | None = None
     until: datetime | None = None
     is_by_id: bool = False
@@ -54,16 +56,23 @@ class Listing:
             self.searched += 1
             try:
                 self._consider(site, thread, text)
-            except (UnreadableError, NotFoundError):
+            except UnavailableError:
+                raise
+            except Exception:
+                # It is damaged, or one of the graph's reducers fails on it.
+                logger.warning("A thread could not be searched.", exc_info=True)
                 self.unreadable.append(thread)
 
     def _consider(self, site: Site, thread: ThreadInfo, text: str) -> None:
-        if not text or Phrase(text).is_in([thread.thread_id, labels.title(thread)]):
-            self.threads.append((thread, None))
-        elif thread.checkpoints:
-            history = site.history(thread.thread_id)
-            if history.mentions(Phrase(text)):
-                self.threads.append((thread, mentions.newest(history, text)))
+        phrase = Phrase(text) if text else None
+        found = (
+            mentions.every(site.history(thread.thread_id), phrase)
+            if phrase and thread.checkpoints
+            else []
+        )
+        names = [thread.thread_id, labels.title(thread), labels.own_metadata(thread)]
+        if found or phrase is None or phrase.is_in(names):
+            self.threads.append((thread, found))
 
 
 def everything(site: Site, query: Fields) -> Response:
@@ -81,7 +90,9 @@ def gist(site: Site, query: Fields) -> Response:
 
 
 def _page(site: Site, query: Fields, name: str) -> Response:
-    search = {key: query[key].strip() for key in ("q", "where", "since", "until", "forks")}
+    search = {
+        key: query[key].strip() for key in ("q", "where", "since", "until", "forks", "status")
+    }
     listing, problem = Listing(), None
     try:
         by_id = _by_id(site, search["q"]) if not name and query.keys() == {"q"} else None
@@ -99,34 +110,26 @@ def _page(site: Site, query: Fields, name: str) -> Response:
         is_first_page=not query["after"],
         listing=listing,
         problem=problem,
+        statuses=NEED_A_PERSON if name else [*STATUSES, IN_DOUBT],
     )
 
 
 def _by_id(site: Site, text: str) -> Listing | None:
     """An id needs no search, however old its thread is."""
     found = site.histories.info(text) if text else None
-    return Listing([(found, None)], is_by_id=True) if found else None
+    return Listing([(found, [])], is_by_id=True) if found else None
 
 
 def _listing(site: Site, search: dict[str, str], after: str, *, only_waiting: bool) -> Listing:
-    since, until = (typed.moment(search[key] or None) for key in ("since", "until"))
+    times = typed.interval(search["since"] or None, search["until"] or None)
     # Approving a fork's question would pay a second time.
     forks = not only_waiting or bool(search["forks"])
-    options = {"since": since, "until": until, "interrupted": only_waiting or None, "forks": forks}
-    listing = Listing(since=since, until=until)
-    filters, warn = _filters(search["where"]), listing.warnings.append
+    status = typed.statuses([search["status"]]) or (NEED_A_PERSON if only_waiting else None)
+    listing = Listing(since=times["since"], until=times["until"])
+    filters, warn = typed.filters(typed.pairs_in(search["where"])), listing.warnings.append
     # One more than a page holds, which tells whether there is a next one.
-    newest_first = site.histories.search(filters, PAGE_SIZE + 1, after or None, warn, **options)
+    newest_first = site.histories.search(
+        filters, PAGE_SIZE + 1, after or None, warn, status=status, forks=forks, **times
+    )
     listing.fill(site, newest_first, search["q"])
     return listing
-
-
-def _filters(text: str) -> list[dict[str, Any]]:
-    """Read `key=value` pairs, with spaces between them, and quotes around a value that has any."""
-    try:
-        pairs = shlex.split(text)
-    except ValueError as error:
-        raise UsageError(
-            f'Cannot use {text!r}. Write key=value pairs, such as user_id=c100 plan="pro plus".'
-        ) from error
-    return typed.filters(pairs)

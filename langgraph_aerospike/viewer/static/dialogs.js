@@ -28,6 +28,7 @@ dialog.addEventListener("submit", async (event) => {
     const headers = { "Content-Type": "application/json" };
     const response = await request(form.getAttribute("action"), { method: "POST", headers, body });
     if (!response.ok || response.redirected) throw new Error(await reasonIn(response));
+    if (response.headers.get("Content-Type") === "application/json") return show(form, await response.json());
     dialog.close();
     await (response.headers.has("Content-Disposition") ? save(response) : follow(response));
   } catch (error) {
@@ -38,6 +39,24 @@ dialog.addEventListener("submit", async (event) => {
     for (const button of buttons) button.disabled = false;
   }
 });
+
+/** Show what a change would do, and the button that makes it. */
+function show(form, { preview, seen }) {
+  Object.assign(form.querySelector("[data-preview]"), { textContent: preview, hidden: false });
+  form.querySelector(".problem").hidden = true;
+  form.querySelector("[data-confirm]").hidden = !seen;
+  form.elements.seen.value = seen;
+}
+
+// A preview holds only for what was typed then.
+dialog.addEventListener("input", () => {
+  for (const stale of dialog.querySelectorAll("[data-preview], [data-confirm]")) stale.hidden = true;
+});
+
+/** A link that ends in a button's id, such as #redact, opens its dialog. */
+export function openLinked() {
+  document.getElementById(location.hash.slice(1))?.closest("[data-dialog]")?.click();
+}
 
 async function reasonIn(response) {
   const type = response.headers.get("Content-Type") ?? "";

@@ -10,6 +10,8 @@ export function announceContent() {
   document.dispatchEvent(new Event("content"));
 }
 
+export const isLoading = () => Boolean(latest);
+
 /** Show a URL. With `replace`, Back skips it. Resolves to whether it was shown. */
 export async function go(url, { replace = false } = {}) {
   latest?.abort();
@@ -23,13 +25,22 @@ export async function go(url, { replace = false } = {}) {
       return false;
     }
     const isSame = pageOf(target) === pageOf(location);
+    if (!(isSame || replace)) history.replaceState(place(), "");
     if (!isSame) history[replace ? "replaceState" : "pushState"](null, "", target);
     swap(fresh, { staysPut: isSame && shown === pageOf(target) });
     return true;
   } catch (error) {
     if (!signal.aborted) tell(error.message, { failed: true });
     return false;
+  } finally {
+    if (latest?.signal === signal) latest = undefined;
   }
+}
+
+/** Where the reader is on this page, for when they come back to it. */
+function place() {
+  const rows = [...document.querySelectorAll(".rows [data-row]")];
+  return { top: scrollY, row: rows.indexOf(document.activeElement) };
 }
 
 function swap(fresh, { staysPut }) {
@@ -90,6 +101,8 @@ document.addEventListener("submit", (event) => {
   go(event.target.getAttribute("action") + query);
 });
 
-addEventListener("popstate", () => {
-  if (pageOf(location) !== shown) go(location.href, { replace: true });
+addEventListener("popstate", async ({ state }) => {
+  if (pageOf(location) === shown || !(await go(location.href, { replace: true })) || !state) return;
+  document.querySelectorAll(".rows [data-row]")[state.row]?.focus({ preventScroll: true });
+  scrollTo(0, state.top);
 });
