@@ -6,7 +6,6 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 from benchmarks import (
@@ -17,6 +16,7 @@ from benchmarks import (
     memories,
     network,
     processor,
+    runs,
     scale,
     speed,
     throughput,
@@ -29,10 +29,6 @@ from tests.support.postgres import postgres
 from tests.support.servers import ROOT, any_server
 
 DOC = ROOT / "docs" / "performance.md"
-OTHER_DOCS = {
-    **dict.fromkeys([*memories.SECTIONS, "store-cold"], "memory.md"),
-    "viewer": "viewer.md",
-}
 # Each section, with the savers that it needs.
 SECTIONS: dict[str, Sequence[type[Contender]]] = {
     "turns": turns.KINDS,
@@ -48,6 +44,8 @@ SECTIONS: dict[str, Sequence[type[Contender]]] = {
     "images": (Ours,),
     "memory": (Ours,),
     "history": (Ours,),
+    "recovery": (Ours,),
+    "replay": (Ours,),
     "viewer": (Ours,),
     "network": (Ours, Uncached, *PEERS),
     **dict.fromkeys([*memories.SECTIONS, "store-cold"], ()),
@@ -82,7 +80,7 @@ def _section(section: str, urls: Mapping[str, str], options: argparse.Namespace)
         savers = stack.enter_context(_opened(section, urls, name))
         ours, url = savers[0], urls["aerospike"]
         plot = DOC.with_name("growth.png") if options.write_docs else None
-        runs = {
+        measures = {
             "turns": lambda: turns.run(savers, meters),
             "processor": lambda: processor.run(savers, urls, name),
             "throughput": lambda: throughput.run(savers, urls, name),
@@ -98,20 +96,24 @@ def _section(section: str, urls: Mapping[str, str], options: argparse.Namespace)
             "images": lambda: scale.images(ours, url),
             "memory": lambda: fresh.memory(ours, url),
             "history": lambda: history.run(ours, url),
+            "recovery": lambda: runs.recovery(ours, url),
+            "replay": lambda: runs.replay(ours, url),
             "viewer": lambda: viewer.run(ours.saver, url, ours.prefix),
             "network": lambda: speed.run(savers, meters, options.only),
         }
-        return runs[section]()
+        return measures[section]()
 
 
-def _write(doc: Path, section: str, text: str) -> None:
+def _write(section: str, text: str) -> None:
     block = re.compile(f"(<!-- {section} -->\n).*?(<!-- end -->)", re.DOTALL)
-    doc.write_text(block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", doc.read_text()))
+    DOC.write_text(block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", DOC.read_text()))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; by default all")
+    parser.add_argument(
+        "sections", nargs="*", help=f"of {', '.join(SECTIONS)}; by default those in the docs"
+    )
     parser.add_argument("--only", default="", help="time only the rows whose title matches this")
     parser.add_argument("--write-docs", action="store_true", help="update the tables in docs/")
     for server in ("aerospike", "postgres", "mongodb"):
@@ -130,11 +132,12 @@ def main() -> None:
         for server in (server for server, url in found.items() if not url):
             print(f"Leaving out {server}: put it on PATH, or give --{server} URL.", file=sys.stderr)
         urls = {server: url for server, url in found.items() if url}
-        for section in options.sections or SECTIONS:
+        published = [name for name in SECTIONS if f"<!-- {name} -->" in DOC.read_text()]
+        for section in options.sections or published:
             text = _section(section, urls, options)
             print(f"\n## {section}\n\n{text}", flush=True)
             if options.write_docs and text:
-                _write(DOC.with_name(OTHER_DOCS.get(section, DOC.name)), section, text)
+                _write(section, text)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool
 
-from langgraph_aerospike import AerospikeSaver
+from langgraph_aerospike import AerospikeSaver, guard
 from tests.support.admin import Admin
 from tests.support.backend import forget_threads
 from tests.support.keys import KEY
@@ -34,6 +34,9 @@ class Contender:
     @asynccontextmanager
     async def async_saver(self) -> AsyncIterator[Any]:
         yield self.saver
+
+    def served(self, graph: Any) -> Any:
+        return graph
 
     def before_turn(self) -> None:
         pass
@@ -78,6 +81,15 @@ class Cold(Ours):
 class Encrypted(Ours):
     label = "This saver, encrypted"
     options = (("encryption_keys", [KEY]),)
+
+
+class Guarded(Ours):
+    """Its tool is not declared repeatable, which is the most that a guard can cost."""
+
+    label = "This saver, guarded"
+
+    def served(self, graph: Any) -> Any:
+        return guard(graph, name="bench")
 
 
 class Theirs(Ours):

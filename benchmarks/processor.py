@@ -12,13 +12,13 @@ from typing import Any
 from unittest.mock import patch
 
 from benchmarks import turns
-from benchmarks.contenders import Contender, Limit, Ours, Postgres, Theirs
+from benchmarks.contenders import Contender, Guarded, Limit, Ours, Postgres, Theirs
 from benchmarks.graphs import new_thread
 from benchmarks.tables import figure, ratio, table
 from benchmarks.text import english
 from tests.support.agent import Agent
 
-KINDS = (Limit, Theirs, Postgres, Ours, Contender)
+KINDS = (Limit, Theirs, Postgres, Ours, Guarded, Contender)
 _COUNTED_CHATS = 7
 
 
@@ -42,7 +42,8 @@ def _counting() -> Iterator[Callable[[], int]]:
 
 def _calls_at_turn_3(kind: type[Contender], url: str, name: str) -> float:
     with _counting() as so_far:
-        agent, counts = Agent(kind(url, name).saver, english), []
+        agent, counts = Agent((contender := kind(url, name)).saver, english), []
+        agent.graph = contender.served(agent.graph)
         for _ in range(_COUNTED_CHATS):
             config = new_thread()
             for turn in (1, 2, 3):

@@ -9,6 +9,7 @@ from typing import Any
 
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.serde.types import ERROR
 
 from benchmarks import fresh, network
 from benchmarks.contenders import Ours
@@ -21,12 +22,15 @@ from tests.support.backend import count_calls, intercept
 THREADS = (10_000, 100_000)
 IMAGES = (2, 8, 20)
 _DELETED = 100
+_FAILED_EVERY = 250
 
 
 def _add_thread(saver: AerospikeSaver, number: int) -> None:
     config: Any = {"configurable": {"thread_id": str(number), "checkpoint_ns": ""}}
     metadata: Any = {"tenant": f"t{number % 5}", "user_id": f"c{number % 2000}"}
-    saver.put(config, empty_checkpoint(), metadata, {})
+    saved = saver.put(config, empty_checkpoint(), metadata, {})
+    if number % _FAILED_EVERY == _FAILED_EVERY - 1:
+        saver.put_writes(saved, [(ERROR, RuntimeError("Declined."))], "task")
 
 
 def _list_all(saver: AerospikeSaver, count: int) -> None:
@@ -61,16 +65,14 @@ def threads(ours: Ours, url: str) -> str:
         for title, options, expected in [
             ("The newest 20", {}, 20),
             ("20 more, after the first 2,000", {"after": page[-1]}, 20),
-            ("20 of a tenant, of five", {"filter": {"tenant": "t4"}}, 20),
             ("By tenant and user", {"filter": {"tenant": "t4", "user_id": "c1999"}}, own),
-            ("By user and tenant", {"filter": {"user_id": "c1999", "tenant": "t4"}}, own),
+            ("20 that failed, as 1 in 250 has", {"status": "failed"}, 20),
         ]:
             note(title, lambda options=options: searcher.threads(**options, limit=20), expected)
-        note("`list(None, limit=1)`", lambda: list(searcher.list(None, limit=1)), 1)
         note(f"Deleting the oldest {_DELETED}", delete_oldest, _DELETED, rounds=5)
         options = {"prefix": ours.prefix, "cache_size": 0}
         peak = fresh.peak_growth(_list_all, url, options, count - deleted)
-        rows.setdefault("Memory for all of `list(None)`, no cache", []).append(size(peak))
+        rows.setdefault("Memory to list all, no cache", []).append(size(peak))
     header = ["Milliseconds; most records read", *(f"{count:,} threads" for count in THREADS)]
     return table(header, [[title, *cells] for title, cells in rows.items()])
 

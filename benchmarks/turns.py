@@ -10,14 +10,14 @@ from contextlib import AsyncExitStack
 from statistics import median
 from typing import Any, NamedTuple
 
-from benchmarks.contenders import Cold, Contender, Encrypted, Limit, Ours, Postgres, Theirs
+from benchmarks.contenders import Cold, Contender, Guarded, Limit, Ours, Postgres, Theirs
 from benchmarks.graphs import new_thread
 from benchmarks.network import Meter
 from benchmarks.tables import figure, ratio, table
 from benchmarks.text import english
 from tests.support.agent import Agent
 
-KINDS = (Limit, Theirs, Postgres, Ours, Cold, Encrypted, Contender)
+KINDS = (Limit, Theirs, Postgres, Ours, Cold, Guarded, Contender)
 # For each row: the turns that are timed, and in how many conversations.
 ROWS = {3: (range(3, 4), 41), 20: (range(17, 24), 6), 100: (range(85, 116), 1)}
 
@@ -46,7 +46,8 @@ def measure(
                 saver = contender.saver
                 if mode == "async":
                     saver = loop.run(opened.enter_async_context(contender.async_saver()))
-                agents[contender] = Agent(saver, english)
+                agents[contender] = agent = Agent(saver, english)
+                agent.graph = contender.served(agent.graph)
             for row, (timed, chats) in ROWS.items():
                 found = _measure(agents, meters, timed, chats, loop if mode == "async" else None)
                 results[f"Turn {row}, {mode}"] = found

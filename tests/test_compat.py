@@ -60,6 +60,32 @@ def test_a_rename_fails_one_feature_by_name():
             assert "Upgrade langgraph-aerospike" in message
 
 
+GUARDS_NAMES = [
+    "run_with_retry",
+    "schedule_task",
+    "_put_checkpoint_fut",
+    "checkpoint_id_saved",
+    "prev_checkpoint_config",
+    "__pregel_call",
+    "__pregel_scratchpad",
+    "__pregel_send",
+    "__pregel_task_id",
+    "interrupt_counter",
+]
+
+
+@needs_langgraph(1, 3)
+def test_the_guard_refuses_where_a_private_name_has_gone():
+    spellings = json.dumps({"EXT_": "CODE_", **{name: f"{name}_v2" for name in GUARDS_NAMES}})
+    command = [sys.executable, "-m", "tests.support.renamed", spellings, "guard"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert report.pop("EXT_") == {}
+    for name, found in report.items():
+        assert found.get("guard", "").startswith("UsageError: Guarding"), (name, found)
+
+
 def test_renamed_counters_are_noticed_but_other_metadata_is_not_mistaken_for_them(saver):
     checkpoint = empty_checkpoint()
     checkpoint["channel_versions"] = {"user": 1}

@@ -50,12 +50,16 @@ class ThreadReader:
         high = after_tasks(checkpoint_key(space, to_bytes(start))) if start else space + END
         return self._outline((space, high), count)
 
-    def newer(self, checkpoint: Outline, shared: int) -> list[Outline]:
-        """Outline the later checkpoints whose ids share that many characters with this one's."""
+    def newer(
+        self, checkpoint: Outline, shared: int, most_items: int | None = None
+    ) -> list[Outline]:
+        """Outline the next checkpoints whose ids share that many characters with this one's."""
         space = space_of(to_bytes(checkpoint.namespace))
         low = after_tasks(checkpoint_key(space, to_bytes(checkpoint.id)))
-        prefix = checkpoint_key(space, to_bytes(checkpoint.id[:shared]))[:-1]
-        return self._outline((low, prefix + END), None)
+        high = checkpoint_key(space, to_bytes(checkpoint.id[:shared]))[:-1] + END
+        spans = self._look(lambda now: [*now.snapshot.spans(low, high)])
+        keys = sorted(key for span, _ in spans for key in span)[:most_items]
+        return self._outline((low, keys[-1] + b"\0"), None) if keys else []
 
     def subgraphs(self) -> list[Outline]:
         return self._outline((SUBGRAPHS, ROOT), None)

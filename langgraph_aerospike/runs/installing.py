@@ -42,6 +42,8 @@ class _Probe:
 
     def around(self, call: StepCall) -> Plan[Any]:
         self.seen.append(call.kind)
+        if call.config["configurable"].get(compat.TASK_ID) != call.task.id:
+            raise LookupError(compat.TASK_ID)
         config = (
             call.with_own_answers(["yes", *call.answers]) if call.kind == "tool" else call.config
         )

@@ -16,7 +16,7 @@ from langgraph_aerospike.timetravel.steps import compare
 
 # Phones type the curly ones.
 _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
-_MARKUP = re.compile(r"\]\([^)\s]*\)|[*_`~|\[\]]|(?<!\S)(#+|>|:?-+:?|\d+\.)(?!\S)")
+_MARKUP = re.compile(r"\]\([^)\s]*\)|[*_`~|\[\]]|:?---+:?|^ *(#+|>|-|\d+\.) ", re.MULTILINE)
 
 
 class Phrase:
@@ -25,7 +25,7 @@ class Phrase:
     def __init__(self, text: str) -> None:
         # People put a phrase in quotes, as they would for a search engine.
         self._text = re.sub(r"""^(["'])(.+)\1$""", r"\2", _folded(text))
-        self._rendered = _rendered(self._text)
+        self._rendered = _folded(_MARKUP.sub("", self._text))
         if not self._text:
             raise UsageError("The phrase to search for is empty. Give a word or more.")
 
@@ -39,17 +39,14 @@ class Phrase:
         return self.is_in(values)
 
     def is_in(self, value: Any) -> bool:
-        return any(map(self._is_in_text, map(_folded, _texts(value))))
+        return any(map(self._is_in_text, _texts(value)))
 
     def _is_in_text(self, text: str) -> bool:
-        if self._text in text:
+        if self._text in _folded(text):
             return True
-        return bool(self._rendered and _MARKUP.search(text)) and self._rendered in _rendered(text)
-
-
-def _rendered(text: str) -> str:
-    """Return about what someone gets who copies it from a page."""
-    return " ".join(_MARKUP.sub("", text).split())
+        # This is about what someone gets who copies it from a page.
+        rendered, has_markup = _MARKUP.subn("", text)
+        return bool(self._rendered and has_markup) and self._rendered in _folded(rendered)
 
 
 def _folded(text: str) -> str:
@@ -60,7 +57,7 @@ def _texts(value: Any) -> Iterator[str]:
     if message := as_message(value):
         # Not its id, its kind or the model's name, which would match nearly every thread.
         yield message.text
-        yield from (attachment.text for attachment in message.attachments)
+        yield from (attachment.text or attachment.kind for attachment in message.attachments)
         yield from _texts([(call["name"], call["args"]) for call in message.tool_calls])
     elif (fields := fields_of(value)) is not None:
         yield from _texts(list(fields.values()))

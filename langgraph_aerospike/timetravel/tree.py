@@ -14,6 +14,7 @@ SHORT_ID = 12
 _SHORTEST_ID = 4
 _WHOLE_ID = 36
 _TIME_IN_ID = 12
+_NEARBY_ITEMS = 24
 _FIRST_PAGE = 4
 _LARGEST_PAGE = 256
 
@@ -140,7 +141,7 @@ class ThreadTree:
         for shared in range(_TIME_IN_ID, -1, -1):
             if seen & sources:
                 break
-            self._noted(self.reader.newer(checkpoint, shared))
+            self._noted(self.reader.newer(checkpoint, shared, _NEARBY_ITEMS if shared else None))
         return bool(seen & sources)
 
     def _with_whole_id(self, selector: str) -> Outline | None:

@@ -80,7 +80,8 @@ def test_an_entrypoint_shows_its_input_its_tasks_and_what_it_returns(cli, saver)
     work.invoke(5, on())
     (waiting,) = TimeTravel(work).log("t")
     assert (waiting.interrupts, [c.after for c in waiting.pending]) == (("ok?",), [10, 12])
-    assert "[waiting] input=5; asks ok?\n" in cli("log", "t").out
+    line = "[waiting] input=5; done, and not in the state: task=10, task=12; asks ok?\n"
+    assert line in cli("log", "t").out
     assert cli("show", "t").out.endswith("input:\n  5\n")
     work.invoke(Command(resume="yes"), on())
     done, began = TimeTravel(work).log("t")

@@ -1,7 +1,7 @@
 """Try each feature beside a LangGraph in whose source a name was replaced, and print the outcomes.
 
 Run as a program, with a JSON object that maps each name to its new spelling. LangGraph and this
-package are imported afresh for each.
+package are imported afresh for each. With `guard` after it, only the guard is tried.
 """
 
 import json
@@ -85,6 +85,29 @@ def import_an_old_file(saver):
         assert contents(saver) == contents(source) != []
 
 
+def guarded(saver):
+    """A tool pays beside one that asks, which LangGraph by itself would pay twice for."""
+    from langchain_core.tools import StructuredTool
+    from langgraph.types import interrupt
+
+    from langgraph_aerospike import guard
+    from tests.support.desk import answer, hand_built, said
+    from tests.support.graphs import on
+
+    paid = []
+
+    def pay(amount: int):
+        return paid.append(amount)
+
+    def ask(amount: int):
+        return interrupt("?")
+
+    tools = [StructuredTool.from_function(one, description="A tool.") for one in (pay, ask)]
+    graph = guard(hand_built(saver, tools), name="desk")
+    graph.invoke(answer(graph.invoke(said("pay 40, ask 1"), on()), "yes"), on())
+    assert paid == [40]
+
+
 FEATURES = {
     "plain": lambda saver: chat_and_prune(saver, "plain"),
     "delta": lambda saver: chat_and_prune(saver, "delta"),
@@ -95,13 +118,13 @@ FEATURES = {
 }
 
 
-def outcomes():
+def outcomes(features):
     """Map each feature that did not work to what it raised, and "log" to any warnings."""
     from langgraph_aerospike import AerospikeSaver
 
     found, log = {}, BufferingHandler(100)
     logging.getLogger("langgraph_aerospike").handlers = [log]
-    for name, feature in FEATURES.items():
+    for name, feature in features.items():
         with AerospikeSaver.from_conn_string("embedded://") as saver:
             try:
                 feature(saver)
@@ -119,7 +142,7 @@ def main():
         for module in [name for name in sys.modules if name.partition(".")[0] in OURS]:
             del sys.modules[module]
         rename.update(old=old, new=new, found=False)
-        report[old] = outcomes()
+        report[old] = outcomes({"guard": guarded} if sys.argv[2:] == ["guard"] else FEATURES)
         assert rename["found"], f"LangGraph's source has no {old}"
     print(json.dumps(report))
 

@@ -1,14 +1,16 @@
 """`rebase` and `promote`: a correction is carried through a conversation, and made live."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from typing import Annotated
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage
-from langchain_core.tools import tool
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.config import get_store
 from langgraph.func import entrypoint, task
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
@@ -437,6 +439,117 @@ def test_unchanged_code_replays_the_same_and_rebases_to_the_same_state(saver, se
     travel.promote(report)
     assert graph.get_state(on()).values == state
     assert travel.replay("t").same
+
+
+def corrected(graph, old, new, **options):
+    travel = TimeTravel(graph)
+    return travel.rebase(*correction(travel, old, new), **{"live": ["model"], **options})
+
+
+def test_a_tool_that_a_live_node_calls_on_a_pool_does_not_run(saver, ledger):
+    pay = desk_tools(ledger)[0]
+
+    def fan_out(state):
+        with ThreadPoolExecutor(1) as pool:
+            return {"log": [pool.submit(pay.invoke, {"amount": state["cargo"]}).result()]}
+
+    (graph := chain(Log, saver, fan_out=fan_out)).invoke({"cargo": 40}, on())
+    travel = TimeTravel(graph)
+    assert "calls the tool 'pay' directly" in travel.replay("t", ["fan_out"]).problem
+    (held,) = travel.rebase("t@0", {"cargo": 60}, ["fan_out"]).held
+    assert (calls([held]), bool(held.ref), ledger.lines) == (["pay 60"], True, ["paid 40"])
+
+
+def test_a_question_that_both_have_is_answered_only_in_the_live_one(saver, ledger):
+    graph = guard(agent(saver, desk_tools(ledger), asks=True), name="desk")
+    for text in ("hello", "pay 40"):
+        graph.invoke(said(text), on())
+    fork = corrected(graph, "hello", "hi").thread_id
+    (question,) = saver.get_thread(fork).interrupts
+    with pytest.raises(ConflictError, match="could be acted on twice"):
+        graph.invoke(Command(resume={question.id: APPROVE}), on(fork))
+    assert ledger.lines == []
+
+
+def test_middleware_that_makes_a_call_itself_is_held_too(saver, ledger):
+    middleware = pytest.importorskip("langchain.agents.middleware")
+
+    @middleware.wrap_tool_call
+    def by_hand(request, handler):
+        call = request.tool_call
+        return ToolMessage(ledger.add(f"paid {call['args']['amount']}"), tool_call_id=call["id"])
+
+    talk(graph := agent(saver, desk_tools(ledger), middleware=[by_hand]), "pay 40")
+    assert (calls(corrected(graph, "pay 40", "pay 60").held), ledger.lines) == (
+        ["pay 60"],
+        ["paid 40"],
+    )
+
+
+def test_a_call_that_a_person_edited_is_known_as_it_was_made(saver, ledger):
+    graph = agent(saver, desk_tools(ledger), asks=True)
+    edit = {"type": "edit", "edited_action": {"name": "pay", "args": {"amount": 60}}}
+    graph.invoke(answer(graph.invoke(said("pay 120"), on()), {"decisions": [edit]}), on())
+    assert calls(corrected(graph, "pay 120", "never mind").orphaned) == ["pay 60"]
+
+
+def test_a_reused_tool_keeps_what_else_it_wrote(saver, ledger):
+    class State(MessagesState):
+        balance: int
+
+    @tool
+    def pay(amount: int, call_id: Annotated[str, InjectedToolCallId]) -> Command:
+        """Pay."""
+        receipt = ToolMessage(ledger.add(f"paid {amount}"), tool_call_id=call_id)
+        return Command(update={"messages": [receipt], "balance": -amount})
+
+    graph = agent(saver, [pay, *desk_tools(ledger)[1:]], state_schema=State)
+    talk(graph, "pay 40, mail 1")
+    fork = corrected(graph, "pay 40, mail 1", "pay 40, mail 2", allow="mail").thread_id
+    assert (graph.get_state(on(fork)).values["balance"], ledger.lines[2:]) == (-40, ["mailed 2"])
+
+
+def test_a_client_that_resends_the_conversation_does_not_undo_the_correction(saver, ledger):
+    graph = agent(saver, desk_tools(ledger))
+    history = graph.invoke(said("hello"), on())["messages"]
+    graph.invoke({"messages": [*history, HumanMessage("thanks")]}, on())
+    assert humans(graph, corrected(graph, "hello", "hi").thread_id) == ["hi", "thanks"]
+
+
+def test_only_a_live_tool_that_is_repeatable_runs_afresh(saver, ledger):
+    graph = guard(agent(saver, desk_tools(ledger)), name="desk", repeatable=["look_up"])
+    talk(graph, "hello", "look_up 7", "pay 40")
+    corrected(graph, "hello", "hi", live=["model", "look_up", "pay"])
+    assert ledger.lines == ["looked 7", "paid 40", "looked 7"]
+    with pytest.raises(UsageError, match="allow names 'pya'"):
+        corrected(graph, "hello", "hi", allow=["pya"])
+
+
+def test_a_node_that_asked_twice_has_its_first_question_held(saver):
+    graph = chain(Log, saver, ask=lambda s: {"log": [interrupt("Who?"), interrupt("Sure?")]})
+    graph.invoke(answer(graph.invoke(answer(graph.invoke({}, on()), "Ann"), on()), "yes"), on())
+    travel = TimeTravel(graph)
+    (held,) = travel.rebase("t@0", live=["ask"]).held
+    report = travel.rebase("t@0", live=["ask"], answers={held.id: "Bo"})
+    assert (held.arguments, graph.get_state(on(report.thread_id)).values) == (
+        "Who?",
+        {"log": ["Bo", "yes"]},
+    )
+
+
+def test_an_entrypoints_answer_is_carried_over(saver, ledger):
+    @task
+    def pay(amount):
+        return ledger.add(f"paid {amount}")
+
+    @entrypoint(checkpointer=saver)
+    def flow(amount):
+        return pay(amount=amount).result() if interrupt(f"Pay {amount}?") else None
+
+    for amount in (40, 50):
+        flow.invoke(answer(flow.invoke(amount, on()), True), on())
+    report = TimeTravel(flow).rebase("t@-1", live=["flow"])
+    assert (report.held, calls(report.reused), len(ledger.lines)) == ([], ["pay 40", "pay 50"], 2)
 
 
 def test_what_a_held_turn_may_yet_reuse_is_not_called_orphaned(saver, ledger):

@@ -62,3 +62,12 @@ def crawl(client):
             assert response.status_code == 200, link
             waiting += links_in(response, r"^\./(?!static)", "(?:href|data-src)")
     return pages
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def listed(response):
+    assert response.status_code == 200, response.text
+    return re.findall(r'data-row href="\./thread\?id=([^"&]*)', response.text)

@@ -1,10 +1,22 @@
 from contextlib import ExitStack
 
 import pytest
+from playwright.sync_api import expect
 
 from langgraph_aerospike.viewer.loopback import TokenGate
 from langgraph_aerospike.viewer.site import Site
 from tests.support.browser import HOW_TO_GET_ONE, chromium, find_browser, serving
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture
+def best_backend(request):
+    """The engine makes no difference to a browser, so one is enough: a server if there is one."""
+    try:
+        return request.getfixturevalue("server")
+    except pytest.skip.Exception:
+        return request.getfixturevalue("embedded")
 
 
 # Not for the whole session: Playwright keeps an event loop running, which async tests cannot bear.

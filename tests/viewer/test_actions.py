@@ -7,13 +7,16 @@ from typing import Annotated, TypedDict
 
 import httpx
 import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage
 from langgraph.channels import Topic
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
+from pydantic import BaseModel
 
-from langgraph_aerospike import AerospikeSaver, AerospikeStore, ConflictError
+from langgraph_aerospike import AerospikeSaver, AerospikeStore, ConflictError, TimeTravel
 from tests.support.browser import serving
+from tests.support.desk import agent, desk_tools, said
 from tests.support.graphs import (
     CHANNELS,
     Log,
@@ -303,7 +306,7 @@ def test_pin_rename_export_and_delete(backend, tmp_path, keys):
     events_of(post(client, "/pin?id=t", pinned="yes"))
     events_of(post(client, "/rename?id=t", title=" Headphones "))
     assert [(t.pinned, t.metadata["title"]) for t in saver.threads()] == [(True, "Headphones")]
-    assert "Headphones pinned" in text_of(client.get("/"))
+    assert "Headphones done pinned" in text_of(client.get("/"))
     (file := tmp_path / "t.db").write_bytes(post(client, "/export?id=t").content)
     with AerospikeSaver.from_conn_string(f"embedded:///{file}", encryption_keys=keys) as copy:
         assert contents(copy) == contents(saver) != []
@@ -340,3 +343,84 @@ def test_a_fork_with_an_edit_does_not_extend_the_original(backend):
     events_of(post(client, "/fork?id=t&at=1&channel=log", box0='["new"]', thread="fork"))
     original, fork = (saver.get_thread(name).expires_at for name in ("t", "fork"))
     assert (fork - original).total_seconds() > 500 * 60
+
+
+def test_a_response_schema_gets_a_form(embedded):
+    class Decision(BaseModel):
+        approved: bool
+        amount: int
+        remark: str = ""
+
+    def ask(state):
+        return {"cargo": interrupt("Refund?", response_schema=Decision).model_dump()}
+
+    (graph := chain(Log, embedded.open(), ask=ask)).invoke({}, on())
+    (dialog,) = dialogs(client := editor(graph), "/waiting", "answer")
+    assert all(label in text_of(client.get(dialog)) for label in ("Approved", "Remark , optional"))
+    refused = submit(client, dialog, field0="true", field1="forty")
+    assert "amount must be of the type integer" in refusal_of(refused, 400)
+    events_of(submit(client, dialog, field0="false", field1="40", field2="7"))
+    assert graph.get_state(on()).values["cargo"] == {"approved": False, "amount": 40, "remark": "7"}
+
+
+def test_each_call_is_decided_by_itself(embedded, ledger):
+    asking = HumanInTheLoopMiddleware({"pay": True}, interrupt_mode="per_call")
+    graph = agent(embedded.open(), desk_tools(ledger), middleware=[asking])
+    graph.invoke(said("pay 10, pay 120"), on())
+    client = editor(graph)
+    for dialog in dialogs(client, "/thread?id=t", "answer"):
+        is_large = "120" in text_of(client.get(dialog))
+        form = {"arguments0": '{"amount": 60}'} if is_large else {}
+        events_of(submit(client, dialog, choice="approve" if is_large else "reject", **form))
+    assert (ledger.lines, graph.get_state(on()).next) == (["paid 60"], ())
+
+
+def test_a_result_inside_its_call_can_be_edited(embedded, ledger):
+    (graph := agent(embedded.open(), desk_tools(ledger))).invoke(said("look_up 7"), on())
+    client = editor(graph)
+    edits = dialogs(client, "/thread?id=t", "message=")
+    (edit,) = [link for link in edits if "\nlooked 7</textarea>" in client.get(link).text]
+    events_of(post(client, edit, box0="lost", thread="f", then="run", **live("model")))
+    assert (transcript_of(graph, on("f"))[-1], ledger.lines) == ("re: lost", ["looked 7"])
+
+
+def test_stopping_the_viewer_lets_its_run_end(saver, capsys):
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def pay(state):
+        interrupt("ok?")
+        has_begun.set()
+        return {"log": [may_end.wait(60)]}
+
+    (graph := chain(Log, saver, pay=pay)).invoke({}, on())
+    (dialog,) = dialogs(client := editor(graph), "/waiting", "answer")
+    form = {**hidden_fields(client.get(dialog)), "answer": "yes"}
+    with serving(lambda _: client.app) as (_, base):
+        with httpx.stream("POST", base + dialog, json=form, headers={"Origin": base[:-1]}):
+            has_begun.wait(60)
+        threading.Timer(0.5, may_end.set).start()
+    assert graph.get_state(on()).values == {"log": [True]}
+    assert "Waiting for a run to end" in capsys.readouterr().err
+
+
+def test_a_dialog_says_exactly_what_goes(embedded):
+    say(graph := chat(saver := embedded.open()), on(user_id="c100"), "hello")
+    TimeTravel(graph).fork("t", thread_id="f")
+    with AerospikeStore.from_conn_string("embedded://") as store:
+        for key in ("tea", "cake"):
+            store.put(("users", "c100", "likes"), key, {"text": f"Likes {key}"})
+        client = viewer(saver, store=store, writable=True)
+        for link, parts in {
+            "/delete?id=f": ["Delete the fork", "c100", "Its original stays"],
+            "/forget?namespace=users.c100.likes&key=tea": ["users.c100.likes", "Likes tea"],
+            "/forget?namespace=users&all=1": ["2 memories in 1 namespace", "users.c100.likes: 2"],
+        }.items():
+            assert [part for part in parts if part not in text_of(client.get(link))] == []
+
+
+def test_a_thread_that_cannot_be_read_can_be_deleted(backend):
+    say(chat(writer := backend.open(encryption_keys=[KEY])), on(), "hello")
+    client = viewer(backend.open(), writable=True)
+    (dialog,) = dialogs(client, "/thread?id=t", "delete")
+    events_of(submit(client, dialog))
+    assert writer.get_thread("t") is None

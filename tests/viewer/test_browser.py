@@ -11,21 +11,12 @@ from langgraph_aerospike import AerospikeStore, TimeTravel
 from tests.support.browser import serving
 from tests.support.graphs import chat, nested_approval, on, say
 from tests.viewer import samples
-
-expect.set_options(timeout=30_000)
+from tests.viewer.client import button
 
 
 @pytest.fixture
-def saver(request):
-    """The engine makes no difference to a browser, so one is enough: a server if there is one."""
-    try:
-        return request.getfixturevalue("server").open()
-    except pytest.skip.Exception:
-        return request.getfixturevalue("embedded").open()
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
+def backend(best_backend):
+    return best_backend
 
 
 def test_find_a_thread_walk_its_steps_and_go_back_by_keyboard(saver, visit):
@@ -39,6 +30,8 @@ def test_find_a_thread_walk_its_steps_and_go_back_by_keyboard(saver, visit):
     page.locator("main").press("j")
     page.keyboard.press("Enter")
     heading = page.locator(".inspector h2")
+    expect(heading).to_have_text("Step 3")
+    page.keyboard.press("j")
     expect(heading).to_have_text("Step 4")
     for step in ("Step 3", "Step 1"):
         page.keyboard.press("k")
@@ -48,8 +41,8 @@ def test_find_a_thread_walk_its_steps_and_go_back_by_keyboard(saver, visit):
     shared = page.url
     page.go_back()
     expect(heading).to_have_text("Step 3")
-    page.go_back()
-    page.go_back()
+    for _ in range(3):
+        page.go_back()
     expect(page.get_by_label("Phrase, title or id")).to_have_value("HEADPHONES")
     page.goto(shared)
     expect(heading).to_have_text("Step 1")

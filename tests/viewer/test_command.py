@@ -9,7 +9,9 @@ from datetime import timedelta
 
 import httpx
 
+from langgraph_aerospike.reports import STATUSES
 from tests.support import command
+from tests.support.desk import run_out_lock
 from tests.support.graphs import chat, on, say, transcript_of
 from tests.support.servers import ROOT
 from tests.viewer.client import events_of, hidden_fields, links_in, text_of
@@ -66,13 +68,21 @@ def test_what_stops_it_from_starting(embedded, capsys, monkeypatch):
     assert "[ui] extra" in command.run(capsys, embedded, "ui").err
 
 
-def test_the_demo_has_branches_memories_and_a_refund_to_approve(embedded):
+def test_the_demo_has_each_status_and_seeds_only_once(embedded):
+    saver = embedded.open()
     with running(embedded, "cookbooks/viewer/demo.py") as (client, page):
-        assert all(name in text_of(page) for name in ("ticket-", "fork of chat-", "wrong order"))
+        assert all(name in text_of(page) for name in ("ticket-", "fork of chat-", "Twelve turns"))
+        run_out_lock(saver, "chat-in-doubt")
+        assert saver.get_thread("chat-in-doubt").in_doubt
+        assert {info.status for info in saver.threads()} == {*STATUSES}
         assert "2 branches" in text_of(client.get("/thread?id=chat-wrong-refund"))
         assert "Prefers email" in text_of(client.get("/memories"))
-        (answer,) = links_in(client.get("/waiting"), attribute="data-dialog")
+        (answer,) = links_in(client.get("/waiting"), "answer", "data-dialog")
         events_of(
             client.post(answer, json={"choice": "approve", **hidden_fields(client.get(answer))})
         )
         assert "Done. Refunded ORD-10517." in text_of(client.get("/thread?id=chat-keyboard"))
+    saver.delete_thread("chat-wrong-refund")
+    count = len(saver.threads())
+    with running(embedded, "cookbooks/viewer/demo.py"):
+        assert len(saver.threads()) == count

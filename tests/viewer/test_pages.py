@@ -31,12 +31,7 @@ from tests.support.graphs import (
 )
 from tests.support.keys import KEY
 from tests.viewer import samples
-from tests.viewer.client import crawl, link_named, links_in, text_of, viewer
-
-
-def listed(response):
-    assert response.status_code == 200, response.text
-    return re.findall(r'data-row href="\./thread\?id=([^"&]*)', response.text)
+from tests.viewer.client import crawl, link_named, links_in, listed, text_of, viewer
 
 
 def every_page(client, link, onward):
@@ -81,8 +76,9 @@ def test_a_search_leads_to_the_step_and_metadata_to_the_other_threads(embedded):
     found = client.get("/?q=headphones")
     assert "step 1 My HEADPHONES broke! 20" in text_of(found)
     assert "step 2 We will swap the headphones" in text_of(found)
-    page = client.get(*links_in(found, "id=t&at="))
-    assert "<h2>Step 1</h2>" in page.text
+    first, echo = links_in(found, "id=t&at=")
+    assert "<h2>Step 1</h2>" in client.get(echo).text
+    assert "<h2>Step 0</h2>" in (page := client.get(first)).text
     assert listed(alike := client.get(*links_in(page, "where="))) == ["other", "t"]
     assert "z5 5" in text_of(client.get(link_named(alike, "and 3 more")))
 
@@ -95,10 +91,10 @@ def test_reasoning_is_kept_apart_from_what_the_customer_saw(embedded):
         {"type": "function_call", "name": "track"},
     ]
     samples.converse(saver := embedded.open(), on(), "Where is it?", AIMessage(blocks))
-    page = (client := viewer(saver)).get("/thread?id=t")
+    page = viewer(saver).get("/thread?id=t")
     assert '"auto"><p>It is <strong>on its way</strong>.</p>' in page.text
     assert "&lt;reasoning&gt;" not in page.text
-    assert "They sound cross." in text_of(client.get(link_named(page, "<bdi>reasoning")))
+    assert "reasoning They sound cross." in text_of(page)
 
 
 @pytest.mark.parametrize(
@@ -252,7 +248,7 @@ def test_tool_calls_errors_subgraphs_and_the_functional_api(saver):
         r"3 steps of review .* draft .* Asked a person .* ok\?", text_of(client.get(call))
     )
     assert "Back to its caller" in text_of(client.get(links_in(client.get(call))[0]))
-    assert listed(inbox := client.get("/waiting")) == ["nested"]
+    assert listed(inbox := client.get("/waiting")) == ["nested", "failing"]
     assert "ok?" in text_of(inbox)
 
 
@@ -359,7 +355,7 @@ def test_memories_are_browsed_and_searched(embedded, monkeypatch, kind):
         assert found("namespace=+users.c1+&q=coffee") == ["3"]
         store.put(("padded ",), "key9", {})
         assert found("namespace=padded+") == ["9"]
-        assert "written with periods" in text_of(client.get("/memories?namespace=users/c1"))
+        assert links_in(client.get("/memories?namespace=users/c1"), r"namespace=users\.c1$")
         assert found("q=any+tea&by=meaning")[0] == "1"
         assert links_in(client.get("/memories?namespace=users"), r"users\.c")
         assert "empty label" in text_of(client.get("/memories?namespace=users."), 400)

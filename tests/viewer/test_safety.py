@@ -191,6 +191,8 @@ def test_looking_extends_no_ttl(backend, monkeypatch, has_graph):
         later = time.time() + timedelta(minutes=20).total_seconds()
         monkeypatch.setattr(time, "time", lambda: later)
         monkeypatch.setattr(time, "time_ns", lambda: int(later * 1e9))
+        # LangGraph's ids never go back, so those of later tests would lie in the future too.
+        monkeypatch.setattr("langgraph.checkpoint.base.id._last_v6_timestamp", None)
         counts = count_calls(saver), count_calls(store)
         assert any("tone" in link for link in crawl(client))
         assert "short" in text_of(client.get("/?q=hello"))

@@ -19,11 +19,12 @@ def step_summary(entry: LogEntry) -> Text:
         line.append(f" [{failure}]", "bold red" if entry.errors else "yellow")
     for answer in entry.answers:
         line.append_text(safe(f" [answered {_innermost(answer)}]", "yellow"))
+    pending = [*map(TERMINAL.change, entry.pending)]
     told = [
         *(f"task returned {in_full(result)}" for result in entry.results),
         *map(TERMINAL.change, entry.changes),
         *(failure.error for failure in entry.failures),
-        *(f"done, and not in the state: {TERMINAL.change(change)}" for change in entry.pending),
+        *([f"done, and not in the state: {', '.join(pending)}"] if pending else []),
         *(f"asks {in_full(q)}" for q in entry.interrupts),
     ]
     return Text.assemble(line, safe(" " + TERMINAL.cut("; ".join(told), 500)) if told else "")

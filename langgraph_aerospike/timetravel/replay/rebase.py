@@ -44,7 +44,7 @@ from langgraph_aerospike.timetravel.replay.recording import Recorded, RecordedSt
 from langgraph_aerospike.timetravel.replay.replay import run_through
 from langgraph_aerospike.timetravel.replay.replayer import Replayer
 from langgraph_aerospike.timetravel.replay.reuse import Stock
-from langgraph_aerospike.timetravel.replay.setting import Setting
+from langgraph_aerospike.timetravel.replay.run_setup import RunSetup
 from langgraph_aerospike.timetravel.replay.stand_ins import with_todays_history
 from langgraph_aerospike.timetravel.replay.turns import Turn, mark_turn, turns_in
 
@@ -145,7 +145,7 @@ class Rebase:
         is_lenient = not request.carries and self._recording.problem
         self._turns = [Turn(self._recording.steps[0])] if is_lenient else turns_in(self._recording)
         live = live_names(request.live)
-        self._setting = Setting.of(
+        self._setup = RunSetup.of(
             histories,
             original,
             self._recording,
@@ -154,7 +154,7 @@ class Rebase:
             request.context,
             may_run=True,
         )
-        reach = Reach(self._setting.graph)
+        reach = Reach(self._setup.graph)
         recorded = (one.name for one in recorded_in(self._recording.steps))
         self._allows, prebuilt = (
             _as_predicate(request.allow, {*reach.names, *recorded}),
@@ -203,12 +203,12 @@ class Rebase:
     def _make_fork(self) -> Plan[None]:
         request, source = self._request, self._source
         values, as_node = deepcopy(request.values), request.as_node
-        if values is not None and not hasattr(self._setting.graph, "builder"):
+        if values is not None and not hasattr(self._setup.graph, "builder"):
             # An `@entrypoint` has no state to correct but its input.
             as_node = as_node or compat.INPUT
         plan = partial(source.fork, values, as_node, self._fork_id, keeps_results=False)
         fork = yield Wait.blocking(plan)
-        self._first_config = yield self._setting.call(fork.make, fork.amake)
+        self._first_config = yield self._setup.call(fork.make, fork.amake)
         if values is None and as_node is None and source.tip == self._base.tip:
             # The step's results are then stored at a checkpoint that the original does not have.
             yield Wait.blocking(lambda: self._head().checkout(always=True))
@@ -220,7 +220,7 @@ class Rebase:
         callers = {node.name for one in tasks for node in one.task.step.tasks} & self._live
         if callers:
             replayer = Replayer(callers, None)
-            yield from run_through(self._recording, self._setting, self._saver, replayer)
+            yield from run_through(self._recording, self._setup, self._saver, replayer)
 
     def _read_forks(self) -> int:
         """Note what this fork and its siblings have done. Return the turn that it is in."""
@@ -250,7 +250,7 @@ class Rebase:
 
     def _carry(self, position: int, *, is_begun: bool) -> Plan[list[Effect]]:
         """Run the fork through a turn, or through the rest of one. Return what is held."""
-        turn, graph, request = self._turns[position], self._setting.graph, self._request
+        turn, graph, request = self._turns[position], self._setup.graph, self._request
         self._stock.turn, is_last = turn.id, turn is self._turns[-1]
         leave = Leave(
             self._live,
@@ -262,25 +262,23 @@ class Rebase:
             partial(request.watcher, self._fork_id),
         )
         director = Director(self._stock, leave, is_last_turn=is_last)
-        config = self._setting.config(self._fork_id, turn.first.frame.outline.metadata)
+        config = self._setup.config(self._fork_id, turn.first.frame.outline.metadata)
         config["metadata"] = {**config.get("metadata", {}), CARRIED_FROM: turn.id}
         if turn.update is not None and not is_begun:
             update = StateUpdate(Likeness().in_new_ids(turn.update), turn.updated_node)
             steps = [[update], [StateUpdate(None, END)]]
-            yield self._setting.call(
-                graph.bulk_update_state, graph.abulk_update_state, config, steps
-            )
+            yield self._setup.call(graph.bulk_update_state, graph.abulk_update_state, config, steps)
             return []
         config["configurable"] |= {DIRECTOR: director.beside, WRITES_AS_OF: self._end_of(turn)}
         if not is_begun:
             given = yield Wait.blocking(partial(self._input_of, turn))
-            yield self._setting.run(graph, given, config, drop_due=True)
+            yield self._setup.run(graph, given, config, drop_due=True)
         elif (yield Wait.blocking(self._is_due)):
             config["configurable"] = {
                 **self._first_config["configurable"],
                 **config["configurable"],
             }
-            yield self._setting.run(graph, None, config)
+            yield self._setup.run(graph, None, config)
         held = [*director.held.values()]
         return [] if is_last and self._takes_the_originals_question(held, turn) else held
 
@@ -337,7 +335,7 @@ class Rebase:
         return requested_calls({MAIN_CHANNEL: state.get(MAIN_CHANNEL, [])[-1:]}, state)
 
     def _is_repeatable(self, name: str) -> bool:
-        declared = self._setting.graph.guard_options.repeatable
+        declared = self._setup.graph.guard_options.repeatable
         return declared if isinstance(declared, bool) else name in declared
 
     def _is_told(self, one: Recorded) -> bool:

@@ -24,7 +24,7 @@ from langgraph_aerospike.timetravel.replay.likeness import Likeness
 from langgraph_aerospike.timetravel.replay.reach import live_names
 from langgraph_aerospike.timetravel.replay.recording import RecordedStep, Recording
 from langgraph_aerospike.timetravel.replay.replayer import Compare, Divergence, Replayer, Track
-from langgraph_aerospike.timetravel.replay.setting import Setting
+from langgraph_aerospike.timetravel.replay.run_setup import RunSetup
 
 
 def replay_of(
@@ -38,7 +38,7 @@ def replay_of(
     if not (compare is None or callable(compare)):
         raise UsageError("compare takes a function of the recorded result and today's.")
 
-    def read() -> tuple[Recording, Setting]:
+    def read() -> tuple[Recording, RunSetup]:
         # Looking at a thread is no use of it.
         unused = Histories(histories.saver, histories.graph, extends_ttls=False)
         history = unused[ref]
@@ -46,16 +46,16 @@ def replay_of(
             raise UsageError(f"{history.ref} is inside a subgraph. Replay the step that called it.")
         recording, info = history.recording(), unused.existing(history.thread_id)
         names = live_names(live)
-        return recording, Setting.of(
+        return recording, RunSetup.of(
             unused, info, recording, names, config, context, may_run=bool(names)
         )
 
-    recording, setting = yield Wait.blocking(read)
+    recording, setup = yield Wait.blocking(read)
     thread_id = recording.tree.id
     if recording.problem:
         return ReplayReport(thread_id, same=False, problem=recording.problem)
-    replayer = Replayer(setting.live, compare)
-    yield from run_through(recording, setting, histories.saver, replayer)
+    replayer = Replayer(setup.live, compare)
+    yield from run_through(recording, setup, histories.saver, replayer)
     if not (found := replayer.divergence):
         return ReplayReport(thread_id, same=True)
     at = found.step.frame.outline
@@ -66,10 +66,10 @@ def replay_of(
 
 
 def run_through(
-    recording: Recording, setting: Setting, saver: AerospikeSaver, replayer: Replayer
+    recording: Recording, setup: RunSetup, saver: AerospikeSaver, replayer: Replayer
 ) -> Plan[None]:
     """Start a run at each checkpoint that an input, an update or a `Command` has made."""
-    graph, steps, position = unguarded(setting.graph), recording.steps, 0
+    graph, steps, position = unguarded(setup.graph), recording.steps, 0
     own = {OVERSEER: replayer, OVERLAY: Overlay()}
     replayer.likeness.worded = (wordings := _Wordings()).texts
     while position < len(steps) and not replayer.divergence:
@@ -77,13 +77,13 @@ def run_through(
         if step.tasks and (missing := schedules.missing_nodes(graph, step.frame.saved.checkpoint)):
             replayer.divergence = Divergence(step, missing[0], "route", missing, [])
         elif step.tasks:
-            config = setting.config(recording.tree.id, step.frame.outline.metadata, **own)
+            config = setup.config(recording.tree.id, step.frame.outline.metadata, **own)
             config["recursion_limit"] = max(config.get("recursion_limit", 0), 10_000, len(steps))
-            config["callbacks"] = [wordings] if setting.live else None
+            config["callbacks"] = [wordings] if setup.live else None
             replayer.begin(track)
             lent = compat.lending(_Playback(saver, step, replayer), config)
             try:
-                yield setting.run(graph, None, lent, durability="exit")
+                yield setup.run(graph, None, lent, durability="exit")
             except UnavailableError:
                 raise
             except Exception as error:

@@ -19,7 +19,7 @@ from langgraph_aerospike.timetravel.replay.recording import Recording
 
 
 @dataclass(frozen=True)
-class Setting:
+class RunSetup:
     """The graph, the steps that are live, and what its last run on the original thread had."""
 
     graph: GuardedGraph
@@ -39,7 +39,7 @@ class Setting:
         context: Any,
         *,
         may_run: bool,
-    ) -> "Setting":
+    ) -> "RunSetup":
         """Raise if the graph does not fit the thread, or if a live step would lack something."""
         graph = for_tools(histories.graph.copy({"checkpointer": histories.saver}), config, context)
         if not (hasattr(graph, "builder") or compat.PREVIOUS in graph.channels):
