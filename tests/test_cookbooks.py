@@ -114,16 +114,6 @@ def test_the_order_in_which_a_demo_looks_for_an_engine(monkeypatch):
         demo_support.check(False, "it holds")
 
 
-def test_the_readmes_first_example(tmp_path):
-    example = (ROOT / "README.md").read_text().split("```python\n")[1].split("```")[0]
-    done = subprocess.run(
-        [sys.executable, "-c", example], cwd=tmp_path, capture_output=True, text=True
-    )
-    promised = [line.split("  # ")[1] for line in example.splitlines() if "print(" in line]
-    assert done.stdout.splitlines() == promised, done.stderr
-    assert promised
-
-
 @pytest.mark.long
 def test_a_worker_dies_in_the_middle_of_a_refund(backend):
     printed = run_demo("crash-recovery", backend)

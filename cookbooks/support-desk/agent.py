@@ -28,6 +28,7 @@ ANSWERS = {
     "card": "It goes back to the card that you paid with.",
     "box": "Any box will do. Please put the cable in too.",
     "warranty": "Both have two years, counted from the delivery.",
+    "parcel": "Most parcels reach us within two days.",
     "open": "We are here from 8 to 18, Monday to Friday.",
     "thanks": "You are welcome!",
 }

@@ -1,5 +1,6 @@
 """The support desk's threads for the viewer: one in each status, and a long one to correct."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -39,7 +40,7 @@ LONG_CHAT = [
     "I no longer have the box.",
     "And please email me a label",
     "When are you open?",
-    "How long does a parcel take?",
+    "When will my parcel reach you?",
     "Is there a warranty on a repair?",
     "Many thanks!",
 ]
@@ -99,6 +100,8 @@ def add_troubled_threads(saver: AerospikeSaver, url: str, prefix: str) -> None:
     next(stream := graph.stream(request, on("chat-stopped")))
     stream.close()
     graph.invoke(request, on("chat-paused"), interrupt_before=["tools"])
+    # LangChain would log the staged failure.
+    logging.getLogger("langchain_core.callbacks").setLevel(logging.ERROR)
     with suppress(ConnectionError):
         graph.invoke(request, on("chat-failed", AfterEachCall(tool=fail)))
     graph.update_state(on("chat-unfinished"), request, as_node="__start__")

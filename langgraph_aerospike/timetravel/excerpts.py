@@ -58,19 +58,21 @@ class Excerpt:
         return self.branch[end - 1] if end else None
 
 
-def excerpt(frames: Frames, chosen: Outline, tip: Outline | None, *, all_branches: bool) -> Excerpt:
+def excerpt(
+    frames: Frames, chosen: Outline, tip: Outline | None, *, all_branches: bool, is_centred: bool
+) -> Excerpt:
     """`tip` says which branch to follow from `chosen`. By default it is the newest.
 
     What is older than the page is not read, unless `all_branches` asks for the tips there.
+    Pages are counted from the head, unless `is_centred` asks for the steps around `chosen`.
     """
     tree = frames.tree
     older = tree.within(chosen.namespace)
     newest_first = [*takewhile(lambda c: c.id != chosen.id, older), chosen]
     position = len(newest_first) - 1
-    newest_first += islice(
-        older, None if all_branches else STEPS_ON_A_PAGE - position % STEPS_ON_A_PAGE
-    )
-    start = position - position % STEPS_ON_A_PAGE
+    above = min(position, STEPS_ON_A_PAGE // 2) if is_centred else position % STEPS_ON_A_PAGE
+    newest_first += islice(older, None if all_branches else STEPS_ON_A_PAGE - above)
+    start = position - above
     page = newest_first[start : start + STEPS_ON_A_PAGE]
     later = descendants(chosen, newest_first[:position])
     tip = tip if tip and tip.id in later else later[max(later)]

@@ -271,10 +271,14 @@ class History:
 
     # Reading a page at a time
 
-    def excerpt(self, following: Self | None, *, all_branches: bool = False) -> Excerpt:
+    def excerpt(
+        self, following: Self | None, *, all_branches: bool = False, is_centred: bool = False
+    ) -> Excerpt:
         """Return the page that the tip is on. By default the newest branch from there is told."""
         tip = following.tip if following else None
-        return excerpts.excerpt(self._frames, self.tip, tip, all_branches=all_branches)
+        return excerpts.excerpt(
+            self._frames, self.tip, tip, all_branches=all_branches, is_centred=is_centred
+        )
 
     def last_steps(self) -> Story:
         return excerpts.story(self._frames, self._since(None), from_the_end=True)

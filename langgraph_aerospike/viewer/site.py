@@ -39,8 +39,8 @@ class Site:
     @property
     def steps(self) -> dict[str, bool]:
         """The graph's nodes and tools that can be made live, and whether each is harmless."""
-        harmless = harmless_steps(self.graph)
-        return {name: name in harmless for name in Reach(self.graph).names}
+        harmless, reach = harmless_steps(self.graph), Reach(self.graph)
+        return {name: name in harmless for name in reach.names if name not in reach.containers}
 
     @property
     def lacks_context(self) -> bool:

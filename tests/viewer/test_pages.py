@@ -202,6 +202,8 @@ def test_a_long_thread_is_read_a_page_at_a_time(saver, monkeypatch, kind, has_gr
     pages = list(every_page(client, "/thread?id=t", "Earlier on this branch"))
     assert len(pages) == 3
     assert [text for page in reversed(pages) for text in conversation_in(page)] == said
+    hit = links_in(client.get("/?q=turn+2"), "id=t&at=")[0]
+    assert {"re: turn 1", "turn 2", "re: turn 2", "turn 3"} <= {*conversation_in(client.get(hit))}
     onward = every_page(client, "/thread?id=t&at=0", "Later on this branch")
     assert [text for page in onward for text in conversation_in(page)] == said
 

@@ -36,6 +36,8 @@ class Reach:
         self._seen: set[tuple[int, tuple[str, ...]]] = set()
         self.prebuilt: set[str] = set()
         """The model nodes of prebuilt agents, and the hooks of LangChain's middleware."""
+        self.containers: set[str] = set()
+        """The `ToolNode`s and subgraphs, which only call other steps."""
         self._add(graph, ())
 
     @property
@@ -92,7 +94,9 @@ class Reach:
         if is_prebuilt(body):
             self.prebuilt.add(name)
             return
-        inside = callers if is_subgraph(body) or is_tool_node(body) else (*callers, name)
+        if is_container := is_subgraph(body) or is_tool_node(body):
+            self.containers.add(name)
+        inside = callers if is_container else (*callers, name)
         for found in [body] if isinstance(body, Pregel) else _referenced(body):
             if isinstance(found, Pregel) or (found is not body and _name_of(found)):
                 self._add(found, inside)

@@ -32,7 +32,9 @@ def page(site: Site, query: Fields) -> Response:
         return render(site, "unstarted.html", info=info)
     history = site.history(info.thread_id, query["at"], query["near"])
     following = next(iter(history.matching(query["tip"])), None) if query["tip"] else None
-    excerpt = history.excerpt(following, all_branches=bool(query["branches"]))
+    excerpt = history.excerpt(
+        following, all_branches=bool(query["branches"]), is_centred=bool(query["q"])
+    )
     site, caller, phrase = site.showing(history), history.caller(), query["q"].strip()
     steps, on_branch, shows_all = excerpt.steps, set(excerpt.branch), bool(query["all"])
     if not shows_all:
