@@ -6,6 +6,8 @@ CHECK_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit("This needs 
 
 # For test-oldest: the release to install, and the tests whose outcome a release can change.
 LANGGRAPH ?= 1.0.10
+# LangGraph 1.0 accepts later releases of langgraph-prebuilt that cannot be imported beside it.
+BESIDE := langchain $(if $(filter 1.0.%,$(LANGGRAPH)),'langgraph-prebuilt==1.0.8')
 RELEASE_TESTS := $(patsubst %,tests/timetravel/test_%.py,checkout forks rebase replay timetravel) \
 	tests/cli/test_browsing.py tests/cli/test_cli.py \
 	$(patsubst %,tests/saver/test_%.py,async contract wrappers) \
@@ -68,7 +70,7 @@ define apart
 endef
 
 .venvs/langgraph-%/ready: pyproject.toml
-	$(call apart,'.[test]' 'langgraph==$*')
+	$(call apart,'.[test]' 'langgraph==$*' $(BESIDE))
 
 .venvs/agent-server/ready: pyproject.toml
 	$(call apart,'.[test$(COMMA)agent-server]')

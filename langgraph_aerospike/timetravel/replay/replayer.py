@@ -205,7 +205,10 @@ class Replayer:
         # The recorded result takes its place, and brings the recorded ids back.
         for written in (value for values in old.values() for value in values):
             for part in (written, *getattr(written, "tool_calls", ())):
-                self.likeness.new_ids.pop(str(compat.field_of(part, "id")), None)
+                own = str(compat.field_of(part, "id"))
+                # One that the state had already is of a message that this edits or removes.
+                if own in self.likeness.new_ids and not self.likeness.is_known(own):
+                    del self.likeness.new_ids[own]
         stand_in = stand_ins.task_result(recorded, call, self.likeness, _gotos(result))
         if isinstance(stand_in, Command):
             stand_in.update.extend(write for write in updates if write[0] in untracked)  # type: ignore[union-attr]
