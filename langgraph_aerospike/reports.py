@@ -131,8 +131,11 @@ class RebaseReport:
     orphaned: list[Effect]
     """What really happened, and is no longer on the fork's path, as far as that has got."""
     reused: list[Effect]
+    ran: list[Effect]
+    """What the fork has really done, because it was allowed."""
     turns_carried: int
     turns_left: int
+    """The original's later inputs that the fork does not have yet."""
 
 
 @dataclass(frozen=True)
@@ -193,6 +196,8 @@ class TransferReport:
     deleted: list[str] = field(default_factory=list)
     """The threads that an import left out, because they have since been deleted here."""
     dry_run: bool = False
+    waiting: list[str] = field(default_factory=list)
+    """The threads that a restore brought with an open question, which may since be answered."""
 
 
 @dataclass

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from langgraph.checkpoint.base import Checkpoint
-from langgraph.checkpoint.serde.types import TASKS
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, TASKS
 from langgraph.constants import START
 from langgraph.types import Send
 
 from langgraph_aerospike import compat
-from langgraph_aerospike.compat import JOIN, TRIGGER, field_of
+from langgraph_aerospike.compat import JOIN, PULL, TRIGGER, field_of, task_id
 
 Route = str | Send
 """Where an edge, a router or a `goto` leads."""
@@ -126,11 +126,18 @@ def missing_nodes(graph: Any, checkpoint: Checkpoint) -> list[str]:
     return sorted({*routes, *(join.rpartition(":")[2] for join in joins)} - graph.nodes.keys())
 
 
-def is_foreign(graph: Any, checkpoint: Checkpoint) -> bool:
+def is_foreign(graph: Any, saved: CheckpointTuple) -> bool:
     """Whether none of a thread's nodes is in the graph. Graphs can share a prefix."""
+    checkpoint = saved.checkpoint
     named = {*checkpoint["versions_seen"], *inferred_next(checkpoint)}
-    nodes = {name for name in named if not name.startswith("__")}
-    return bool(nodes) and nodes.isdisjoint(graph.nodes)
+    if nodes := {name for name in named if not name.startswith("__")}:
+        return nodes.isdisjoint(graph.nodes)
+    # Until an `@entrypoint` has returned, only the id of its task has its name.
+    stopped = {task for task, kind, _ in saved.pending_writes or () if kind in (INTERRUPT, ERROR)}
+    if not (stopped and START in checkpoint["channel_values"]):
+        return False
+    first, step = START if START in graph.nodes else next(iter(graph.nodes)), saved.metadata["step"]
+    return task_id(checkpoint, "", step + 1, first, PULL, START) not in stopped
 
 
 def routes_in(values: Mapping[str, Any]) -> list[Route]:

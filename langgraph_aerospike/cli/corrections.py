@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,18 +22,23 @@ from langgraph_aerospike.options import DEFAULT_PREFIX
 from langgraph_aerospike.presentation import plain, typed
 from langgraph_aerospike.runtime import follow
 from langgraph_aerospike.timetravel import (
+    Histories,
     LogEntry,
     Promotion,
     Rebase,
     RebaseRequest,
     harmless_steps,
+    with_last_message,
 )
 
 commands = typer.Typer()
 
 Correction = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="A correction: JSON, or text."),
+    typer.Option("--set", metavar="KEY=VALUE", help="JSON or text, which the key's reducer takes."),
+]
+Edit = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="A new text for that step's last message.")
 ]
 AsNode = Annotated[str | None, typer.Option(help="The node that the correction comes from.")]
 Allowed = Annotated[
@@ -49,9 +54,10 @@ def fork(
     ref: Reference,
     new: Annotated[str, typer.Option("--as", metavar="NEW", help="The id of the new thread.")],
     values: Correction = None,
+    edit: Edit = None,
     as_node: AsNode = None,
     run: Annotated[
-        bool, typer.Option("--run", help="Finish the run there, as `rebase` would.")
+        bool, typer.Option("--run", help="Finish that turn there. `rebase` has the later ones too.")
     ] = False,
     live: Live = None,
     allow: Allowed = None,
@@ -62,14 +68,15 @@ def fork(
     as_json: Json = False,
 ) -> None:
     """Copy what led to a checkpoint into a new thread. The original is not touched."""
-    correction, report = typed.assignments(values) or None, None
-    if (correction or as_node or run) and not graph:
+    given, report = typed.assignments(values), None
+    if (given or edit is not None or as_node or run) and not graph:
         raise UsageError(
-            "--set, --as-node and --run go through the graph. Pass --graph module:name."
+            "--set, --edit, --as-node and --run go through the graph. Pass --graph module:name."
         )
     if (live or allow or answers) and not run:
         raise UsageError("--live, --allow and --answer are for the run. Pass --run too.")
     with opened(url, prefix, graph) as histories:
+        correction = _correction(histories, ref, given, edit)
         if run:
             names = [*harmless_steps(histories.graph), *typed.names(live)]
             request = RebaseRequest(
@@ -94,6 +101,7 @@ def fork(
         output.say(f"Forked {ref} as {entry.ref}, which {_status(entry)}.")
         if report:
             views.effects(report)
+    raise typer.Exit(int(any(step.kind != "question" for step in report.held)) if report else 0)
 
 
 @commands.command()
@@ -101,6 +109,7 @@ def rebase(
     ref: Reference,
     graph: NeededGraph,
     values: Correction = None,
+    edit: Edit = None,
     new: Annotated[
         str | None, typer.Option("--as", metavar="NEW", help="The id of the fork.")
     ] = None,
@@ -113,12 +122,14 @@ def rebase(
     as_json: Json = False,
 ) -> None:
     """Correct a past step in a fork, and carry the later turns over. Exit with 1 if held."""
-    correction, given = typed.assignments(values) or None, typed.assignments(answers)
-    request = RebaseRequest(
-        ref, correction, typed.names(live), typed.names(allow), new, as_node, given
-    )
-    with opened(url, prefix, graph) as histories, _running("The fork"):
-        report = follow(Rebase(histories, request).run())
+    with opened(url, prefix, graph) as histories:
+        correction = _correction(histories, ref, typed.assignments(values), edit)
+        given = typed.assignments(answers)
+        request = RebaseRequest(
+            ref, correction, typed.names(live), typed.names(allow), new, as_node, given
+        )
+        with _running("The fork"):
+            report = follow(Rebase(histories, request).run())
     (output.print_json if as_json else views.rebase)(report)
     raise typer.Exit(int(bool(report.held)))
 
@@ -127,14 +138,29 @@ def rebase(
 def promote(
     fork_id: Annotated[str, typer.Argument(metavar="FORK")],
     graph: NeededGraph,
+    drops_turns: Annotated[
+        bool, typer.Option("--drop-turns", help="Also if the fork lacks later turns.")
+    ] = False,
     url: Url = None,
     prefix: Prefix = DEFAULT_PREFIX,
     as_json: Json = False,
 ) -> None:
     """Make a fork the live conversation of its original. The old head stays as a branch."""
     with opened(url, prefix, graph) as histories:
-        report = follow(Promotion(histories, fork_id).run())
+        report = follow(Promotion(histories, fork_id, drops_turns=drops_turns).run())
     (output.print_json if as_json else views.promotion)(report)
+
+
+def _correction(
+    histories: Histories, ref: str, given: dict[str, Any], edit: str | None
+) -> dict[str, Any] | None:
+    if edit is None:
+        return given or None
+    history = histories[ref]
+    edited = with_last_message(history.frame(), history.graph, edit)
+    if given.keys() & edited.keys():
+        raise UsageError("--edit and --set both change the messages. Use one of them.")
+    return given | edited
 
 
 @contextmanager

@@ -60,6 +60,8 @@ def settle(
     else:
         output.say(f"Settled. Thread {thread_id!r} is {info.status.replace('_', ' ')}.")
         views.doubts(info.in_doubt)
+        if info.fork_state == "held" and not info.in_doubt:
+            output.say("It is the fork of a rebase. Repeat that to go on.")
 
 
 @commands.command()

@@ -4,7 +4,7 @@ Start at `graph.py`. `interception.py` is also how time travel gets between a gr
 """
 
 from langgraph_aerospike.runs.attempt import DIRECTOR, DROP_DUE, WRITES_AS_OF
-from langgraph_aerospike.runs.bodies import is_prebuilt, is_subgraph, is_tool_node
+from langgraph_aerospike.runs.bodies import is_prebuilt, is_subgraph, is_tool_node, may_bring_tools
 from langgraph_aerospike.runs.graph import GuardedGraph, for_tools, guard, unguarded, while_changing
 from langgraph_aerospike.runs.held_writes import writes_held_in
 from langgraph_aerospike.runs.installing import install
@@ -54,6 +54,7 @@ __all__ = [
     "is_prebuilt",
     "is_subgraph",
     "is_tool_node",
+    "may_bring_tools",
     "named_arguments",
     "question_id",
     "rewind",

@@ -114,8 +114,8 @@ def require_own_and_certain(
         steps = ", ".join(f"the {doubt.kind} {doubt.name!r}" for doubt in doubts)
         raise InDoubtError(
             f"Thread {thread_id!r} cannot go on, because {steps} may have started and has no "
-            "result. Find out whether it had its effect, and then call graph.settle(). "
-            "saver.get_thread(thread_id).in_doubt has the arguments."
+            "result. Find out whether it had its effect, and then use graph.settle() or the "
+            "settle command. saver.get_thread(thread_id).in_doubt has the arguments."
         )
 
 
@@ -181,6 +181,11 @@ def _resumption(
         raise ConflictError(
             f"Thread {request.thread_id!r} was to go on with {', '.join(missing)}, which this "
             "graph does not have. Nothing was run. Give the node its name back, or fork the thread."
+        )
+    if asked and schedules.is_foreign(request.graph, head):
+        raise ConflictError(
+            f"Another graph has asked the question in thread {request.thread_id!r}. Nothing was "
+            "run. Answer it with that graph."
         )
     if answers:
         given = (

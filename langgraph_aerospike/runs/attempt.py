@@ -19,7 +19,7 @@ from langgraph_aerospike.checkpoints import (
     JournalEntry,
     Standing,
 )
-from langgraph_aerospike.errors import ConflictError, SaverError
+from langgraph_aerospike.errors import ConflictError, SaverError, UsageError
 from langgraph_aerospike.runs import fitness
 from langgraph_aerospike.runs.admission import Permit, RunRequest, admit
 from langgraph_aerospike.runs.bookkeeper import Bookkeeper
@@ -107,7 +107,12 @@ class Attempt:
 
     def begin(self, *, is_async: bool) -> Plan[None]:
         """Take the thread, or raise why not."""
-        request, self._note = self._request, self._new_note(is_async=is_async)
+        request, context_of = self._request, self._options.context
+        is_new = not (request.input is None or isinstance(request.input, Command))
+        if context_of and not is_new and self.keywords.get("context") is None:
+            info = yield Wait.blocking(self._thread.info)
+            self.keywords["context"] = info and context_of(info)
+        self._note = self._new_note(is_async=is_async)
         if isinstance(request.input, Command) and isinstance(request.input.resume, dict):
             yield from fitness.require_answerable(self._graph, self._saver, request.thread_id)
         claim = self._thread.claim()
@@ -198,6 +203,12 @@ class Attempt:
     def _admit(self, standing: Standing, contents: Contents) -> Admission:
         permit: Permit = admit(self._request, standing, contents)
         self._permit, self._journal, changes = permit, {**permit.journal}, {}
+        last = RunNote.of(standing.run_note) if permit.resumes else None
+        if last and last.has_context and not self._note.has_context:
+            raise UsageError(
+                f"The run on thread {self._thread.id!r} had a context, which is never stored. "
+                "Nothing was run. Pass context= again, or give guard() a `context` that returns it."
+            )
         if standing.fork_state:
             at, notes = standing.forked_at, standing.fork_notes()
             self._settings[OVERLAY] = overlay_of(

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 import ormsgpack
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import StateSnapshot
 from pydantic import BaseModel
@@ -14,6 +15,7 @@ from langgraph_aerospike import compat, schedules
 from langgraph_aerospike.checkpoints import ThreadQuery, Threads
 from langgraph_aerospike.errors import ConflictError, SaverError, UnavailableError
 from langgraph_aerospike.reports import STATUSES, Misfit, Progress, ThreadInfo
+from langgraph_aerospike.runs.bodies import is_prebuilt, is_tool_node, may_bring_tools
 from langgraph_aerospike.runs.model import open_question_ids, stored_tasks
 from langgraph_aerospike.runtime import Plan, Wait
 from langgraph_aerospike.saver import AerospikeSaver, threads_of
@@ -66,17 +68,35 @@ def _reasons(graph: Any, saver: AerospikeSaver, info: ThreadInfo) -> Iterator[st
     schema = getattr(getattr(graph, "builder", None), "state_schema", None)
     if isinstance(schema, type) and issubclass(schema, BaseModel) and state.values:
         schema(**state.values)
+    for tool in _missing_tools(graph, state):
+        yield f"a call of the tool {tool!r} is due, and that no longer exists"
     answerable = {question.id for task in state.tasks for question in task.interrupts}
     for question in open_question_ids(stored_tasks(head.pending_writes)):
         if missing or question not in answerable:
             yield f"its question {question} could no longer be answered"
 
 
+def _missing_tools(graph: Any, state: StateSnapshot) -> list[str]:
+    """Other nodes than an agent's own may serve a call that no tool does."""
+    due = [graph.nodes[task.name].bound for task in state.tasks]
+    toolboxes = [node.bound for node in graph.nodes.values() if is_tool_node(node.bound)]
+    is_agents = due and all(is_prebuilt(body) or is_tool_node(body) for body in due)
+    if not is_agents or any(map(may_bring_tools, toolboxes)):
+        return []
+    messages = compat.field_of(state.values, "messages") or []
+    answered = {getattr(message, "tool_call_id", None) for message in messages}
+    last = next((m.tool_calls for m in reversed(messages) if isinstance(m, AIMessage)), [])
+    known = {name for toolbox in toolboxes for name in toolbox.tools_by_name}
+    return [
+        call["name"] for call in last if call["id"] not in answered and call["name"] not in known
+    ]
+
+
 def _is_foreign(graph: Any, head: Any) -> bool:
     """A thread that was never guarded has no owner, so its name or its nodes have to tell."""
     agent = (graph.config or {}).get("metadata", {}).get("lc_agent_name")
     named = head.metadata.get("lc_agent_name")
-    return bool(agent and named and named != agent) or schedules.is_foreign(graph, head.checkpoint)
+    return bool(agent and named and named != agent) or schedules.is_foreign(graph, head)
 
 
 def _missing_inside(graph: Any, saver: AerospikeSaver, thread_id: str) -> list[str]:

@@ -103,6 +103,9 @@ class Warden:
         before = self._books.entry(call.key)
         return bool(before and before.state == "done")
 
+    def has_failed_before(self, call: StepCall) -> bool:
+        return (self._books.tasks.get(call.task.id) or StoredTask()).has_failed
+
     def _guarded(self, call: StepCall) -> Plan[Any]:
         if call.is_prebuilt:
             return (yield from self._asking(call, None))

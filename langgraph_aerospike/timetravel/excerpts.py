@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import islice, takewhile
 
 from langgraph_aerospike.checkpoints import Outline
-from langgraph_aerospike.timetravel.conversation import Utterance, said_in
+from langgraph_aerospike.timetravel.chat.conversation import Utterance, said_in
 from langgraph_aerospike.timetravel.frames import Frame, Frames
 from langgraph_aerospike.timetravel.steps import LogEntry, entry_of
 

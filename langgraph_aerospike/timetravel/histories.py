@@ -1,6 +1,5 @@
 """The threads of a saver as a tool sees them, and the way to each one's `History`."""
 
-import copy
 import heapq
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -101,12 +100,11 @@ class Histories:
         return until > 1000 * time.time()
 
     def redact(self, thread_id: str, text: str, replacement: str, *, dry_run: bool) -> Redaction:
-        saver, _ = self.opened()
-        if isinstance(saver.serde, InertSerializer):
+        threads = threads_of(self.opened()[0])
+        if isinstance(threads.serde, InertSerializer):
             # That would write a placeholder for what it cannot read.
-            saver = copy.copy(saver)
-            saver.serde = JsonPlusSerializer()
-        return saver.redact(thread_id, text, replacement, dry_run=dry_run)
+            threads = threads.using(JsonPlusSerializer())
+        return threads[thread_id].redact(arguments.censor(text, replacement), dry_run=dry_run)
 
     def opened(self) -> tuple[AerospikeSaver, Threads]:
         # For each call, because users may assign a saver's serde at any time.

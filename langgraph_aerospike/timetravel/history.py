@@ -16,14 +16,14 @@ from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.options import whole_number
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.timetravel import excerpts
-from langgraph_aerospike.timetravel.conversation import Utterance, said_in
+from langgraph_aerospike.timetravel.chat.conversation import Utterance, said_in
+from langgraph_aerospike.timetravel.chat.phrases import Phrase
 from langgraph_aerospike.timetravel.differences import Change
 from langgraph_aerospike.timetravel.excerpts import Excerpt, Story
 from langgraph_aerospike.timetravel.fork.checkout import checkout
 from langgraph_aerospike.timetravel.fork.finished import require_stored_steps
 from langgraph_aerospike.timetravel.fork.fork import Fork
 from langgraph_aerospike.timetravel.frames import Frame, Frames
-from langgraph_aerospike.timetravel.phrases import Phrase
 from langgraph_aerospike.timetravel.replay.likeness import with_alike_messages
 from langgraph_aerospike.timetravel.replay.recording import Recording
 from langgraph_aerospike.timetravel.settings import settings_to_hand_on
@@ -106,7 +106,7 @@ class History:
     def has_foreign_graph(self) -> bool:
         if self._frames.graph is None or not (head := self._tree.head()):
             return False
-        return schedules.is_foreign(self._frames.graph, self._tree.reader.load(head).checkpoint)
+        return schedules.is_foreign(self._frames.graph, self._tree.reader.load(head))
 
     # The same thread, seen otherwise
 
@@ -140,6 +140,10 @@ class History:
         later = History._since(self.newest_descendant(), self)
         run = takewhile(lambda checkpoint: checkpoint.metadata.get("source") == "loop", later)
         return replace(self, tip=[self.tip, *run][-1])
+
+    def count_later_inputs(self) -> int:
+        later = History._since(self.newest_descendant(), self)
+        return sum(checkpoint.metadata.get("source") == "input" for checkpoint in later)
 
     def parting_from(self, other: Self) -> Self | None:
         """Return the newest checkpoint that both tips descend from, in this thread."""

@@ -10,10 +10,10 @@ from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, TASKS
 from langgraph.constants import START
 
 from langgraph_aerospike.compat import NO_TASK, field_of
+from langgraph_aerospike.timetravel.chat.messages import as_message
 from langgraph_aerospike.timetravel.differences import Change, changes
 from langgraph_aerospike.timetravel.failures import Failure, failures_at
 from langgraph_aerospike.timetravel.frames import Frame
-from langgraph_aerospike.timetravel.messages import as_message
 from langgraph_aerospike.timetravel.tree import ThreadTree
 
 

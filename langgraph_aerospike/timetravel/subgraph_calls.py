@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from langgraph_aerospike.checkpoints import Outline
+from langgraph_aerospike.timetravel.chat.messages import MAIN_CHANNEL, MessageParts, as_message
 from langgraph_aerospike.timetravel.failures import failures_at
 from langgraph_aerospike.timetravel.frames import Frames, node_path
-from langgraph_aerospike.timetravel.messages import MAIN_CHANNEL, MessageParts, as_message
 
 
 class SubgraphCall(NamedTuple):

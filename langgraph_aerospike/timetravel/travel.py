@@ -13,7 +13,7 @@ from langgraph_aerospike.reports import Effect, PromotionReport, RebaseReport, R
 from langgraph_aerospike.runs import while_changing
 from langgraph_aerospike.runtime import afollow, follow, traced
 from langgraph_aerospike.saver import AerospikeSaver
-from langgraph_aerospike.timetravel.conversation import Utterance
+from langgraph_aerospike.timetravel.chat.conversation import Utterance
 from langgraph_aerospike.timetravel.histories import Histories
 from langgraph_aerospike.timetravel.history import Branch, Diff, History
 from langgraph_aerospike.timetravel.references import Ref
@@ -164,9 +164,13 @@ class TimeTravel:
         return follow(Rebase(self._histories, request).run())
 
     @traced("promote")
-    def promote(self, fork: Id | RebaseReport) -> PromotionReport:
-        """Make a fork's branch its original's head, and write the memories that it held back."""
-        return follow(Promotion(self._histories, fork).run())
+    def promote(self, fork: Id | RebaseReport, *, drop_turns: bool = False) -> PromotionReport:
+        """Make a fork's branch its original's head, and write the memories that it held back.
+
+        Args:
+            drop_turns: Do so also if the original has later turns that the fork lacks.
+        """
+        return follow(Promotion(self._histories, fork, drops_turns=drop_turns).run())
 
     def _holding(self, history: History, new_thread: Id | None) -> Any:
         """A guarded graph's thread is changed only between its runs."""
@@ -248,5 +252,7 @@ class TimeTravel:
         return await afollow(Rebase(self._histories, request).run())
 
     @traced("promote")
-    async def apromote(self, fork: Id | RebaseReport) -> PromotionReport:
-        return await afollow(Promotion(self._histories, fork).run())
+    async def apromote(
+        self, fork: Id | RebaseReport, *, drop_turns: bool = False
+    ) -> PromotionReport:
+        return await afollow(Promotion(self._histories, fork, drops_turns=drop_turns).run())

@@ -61,8 +61,8 @@ class ThreadTree:
         return self._has_child(checkpoint, {"loop", "input"})
 
     def has_ended(self, checkpoint: Outline) -> bool:
-        """Whether the step that began at a checkpoint came to its end, on any branch."""
-        return self._has_child(checkpoint, {"loop"})
+        """Whether a later state has the writes at a checkpoint, on any branch."""
+        return self._has_child(checkpoint, {"loop", "update"})
 
     def called_from(self, checkpoint: Outline) -> tuple[str, ...]:
         """Name the last checkpoint of each subgraph that a checkpoint's step called."""

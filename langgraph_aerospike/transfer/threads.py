@@ -5,6 +5,7 @@ Otherwise it is *converted*: `conversion.py` saves its checkpoints one by one.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -40,7 +41,16 @@ def import_threads(target: Threads, source: Source, move: ThreadMove) -> Transfe
         mover = _cloning(source, target, move, keeps_ttl=True)
     else:
         mover = _converting(source, target, move)
-    return _move_all(source, mover, move)
+    waiting = []
+
+    def noting_questions(thread_id: str) -> Moved:
+        moved = mover(thread_id)
+        is_restored = isinstance(source, OwnSource) and moved.new_checkpoints and not move.dry_run
+        if is_restored and target[thread_id].standing(lambda now: now.status) == "waiting":
+            waiting.append(thread_id)
+        return moved
+
+    return replace(_move_all(source, noting_questions, move), waiting=waiting)
 
 
 def export_threads(

@@ -87,3 +87,16 @@ def test_fork_runs_the_model_and_no_tool_unasked(run, saver, ledger):
         True,
         ["paid 60"],
     )
+
+
+def test_a_fork_of_one_turn_is_not_promoted_over_the_later_ones(run, saver, ledger):
+    words = ("t@0", "--edit", "pay 60", "--as", "f")
+    assert [run("fork", *words, "--run", *more).code for more in ([], ["--allow", "pay"])] == [1, 0]
+    refused = run("promote", "f")
+    assert (refused.code, "lacks 1 later turn" in refused.err) == (4, True)
+    assert "ran      pay(amount=60)" in run("rebase", *words, "--live", "model").out
+    assert run("promote", "f").code == 0
+    messages = graph.copy({"checkpointer": saver}).get_state(on()).values["messages"]
+    assert [m.text for m in messages if m.type == "human"] == ["pay 60", "pay 7"]
+    assert ledger.lines == ["paid 40", "paid 7", "paid 60"]
+    assert "none to edit" in run("rebase", "t@-1", "--edit", "x").err

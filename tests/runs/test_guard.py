@@ -453,3 +453,28 @@ def test_a_turn_takes_at_most_two_more_requests(server, ledger, is_cold):
         return sorted(counts)[3]
 
     assert median_turn(guarded, "t") <= median_turn(lambda graph: graph, "bare") + 2
+
+
+def test_another_graph_does_not_answer_an_entrypoints_first_question(saver, ledger):
+    from langgraph.func import entrypoint
+
+    @entrypoint(checkpointer=saver)
+    def flow(given):
+        return interrupt("ok?")
+
+    yes = answer(flow.invoke(said("pay 40"), on()), "yes")
+    with pytest.raises(ConflictError, match="Another graph has asked"):
+        guard(agent(saver, desk_tools(ledger)), name="desk").invoke(yes, on())
+    assert (guard(flow, name="flow").invoke(yes, on()), ledger.lines) == ("yes", [])
+
+
+def test_an_answer_is_not_used_up_for_want_of_a_context(saver):
+    def ask(state, runtime):
+        return {"log": [interrupt("?"), runtime.context["user"]]}
+
+    graph = chain(Log, saver, ask=ask)
+    yes = answer(guard(graph, name="desk").invoke({}, on(), context={"user": "ann"}), "yes")
+    with pytest.raises(UsageError, match="had a context"):
+        guard(graph, name="desk").invoke(yes, on())
+    knowing = guard(graph, name="desk", context=lambda thread: {"user": thread.thread_id})
+    assert knowing.invoke(yes, on()) == {"log": ["yes", "t"]}

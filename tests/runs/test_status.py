@@ -10,10 +10,10 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Send, interrupt
 from pydantic import BaseModel
 
-from langgraph_aerospike import Misfit, UsageError, guard
+from langgraph_aerospike import Misfit, TimeTravel, UsageError, guard
 from langgraph_aerospike.reports import STATUSES
 from tests.support.backend import count_calls
-from tests.support.desk import run_out_lock
+from tests.support.desk import APPROVE, agent, answer, desk_tools, run_out_lock, said
 from tests.support.graphs import Log, chain, note, on, put
 from tests.support.keys import KEY
 from tests.support.samples import sample_place
@@ -166,3 +166,15 @@ def test_check_looks_into_subgraphs(saver):
     asking(saver, inner="ask").invoke({"order": 1}, on())
     assert asking(saver, inner="ask").check() == []
     assert "'ask' is due" in asking(saver, inner="approve").check()[0].reason
+
+
+def test_check_and_replay_notice_a_tool_that_has_gone(saver, ledger):
+    desk = guard(agent(saver, desk_tools(ledger), asks=True), name="desk")
+    desk.invoke(said("pay 40"), on("waiting"))
+    desk.invoke(answer(desk.invoke(said("pay 40"), on()), APPROVE), on())
+    assert desk.check() == []
+    without = guard(agent(saver, desk_tools(ledger)[1:], asks=True), name="desk")
+    assert [(one.thread_id, "tool 'pay' is due" in one.reason) for one in without.check()] == [
+        ("waiting", True)
+    ]
+    assert TimeTravel(without).replay("t").got == "No such tool."

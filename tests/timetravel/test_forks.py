@@ -312,7 +312,8 @@ def test_a_fork_inside_a_subgraph_gets_only_the_applications_settings(saver):
 
 def test_the_commands_fork_expires_as_its_source_does(backend, capsys):
     say(chat(backend.open(ttl=timedelta(hours=1))), on(), "one")
-    changed = ("--set", "messages=two", "--run", "--graph", "tests.support.command:plain_chat")
+    changed = ("--set", "messages=two", "--run", "--live", "reply")
+    changed += ("--graph", "tests.support.command:plain_chat")
     for name, words in [("copied", ()), ("changed", changed)]:
         assert command.run(capsys, backend, "fork", "t@0", "--as", name, *words).code == 0
     threads = backend.open().threads()

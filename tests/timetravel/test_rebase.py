@@ -3,6 +3,7 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 from typing import Annotated
 
 import pytest
@@ -99,6 +100,7 @@ def test_from_a_correction_to_the_live_conversation(backend, ledger, build, is_g
         ["mail 1", "mail 2"],
     )
     assert (ledger.lines, contents(saver)) == ([*done, "paid 60"], before)
+    assert (calls(held.ran), calls(ready.ran)) == ([], ["pay 60"])
 
     talk(graph, "mail 3")
     info, before = saver.get_thread("t"), contents(saver)
@@ -276,7 +278,11 @@ def test_both_branches_are_whole_after_promote(backend, kind, is_plain):
     else:
         travel.rebase("t@3", said("B"), ["reply"], thread_id="f")
         new = [*old[:3], *exchange("B"), *old[4:]]
-    old_head = travel.promote("f").old_head
+    if is_plain:
+        with pytest.raises(ConflictError, match="lacks 1 later turn"):
+            travel.promote("f")
+    old_head = travel.promote("f", drop_turns=is_plain).old_head
+    assert travel.promote("f").old_head == old_head
     graph.checkpointer.delete_thread("f")
     graph = chat(backend.open(), kind)
     assert say(graph, on(), "z") == [*new, *exchange("z")]
@@ -550,6 +556,23 @@ def test_an_entrypoints_answer_is_carried_over(saver, ledger):
         flow.invoke(answer(flow.invoke(amount, on()), True), on())
     report = TimeTravel(flow).rebase("t@-1", live=["flow"])
     assert (report.held, calls(report.reused), len(ledger.lines)) == ([], ["pay 40", "pay 50"], 2)
+
+
+def test_an_answer_that_a_step_failed_on_is_asked_for_again(saver, ledger):
+    talk(graph := agent(saver, desk_tools(ledger), asks=True), "pay 40")
+    fix = partial(corrected, graph, "pay 40", "pay 60", allow="pay")
+    (question,) = fix().held
+    with pytest.raises(TypeError):
+        fix(answers={question.id: True})
+    assert fix().held == [question]
+    assert (fix(answers={question.id: APPROVE}).held, ledger.lines) == ([], ["paid 40", "paid 60"])
+
+
+def test_what_an_abandoned_correction_did_is_orphaned_by_the_next(saver, ledger):
+    talk(graph := agent(saver, desk_tools(ledger)), "pay 40")
+    for text in ("pay 60", "pay 70"):
+        report = corrected(graph, "pay 40", text, allow="pay")
+    assert (calls(report.orphaned), calls(report.ran)) == (["pay 40", "pay 60"], ["pay 70"])
 
 
 def test_what_a_held_turn_may_yet_reuse_is_not_called_orphaned(saver, ledger):

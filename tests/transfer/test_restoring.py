@@ -9,11 +9,22 @@ import ormsgpack
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.types import Command
 
 from langgraph_aerospike import AerospikeSaver
 from tests.support import command
 from tests.support.backend import before_next, count_calls, lose_answer
-from tests.support.graphs import chat, contents, noise, on, prose, put, put_chain, say
+from tests.support.graphs import (
+    chat,
+    contents,
+    nested_approval,
+    noise,
+    on,
+    prose,
+    put,
+    put_chain,
+    say,
+)
 from tests.support.keys import KEY, OTHER_KEY
 from tests.transfer.samples import everything
 
@@ -265,3 +276,14 @@ def test_an_import_whose_answer_is_lost_counts_its_checkpoints(backend, backup):
 
     pending = lose_answer(saver, "swap", meanwhile=lock)
     assert (saver.import_threads(source).checkpoints, pending) == (len(contents(source)), [])
+
+
+def test_a_restore_names_the_questions_that_it_opens_again(saver):
+    (graph := nested_approval(saver)).invoke({}, on())
+    say(chat(saver), on("done"), "hello")
+    with AerospikeSaver.from_conn_string("embedded://") as backup:
+        saver.export_threads(backup)
+        graph.invoke(Command(resume="yes"), on())
+        assert saver.import_threads(backup).waiting == []
+        saver.prune(["t", "done"], strategy="delete")
+        assert saver.import_threads(backup, include_deleted=True).waiting == ["t"]

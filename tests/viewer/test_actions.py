@@ -12,11 +12,11 @@ from langchain_core.messages import AIMessage
 from langgraph.channels import Topic
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from langgraph_aerospike import AerospikeSaver, AerospikeStore, ConflictError, TimeTravel
 from tests.support.browser import serving
-from tests.support.desk import agent, desk_tools, said
+from tests.support.desk import Clerk, agent, desk_tools, said
 from tests.support.graphs import (
     CHANNELS,
     Log,
@@ -348,7 +348,7 @@ def test_a_fork_with_an_edit_does_not_extend_the_original(backend):
 def test_a_response_schema_gets_a_form(embedded):
     class Decision(BaseModel):
         approved: bool
-        amount: int
+        amount: Annotated[int, Field(le=100)]
         remark: str = ""
 
     def ask(state):
@@ -359,6 +359,7 @@ def test_a_response_schema_gets_a_form(embedded):
     assert all(label in text_of(client.get(dialog)) for label in ("Approved", "Remark , optional"))
     refused = submit(client, dialog, field0="true", field1="forty")
     assert "amount must be of the type integer" in refusal_of(refused, 400)
+    assert "at most 100" in refusal_of(submit(client, dialog, field0="true", field1="500"), 400)
     events_of(submit(client, dialog, field0="false", field1="40", field2="7"))
     assert graph.get_state(on()).values["cargo"] == {"approved": False, "amount": 40, "remark": "7"}
 
@@ -373,6 +374,7 @@ def test_each_call_is_decided_by_itself(embedded, ledger):
         form = {"arguments0": '{"amount": 60}'} if is_large else {}
         events_of(submit(client, dialog, choice="approve" if is_large else "reject", **form))
     assert (ledger.lines, graph.get_state(on()).next) == (["paid 60"], ())
+    assert "edit pay amount 60" in text_of(client.get("/thread?id=t"))
 
 
 def test_a_result_inside_its_call_can_be_edited(embedded, ledger):
@@ -424,3 +426,44 @@ def test_a_thread_that_cannot_be_read_can_be_deleted(backend):
     (dialog,) = dialogs(client, "/thread?id=t", "delete")
     events_of(submit(client, dialog))
     assert writer.get_thread("t") is None
+
+
+def test_a_correction_says_what_it_lacks_what_failed_and_what_was_done(embedded, ledger):
+    class Failing(Clerk):
+        def _generate(self, messages, **options):
+            if failing in messages[-1].content:
+                raise ConnectionError("The model is away.")
+            return super()._generate(messages)
+
+    failing, graph = "nothing", agent(embedded.open(), desk_tools(ledger), model=Failing())
+    for text in ("pay 40", "mail 1"):
+        graph.invoke(said(text), on())
+    edit = dialogs(client := editor(graph), "/thread?id=t", "message=")[0]
+    events_of(post(client, edit, box0="pay 60", thread="f", then="run", **live("model")))
+    events_of(post(client, *dialogs(client, "/rebase?id=f", "allow")))
+
+    def page():
+        return text_of(client.get("/rebase?id=f"))
+
+    assert re.search("1 to go.*Done for real .* paid 60", page())
+    assert "lacks 1 later turn" in refusal_of(post(client, "/promote?id=f"), 409)
+    assert "only record of what they did" in text_of(client.get("/delete?id=f"))
+    assert "not added to the state" not in text_of(client.get("/thread?id=f"))
+    failing = "mail 1"
+    events_of(post(client, "/allow?id=f"))
+    assert ("The model is away" in page(), "mailed 1" in page()) == (True, False)
+    assert "may have had its effect" in text_of(client.get("/allow?id=f"))
+    failing = "nothing"
+    events_of(post(client, "/allow?id=f"))
+    graph.invoke(said("bye"), on())
+    assert "Press Go on first" in events_of(post(client, "/promote?id=f"))[-1]["notice"]
+    for action in ("allow", "promote"):
+        events_of(post(client, f"/{action}?id=f"))
+    assert re.search("It was made live.*Orphaned .* paid 40 .* paid 60 .* mailed 1", page())
+    assert ledger.lines == ["paid 40", "mailed 1", "paid 60"]
+
+
+def test_a_redactions_preview_has_the_words_and_warns_of_an_open_question(embedded, ledger):
+    (graph := agent(embedded.open(), desk_tools(ledger), asks=True)).invoke(said("pay 4111"), on())
+    shown = post(editor(graph), "/redact?id=t", text="4111", replacement="0").text
+    assert ("Step 0: pay 4111" in shown, "The open question has it too" in shown) == (True, True)

@@ -39,6 +39,7 @@ def rebase(report: RebaseReport) -> None:
 def effects(report: RebaseReport) -> None:
     for label, style, found in (
         ("reused", "", report.reused),
+        ("ran", "", report.ran),
         ("orphaned", "red", report.orphaned),
     ):
         for effect in found:
@@ -51,6 +52,8 @@ def effects(report: RebaseReport) -> None:
         option = (
             f"--answer {effect.id}=VALUE" if effect.kind == "question" else f"--allow {effect.id}"
         )
+        if effect.kind == "node":
+            option += f", or with --live {shlex.quote(effect.name)} if it has no effect outside"
         say(f"         To go on, repeat the command with {option}", "dim")
 
 

@@ -19,6 +19,12 @@ def transfer(threads: TransferReport, memories: MemoryTransferReport) -> None:
             f"{_some_of([*map(repr, threads.deleted)])}. Name them, or pass --include-deleted.",
             "yellow",
         )
+    if threads.waiting:
+        say(
+            f"Waiting for an answer, as at the backup: {_some_of([*map(repr, threads.waiting)])}. "
+            "Check that none was given since.",
+            "yellow",
+        )
     _memories(memories)
     alike = defaultdict(list)
     for thread_id, problems in threads.problems.items():

@@ -8,9 +8,9 @@ from langgraph.types import Command, Overwrite
 from langgraph_aerospike import compat
 from langgraph_aerospike.checkpoints import Address, NewWrites, Outline, Thread
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.timetravel.chat.messages import as_message
 from langgraph_aerospike.timetravel.differences import is_equal
 from langgraph_aerospike.timetravel.frames import Frames
-from langgraph_aerospike.timetravel.messages import as_message
 from langgraph_aerospike.timetravel.replay.likeness import Likeness
 from langgraph_aerospike.timetravel.replay.recording import RecordedStep, Recording, tasks_due_at
 from langgraph_aerospike.timetravel.tree import ThreadTree

@@ -8,7 +8,7 @@ from langchain_core.messages import ToolMessage
 
 from langgraph_aerospike.compat import field_of
 from langgraph_aerospike.runs import as_result, updates_in
-from langgraph_aerospike.timetravel.messages import as_message
+from langgraph_aerospike.timetravel.chat.messages import as_message
 
 if TYPE_CHECKING:
     from langgraph_aerospike.timetravel.replay.recording import RecordedTask

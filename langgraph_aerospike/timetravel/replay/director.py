@@ -10,7 +10,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
 from langgraph_aerospike.reports import Effect
-from langgraph_aerospike.runs import StepCall, TaskView, Warden, question_id, step_key
+from langgraph_aerospike.runs import StepCall, TaskView, Warden, answers_in, question_id, step_key
 from langgraph_aerospike.runtime import Plan, Wait, afollow, follow
 from langgraph_aerospike.timetravel.replay import stand_ins
 from langgraph_aerospike.timetravel.replay.calls import RecordedCall, ToolCall, requested_calls
@@ -115,6 +115,9 @@ class Director:
 
     def _run(self, call: StepCall) -> Plan[Any]:
         def answering(run: Any, config: RunnableConfig) -> Wait:
+            if call.kind != "tool" and self._warden.has_failed_before(call):
+                # It may have failed on its last answer, which LangGraph would give it again.
+                del answers_in(config)[-1:]
             plan = partial(stand_ins.answered, call, run, config, partial(self._answer, call))
             return Wait(lambda: follow(plan()), lambda: afollow(plan()))
 

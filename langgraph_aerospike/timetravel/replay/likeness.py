@@ -14,8 +14,8 @@ from langchain_core.messages import BaseMessage
 from langgraph.types import Command, Send
 
 from langgraph_aerospike.compat import field_of
+from langgraph_aerospike.timetravel.chat.messages import as_message, spelled_out
 from langgraph_aerospike.timetravel.differences import fields_of, is_equal
-from langgraph_aerospike.timetravel.messages import as_message, spelled_out
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 _COUNTS_TOKENS = re.compile(r"(^|_)(tokens|token_count|token_usage|usage_metadata)$|^usage$")

@@ -8,7 +8,7 @@ from langgraph.checkpoint.base import copy_checkpoint
 from langgraph.store.base import GetOp
 
 from langgraph_aerospike import arguments, compat
-from langgraph_aerospike.checkpoints import Address, NewCheckpoint, Standing
+from langgraph_aerospike.checkpoints import CARRIED_FROM, Address, NewCheckpoint, Outline, Standing
 from langgraph_aerospike.errors import (
     ConflictError,
     InDoubtError,
@@ -29,8 +29,8 @@ from langgraph_aerospike.timetravel.tree import ThreadTree
 class Promotion:
     """One call of `promote`. If it is cut off, another call finishes it."""
 
-    def __init__(self, histories: Histories, fork: Any) -> None:
-        self._histories = histories
+    def __init__(self, histories: Histories, fork: Any, *, drops_turns: bool = False) -> None:
+        self._histories, self._drops_turns = histories, drops_turns
         self._saver, self._threads = histories.opened()
         named = fork["configurable"]["thread_id"] if isinstance(fork, dict) else fork
         self._fork_id = arguments.required_id("The fork", getattr(named, "thread_id", named))
@@ -60,9 +60,15 @@ class Promotion:
             )
         mark = fork.standing(lambda now: now.origin_mark)
         check = partial(self._require_unchanged, mark)
-        if info.fork_state == "promoted" and theirs.get("", self._frames().tree.head().id):  # type: ignore[union-attr]
-            return theirs.ref(old_head), writes
+        own = self._frames().tree
+        own_head = own.head()
+        assert own_head is not None
+        if info.fork_state == "promoted" and theirs.get("", own_head.id):
+            earlier = (c for c in theirs.within("", own_head.id) if not own.get("", c.id))
+            return theirs.ref(next(earlier, old_head)), writes
         origin.standing(check)
+        if info.fork_state != "held" and not self._drops_turns:
+            self._require_every_turn([*theirs.lineage(old_head)], [*own.lineage(own_head)])
         with self._saver.lock(fork.id, wait=0), self._saver.lock(origin.id, wait=0):
             state = fork.standing(self._state_if_ready)
             if state != "promoted":
@@ -79,9 +85,24 @@ class Promotion:
         if fork.fork_state == "held" or fork.doubts():
             raise ConflictError(
                 f"The fork {self._fork_id!r} still has a step that is held or in doubt. Nothing "
-                "was changed. Allow or settle it, and let the rebase finish."
+                "was changed. Allow or settle it, and repeat the rebase until nothing is held."
             )
         return fork.fork_state
+
+    def _require_every_turn(self, theirs: list[Outline], own: list[Outline]) -> None:
+        """An agent that has forgotten a later turn could repeat its effects."""
+        carried = {one.metadata.get(CARRIED_FROM) for one in own}
+        inputs = [
+            {c.id for c in line if c.metadata.get("source") == "input"} for line in (theirs, own)
+        ]
+        # A rebase that has come to the last turn has left out only what it had to.
+        is_carried = max(inputs[0], default=None) in carried - {None}
+        if not is_carried and (lacking := len(inputs[0]) - len(inputs[1])) > 0:
+            raise ConflictError(
+                f"The fork {self._fork_id!r} lacks {lacking} later turn(s) of "
+                f"{self._origin_id!r}, and with them the record of what they did. Nothing was "
+                "changed. Carry them over with rebase, or pass drop_turns=True or --drop-turns."
+            )
 
     def _require_unchanged(self, mark: int, origin: Standing) -> None:
         if origin.status == "running":

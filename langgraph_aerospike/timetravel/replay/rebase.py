@@ -8,7 +8,7 @@ overtaken by the customer goes on from what is stored, in any process.
 import re
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from itertools import count
@@ -32,9 +32,9 @@ from langgraph_aerospike.runs import (
     step_names,
 )
 from langgraph_aerospike.runtime import Plan, Wait
+from langgraph_aerospike.timetravel.chat.messages import MAIN_CHANNEL
 from langgraph_aerospike.timetravel.histories import Histories
 from langgraph_aerospike.timetravel.history import History
-from langgraph_aerospike.timetravel.messages import MAIN_CHANNEL
 from langgraph_aerospike.timetravel.references import Ref
 from langgraph_aerospike.timetravel.replay.calls import ToolCall, requested_calls
 from langgraph_aerospike.timetravel.replay.director import Director, Leave
@@ -43,12 +43,13 @@ from langgraph_aerospike.timetravel.replay.reach import Reach, live_names
 from langgraph_aerospike.timetravel.replay.recording import Recorded, RecordedStep, recorded_in
 from langgraph_aerospike.timetravel.replay.replay import run_through
 from langgraph_aerospike.timetravel.replay.replayer import Replayer
-from langgraph_aerospike.timetravel.replay.reuse import Stock
+from langgraph_aerospike.timetravel.replay.reuse import Stock, effect_of
 from langgraph_aerospike.timetravel.replay.run_setup import RunSetup
 from langgraph_aerospike.timetravel.replay.stand_ins import with_todays_history
 from langgraph_aerospike.timetravel.replay.turns import Turn, mark_turn, turns_in
 
 _NOTE = "rebase"
+_PARTS = ("orphaned", "reused", "ran")
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ class RebaseNote:
     """The original's, when the fork copied it."""
     allowed: list[str] = field(default_factory=list)
     held: list[dict[str, Any]] = field(default_factory=list)
+    outcome: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """The effects of its last report. Once it is promoted, they can no longer be worked out."""
 
     @classmethod
     def of(cls, fork: Standing) -> "RebaseNote | None":
@@ -110,9 +113,15 @@ class Rebase:
         kept = {"thread_id": fork_id, "carries": note.carries, "correction": note.correction}
         return cls(histories, RebaseRequest(ref, **{"live": note.live, **kept, **more}))
 
+    @staticmethod
+    def has_allowed(histories: Histories, fork_id: str) -> bool:
+        note = histories.opened()[1][fork_id].standing(RebaseNote.of)
+        return bool(note and (note.allowed or note.outcome.get("ran")))
+
     def run(self) -> Plan[RebaseReport]:
         if not (yield Wait.blocking(self._read_original)):
             yield from self._make_fork()
+        self._note.held = []
         yield Wait.blocking(partial(self._store_note, "held"))
         yield Wait.blocking(partial(self._request.watcher, self._fork_id, ""))
         yield from self._name_tasks()
@@ -120,16 +129,26 @@ class Rebase:
         held = yield from self._carry(position, is_begun=True)
         while not held and position + 1 < len(self._turns):
             held = yield from self._carry(position := position + 1, is_begun=False)
-        self._note.held = [
-            {**asdict(replace(one, arguments=None)), **_storable(one)} for one in held
-        ]
-        yield Wait.blocking(partial(self._store_note, "held" if held else "ready"))
-        return self._report(position, held)
+        report = yield Wait.blocking(partial(self._finish, position, held))
+        return report  # type: ignore[no-any-return]
 
     def look(self) -> RebaseReport:
         """Report where the fork stands, and run nothing."""
+        fork = self._threads[fork_id := str(self._request.thread_id)]
+        state, note = fork.standing(lambda now: (now.fork_state, RebaseNote.of(now)))
+        if note and state == "promoted":
+            effects = {part: [Effect(**e) for e in note.outcome.get(part, ())] for part in _PARTS}
+            return RebaseReport(fork_id, [], **effects, turns_carried=0, turns_left=0)
         self._read_original()
-        return self._report(self._read_forks(), [Effect(**one) for one in self._note.held])
+        held = [Effect(**one) for one in self._note.held]
+        return self._report(self._read_forks(), held, is_over=state == "ready")
+
+    def _finish(self, position: int, held: list[Effect]) -> RebaseReport:
+        report = self._report(position, held, is_over=not held)
+        self._note.held = [*map(_storable, held)]
+        self._note.outcome = {part: [*map(_storable, getattr(report, part))] for part in _PARTS}
+        self._store_note("held" if held else "ready")
+        return report
 
     # Before anything runs
 
@@ -142,6 +161,7 @@ class Rebase:
         self._base = source.in_root()
         tip = self._base.newest_descendant() if request.carries else self._base.end_of_run()
         self._recording = tip.recording(self._base.tip.id)
+        self._turns_beyond = 0 if request.carries else tip.count_later_inputs()
         is_lenient = not request.carries and self._recording.problem
         self._turns = [Turn(self._recording.steps[0])] if is_lenient else turns_in(self._recording)
         live = live_names(request.live)
@@ -172,7 +192,7 @@ class Rebase:
     def _digest(self) -> str:
         request, state = self._request, self._source.frame().channels
         values = without_new_ids(request.values, state)
-        return step_key(self._source.tip.id, values, request.as_node, request.carries)
+        return step_key(self._source.tip.id, values, request.as_node)
 
     def _find_fork(self) -> bool:
         """The same correction gets the same fork, so that asking again repeats nothing."""
@@ -318,17 +338,16 @@ class Rebase:
     def _head(self) -> History:
         return self._histories[{"configurable": {"thread_id": self._fork_id}}]
 
-    def _report(self, position: int, held: list[Effect]) -> RebaseReport:
-        ids = [turn.id for turn in self._turns]
-        self._stock.turn, has_effect = (
-            ids[position],
-            partial(self._has_effect, {*ids[: position + 1]}),
-        )
-        orphaned = self._stock.orphans(has_effect, held, self._calls_to_come() if held else [])
-        reused = self._stock.effects(self._is_told, used=True)
-        return RebaseReport(
-            self._fork_id, held, orphaned, reused, position, len(ids) - position - 1
-        )
+    def _report(self, position: int, held: list[Effect], *, is_over: bool) -> RebaseReport:
+        ids, stock = [turn.id for turn in self._turns], self._stock
+        stock.turn, has_effect = ids[position], partial(self._has_effect, {*ids[: position + 1]})
+        asked = [] if is_over else self._calls_to_come()
+        orphaned = stock.orphans(has_effect, held, asked, is_over=is_over)
+        reused = stock.effects(self._is_told, used=True)
+        own = stock.new_in(self._steps_of(self._fork_id))
+        ran = [effect_of(one) for one in own if self._has_effect({*ids}, one)]
+        left = len(ids) - position - 1 + self._turns_beyond
+        return RebaseReport(self._fork_id, held, orphaned, reused, ran, position, left)
 
     def _calls_to_come(self) -> list[ToolCall]:
         state = self._head().frame().channels
@@ -377,6 +396,9 @@ def _as_predicate(allow: Any, known: set[str]) -> Callable[[Effect], object]:
     return lambda step: not names.isdisjoint((step.id, step.name))
 
 
-def _storable(held: Effect) -> dict[str, Any]:
-    """A node's input is in its checkpoint already."""
-    return {} if held.kind == "node" else {"arguments": held.arguments}
+def _storable(effect: Effect) -> dict[str, Any]:
+    """A node's input and result are in its checkpoint already."""
+    return {
+        **vars(effect),
+        **({"arguments": None, "result": None} if effect.kind == "node" else {}),
+    }

@@ -16,7 +16,7 @@ from langgraph.func import entrypoint
 from langgraph.types import Command, Send
 
 from langgraph_aerospike import compat
-from langgraph_aerospike.runs import StepCall, TaskView, current_call, updates_in
+from langgraph_aerospike.runs import StepCall, TaskView, current_call, may_bring_tools, updates_in
 from langgraph_aerospike.runtime import Mutex, Plan
 from langgraph_aerospike.timetravel.frames import Frame
 from langgraph_aerospike.timetravel.replay import stand_ins
@@ -142,8 +142,7 @@ class Replayer:
     def _stand_in(self, call: StepCall, recorded: RecordedTask) -> Any:
         if not (recorded.is_finished or recorded.is_handled or (call.caller and recorded.error)):
             raise GraphInterrupt
-        # Middleware can bring tools of its own.
-        if call.is_tool_node and not getattr(call.body, "_wrap_tool_call", None):
+        if call.is_tool_node and not may_bring_tools(call.body):
             for one in recorded.calls:
                 if one.name not in call.body.tools_by_name and one.message.status != "error":
                     self._diverge(recorded.step, one.name, "error", one.message, "No such tool.")

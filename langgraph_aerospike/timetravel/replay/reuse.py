@@ -35,9 +35,15 @@ class Stock:
 
     def add_what_else_ran(self, steps: Sequence[RecordedStep]) -> None:
         """Add what another rebase of the same step was allowed, since that has happened too."""
-        new = self.note_use(steps)
-        self._all += [one for one in new if {*_parts(one)} <= {*new}]
+        self._all += self.new_in(steps)
+
+    def new_in(self, steps: Sequence[RecordedStep]) -> list[Recorded]:
+        """Return what really ran in a fork's steps. Nothing counts as used for that."""
+        before = self.used, self._answered, self.turn
         self.used, self._answered = set(), set()
+        new = self.note_use(steps)
+        self.used, self._answered, self.turn = before
+        return [one for one in new if {*_parts(one)} <= {*new}]
 
     def note_use(self, steps: Sequence[RecordedStep]) -> list[Recorded]:
         """Mark what a fork's own steps have used. Return those that were no reuse."""
@@ -82,11 +88,11 @@ class Stock:
         for one in (one for one in self._all if one not in self.used):
             is_caller = one.name == node and one.task.step.turn == self.turn and not one.task.calls
             if is_caller or _is_call(one, name, arguments):
-                return _effect_of(one).ref
+                return effect_of(one).ref
             if isinstance(one, RecordedTask) and one.error and not one.step.journal:
                 asked = requested_calls(one.arguments, one.step.values)
                 if any(c["name"] == name and Likeness().holds(c["args"], arguments) for c in asked):
-                    return _effect_of(one).ref
+                    return effect_of(one).ref
         return None
 
     def take_task(self, call: StepCall, likeness: Likeness) -> RecordedTask | None:
@@ -128,12 +134,17 @@ class Stock:
 
     def effects(self, counts: Callable[[Recorded], bool], *, used: bool) -> list[Effect]:
         chosen = (one for one in self._all if one.is_finished and (one in self.used) == used)
-        return [*map(_effect_of, filter(counts, chosen))]
+        return [*map(effect_of, filter(counts, chosen))]
 
     def orphans(
-        self, has_effect: Callable[[Recorded], bool], held: list[Effect], asked: list[ToolCall]
+        self,
+        has_effect: Callable[[Recorded], bool],
+        held: list[Effect],
+        asked: list[ToolCall],
+        *,
+        is_over: bool,
     ) -> list[Effect]:
-        """Of a held turn, list only what the held steps replace. The rest may yet be used.
+        """Of a turn that is not over, list only what held steps replace. The rest may yet be used.
 
         Args:
             asked: The calls that the fork's model has asked for, and that are still to be made.
@@ -145,8 +156,9 @@ class Stock:
         named = [o for o in unused if _place(o) == end and o.name in {step.name for step in held}]
         later = {
             one
-            for one in (unused if held else ())
+            for one in (() if is_over else unused)
             if _place(one) > end
+            or (_place(one) == end and not held)
             or (one.kind == "task" and _place(one) == end and one not in named)
             or any(_is_call(one, call["name"], call["args"]) for call in asked)
         }
@@ -227,7 +239,7 @@ def _has_memory_inside(task: RecordedTask) -> bool:
     return any(":" not in steps[0].frame.outline.namespace for steps in task.subgraphs)
 
 
-def _effect_of(one: Recorded) -> Effect:
+def effect_of(one: Recorded) -> Effect:
     at, config = one.task.step.frame.outline, one.task.step.frame.saved.config
     result = one.message.content if isinstance(one, RecordedCall) else one.result
     key = step_key(one.task.id, isinstance(one, RecordedCall) and one.message.tool_call_id)

@@ -46,7 +46,7 @@ class RunSetup:
             raise UsageError("Only a StateGraph or an @entrypoint can be replayed or rebased.")
         name = graph.guard_options.name
         if (name and original.graph not in (None, name)) or schedules.is_foreign(
-            graph, recording.steps[-1].frame.saved.checkpoint
+            graph, recording.steps[-1].frame.saved
         ):
             raise ConflictError(
                 f"Another graph wrote thread {original.thread_id!r}. Nothing was run. Use that one."

@@ -17,7 +17,7 @@ from langgraph_aerospike import compat
 from langgraph_aerospike.compat import field_of
 from langgraph_aerospike.runs import StepCall, answers_in, question_id, rewind
 from langgraph_aerospike.runtime import Plan, Wait
-from langgraph_aerospike.timetravel.messages import MAIN_CHANNEL, as_message
+from langgraph_aerospike.timetravel.chat.messages import MAIN_CHANNEL, as_message
 from langgraph_aerospike.timetravel.replay.calls import RecordedCall
 from langgraph_aerospike.timetravel.replay.likeness import Likeness
 from langgraph_aerospike.timetravel.replay.reach import may_redirect

@@ -72,7 +72,7 @@ def _add_update(
         if turn.input.keys() - step.graph.builder.schemas[step.graph.builder.input_schema].keys():
             _refuse(recording, step, "an update of more than the graph's input")
     elif frame.next:
-        _refuse(recording, step, "an update in the middle of a run")
+        _refuse(recording, step, "an earlier correction, or an update in the middle of a run")
     elif not before.next:
         nodes = (name for name in (*reversed(ran), *step.graph.nodes) if name in step.graph.nodes)
         node = next(name for name in nodes if name != START)

@@ -23,7 +23,11 @@ async def settle(site: Site, query: Fields, form: Fields) -> Response:
     happened, text = form["happened"] == "yes", form["result"].strip()
     if form["happened"] not in ("yes", "no") or (text and not happened):
         raise UsageError("A result is only for a step that happened. Clear it, or say that it did.")
-    result = typed_answer(text) if text or (happened and doubt.kind != "node") else None
+    if happened and not text and doubt.kind != "node":
+        raise UsageError(
+            f"Type what the {doubt.kind} would have returned. The run goes on with it."
+        )
+    result = typed_answer(text) if text else None
     info = await runs.guarded(site).asettle(
         info.thread_id, happened=happened, result=result, step=doubt, resume=False
     )

@@ -4,13 +4,16 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import BaseMessage
-from langgraph.channels import AnyValue, EphemeralValue, LastValue
-from langgraph.types import Overwrite
-
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.presentation import typed
-from langgraph_aerospike.timetravel import Frame, as_message, changes, field_of, spelled_out
+from langgraph_aerospike.timetravel import (
+    Frame,
+    as_message,
+    changes,
+    field_of,
+    replaced,
+    spelled_out,
+)
 from langgraph_aerospike.viewer.display.timeline import digest_of
 from langgraph_aerospike.viewer.links import Fields
 
@@ -80,13 +83,8 @@ def edited(value: Any, found: list[Box], form: Fields) -> Any:
     """Return a channel's value with what was typed. If nothing was changed, the same object."""
     for number, box in enumerate(found):
         if (text := form.get(f"box{number}", box.text)) != box.text:
-            value = _replaced(value, box.path, box.read(text))
+            value = replaced(value, box.path, box.read(text))
     return value
-
-
-def as_update(spec: Any, value: Any) -> Any:
-    """A reducer would add the edited value to the old one, so it is told to replace that."""
-    return value if isinstance(spec, LastValue | AnyValue | EphemeralValue) else Overwrite(value)
 
 
 def is_same(stored: Any, wanted: Any) -> bool:
@@ -114,15 +112,3 @@ def _boxes_of_message(items: Any, digest: str) -> list[Box]:
         for n, call in enumerate(calls)
         if isinstance(call, dict) and "args" in call
     ]
-
-
-def _replaced(value: Any, path: tuple[Any, ...], new: Any) -> Any:
-    """Copy along the path only. A frame's objects are shared, and must not be changed."""
-    if not path:
-        return new
-    key, rest = path[0], path[1:]
-    if isinstance(value, BaseMessage):
-        return value.model_copy(update={key: _replaced(getattr(value, key), rest, new)})
-    copy = [*value] if isinstance(value, tuple) else value.copy()
-    copy[key] = _replaced(value[key], rest, new)
-    return copy

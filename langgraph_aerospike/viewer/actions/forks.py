@@ -9,7 +9,7 @@ from langgraph.types import Overwrite
 from starlette.responses import Response
 
 from langgraph_aerospike.errors import ConflictError, UsageError
-from langgraph_aerospike.timetravel import Frame, History, Rebase, RebaseRequest
+from langgraph_aerospike.timetravel import Frame, History, Rebase, RebaseRequest, as_update
 from langgraph_aerospike.viewer.actions import edits, events, rebases
 from langgraph_aerospike.viewer.links import Fields, url
 from langgraph_aerospike.viewer.responses import render
@@ -48,7 +48,7 @@ async def fork(site: Site, query: Fields, form: Fields) -> Response:
     old, node = frame.channels.get(channel), form["node"] or None
     wanted, correction = edits.edited(old, boxes, form), None
     if wanted is not old:
-        correction = {channel: edits.as_update(history.graph.channels[channel], wanted)}
+        correction = {channel: as_update(history.graph.channels[channel], wanted)}
         await asyncio.to_thread(history.require_stored_steps, {channel: Overwrite(wanted)})
     # Only a thread that this fork has made can be removed again, should `_confirm` refuse.
     taken = await asyncio.to_thread(site.histories.info, new_id)

@@ -40,7 +40,7 @@ async def watched(
             notice = f"{counted(len(report.held), 'step')} held for you to decide."
         else:
             notice = await asyncio.to_thread(runs.outcome, site, report.thread_id)
-        has_news = report.held or report.orphaned or report.turns_carried
+        has_news = report.held or report.orphaned or report.ran or report.turns_carried
         location = {"location": url("rebase", id=report.thread_id)} if has_news else {}
         return {"notice": notice, **location}
 
@@ -61,6 +61,8 @@ async def allow(site: Site, query: Fields, form: Fields) -> Response:
         leave["answers"] = {held.id: AnswerForm(held.arguments).read(form)}
     elif held:
         leave["allow"] = [held]
+    else:
+        leave["carries"] = True
     return await watched(
         site, lambda watcher: Rebase.of_fork(site.histories, query["id"], watcher=watcher, **leave)
     )
@@ -74,6 +76,12 @@ def promote_dialog(site: Site, query: Fields) -> Response:
 
 async def promote(site: Site, query: Fields, form: Fields) -> Response:
     await asyncio.to_thread(site.require_graph_of, query.required("id"))
+    fork = await asyncio.to_thread(site.existing, query["id"])
+    if fork.fork_state == "ready" and await asyncio.to_thread(
+        site.histories.has_gone_on_since, fork
+    ):
+        notice = "It is not live yet, because the original has gone on. Press Go on first."
+        return events.done(notice, url("rebase", id=fork.thread_id))
     report = await afollow(Promotion(site.histories, query["id"]).run())
     notice = "It is live. The old conversation stays as a branch."
     if skipped := report.memories_skipped:

@@ -15,9 +15,11 @@ from langgraph_aerospike.errors import UnreadableError, UsageError
 from langgraph_aerospike.presentation import counted
 from langgraph_aerospike.saver import AerospikeSaver
 from langgraph_aerospike.store import AerospikeStore
+from langgraph_aerospike.timetravel import Phrase, Rebase
 from langgraph_aerospike.viewer.actions import events
+from langgraph_aerospike.viewer.display import approvals
 from langgraph_aerospike.viewer.links import Fields, url
-from langgraph_aerospike.viewer.pages import memories, values
+from langgraph_aerospike.viewer.pages import memories, mentions, values
 from langgraph_aerospike.viewer.responses import render
 from langgraph_aerospike.viewer.site import Site
 
@@ -75,9 +77,17 @@ async def redact(site: Site, query: Fields, form: Fields) -> Response:
         return events.preview(
             "The text is not in this thread. It must match exactly, also in case.", ""
         )
-    return events.preview(
-        "\n".join([f"{counted(done, 'place')} would change:", *forks, *done.places]), seen
-    )
+    uses = await asyncio.to_thread(_uses_of, site, thread_id, Phrase(text))
+    lines = [f"{counted(done, 'place')} would change.", *forks, *uses, "", *done.places]
+    return events.preview("\n".join(lines), seen)
+
+
+def _uses_of(site: Site, thread_id: str, phrase: Phrase) -> list[str]:
+    info = site.existing(thread_id)
+    found = mentions.every(site.history(thread_id), phrase) if info.checkpoints else []
+    is_asked = phrase.is_in([question for _, question in approvals.open_questions(info)])
+    warning = "The open question has it too. If that is approved, its call gets the replacement."
+    return [warning] * is_asked + [f"Step {one.step.step}: {one.passage}" for one in found]
 
 
 def delete_dialog(site: Site, query: Fields) -> Response:
@@ -87,7 +97,12 @@ def delete_dialog(site: Site, query: Fields) -> Response:
     except UnreadableError:
         # A thread that cannot be read can still be deleted.
         info, is_locked = None, False
-    return render(site, "dialogs/delete.html", query=query, info=info, is_locked=is_locked)
+    is_unpromoted = info and info.fork_state in ("held", "ready")
+    warnings = {
+        "is_locked": is_locked,
+        "has_allowed": is_unpromoted and Rebase.has_allowed(site.histories, thread_id),
+    }
+    return render(site, "dialogs/delete.html", query=query, info=info, **warnings)
 
 
 async def delete(site: Site, query: Fields, form: Fields) -> Response:

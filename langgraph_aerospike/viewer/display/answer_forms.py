@@ -1,6 +1,7 @@
 """The form for a question, and reading it back. All that it shows is sent, or it says why not."""
 
 import json
+import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +11,12 @@ from langgraph_aerospike.viewer.display import approvals
 from langgraph_aerospike.viewer.links import Fields
 
 _DECISIONS = ("reject", "respond", "approve")
+_BOUNDS = {
+    "minimum": (operator.ge, "at least"),
+    "maximum": (operator.le, "at most"),
+    "exclusiveMinimum": (operator.gt, "above"),
+    "exclusiveMaximum": (operator.lt, "below"),
+}
 
 
 class CallToDecide(NamedTuple):
@@ -72,6 +79,11 @@ class AnswerField(NamedTuple):
             raise UsageError(
                 f"{self.name or 'The answer'} must be of the type {kind}, not {text!r}."
             )
+        for keyword, (holds, wording) in _BOUNDS.items() if is_number else ():
+            if keyword in self.schema and not holds(value, self.schema[keyword]):
+                raise UsageError(
+                    f"{self.name or 'The answer'} must be {wording} {self.schema[keyword]}."
+                )
         return value
 
 

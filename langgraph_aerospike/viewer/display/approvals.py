@@ -21,11 +21,17 @@ def requested_calls(question: Any) -> list[dict[str, Any]]:
     return calls if all({"name", "args"} <= call.keys() for call in calls) else []
 
 
-def plain_decisions(answer: Any) -> list[str]:
-    """Return an answer's decisions, if those are all that it says."""
-    decisions = dicts_in(answer, "decisions")
-    is_plain = all(decision.keys() == {"type"} for decision in decisions)
-    return [str(decision["type"]) for decision in decisions] if is_plain else []
+def decisions_in(answer: Any) -> list[dict[str, Any]]:
+    """Return an answer's decisions, if each has no more than an edited call or a message."""
+    found = dicts_in(answer, "decisions") or [answer]
+    is_decision = all(
+        isinstance(one, dict)
+        and one.get("type") in ("approve", "edit", "reject", "respond")
+        and one.keys() <= {"type", "edited_action", "message"}
+        and isinstance(one.get("edited_action", {}), dict)
+        for one in found
+    )
+    return found if is_decision else []
 
 
 def dicts_in(value: Any, key: str) -> list[dict[str, Any]]:

@@ -16,7 +16,7 @@ _CARDS_BEFORE = 8
 
 def rebase(site: Site, query: Fields) -> Response:
     info = site.existing(query.required("id"))
-    report = None if info.fork_state == "promoted" else report_of(site, info.thread_id)
+    report = report_of(site, info.thread_id)
     is_behind = site.histories.has_gone_on_since(info)
     return render(site, "rebase.html", info=info, report=report, is_behind=is_behind)
 

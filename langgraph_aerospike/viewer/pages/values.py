@@ -104,7 +104,7 @@ def _whole(site: Site, query: Fields, part: str) -> Any:
         return (
             doubts if part == "doubts" else [asked for _, asked in approvals.open_questions(info)]
         )
-    if part in ("held", "orphaned", "reused"):
+    if part in ("held", "orphaned", "reused", "ran"):
         return getattr(report_of(site, query.required("id")), part)
     if part == "differences":
         left, right = sides_of(site, query)

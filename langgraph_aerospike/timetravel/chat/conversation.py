@@ -10,16 +10,16 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.constants import START
 
 from langgraph_aerospike.compat import DeltaSnapshot, field_of
-from langgraph_aerospike.timetravel.approvals import remarks
-from langgraph_aerospike.timetravel.blocks import Attachment, as_text
-from langgraph_aerospike.timetravel.differences import shared_start
-from langgraph_aerospike.timetravel.frames import Frame, Frames
-from langgraph_aerospike.timetravel.messages import (
+from langgraph_aerospike.timetravel.chat.approvals import remarks
+from langgraph_aerospike.timetravel.chat.blocks import Attachment, as_text
+from langgraph_aerospike.timetravel.chat.messages import (
     MAIN_CHANNEL,
     MessageParts,
     as_message,
     spelled_out,
 )
+from langgraph_aerospike.timetravel.differences import shared_start
+from langgraph_aerospike.timetravel.frames import Frame, Frames
 from langgraph_aerospike.timetravel.steps import was_written
 
 _SUMMARY_CHANNEL = "_summarization_event"

@@ -9,8 +9,8 @@ from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 from langgraph_aerospike.checkpoints import Outline
+from langgraph_aerospike.timetravel.chat.messages import MAIN_CHANNEL, as_message
 from langgraph_aerospike.timetravel.frames import Frame, Frames
-from langgraph_aerospike.timetravel.messages import MAIN_CHANNEL, as_message
 
 
 class Remark(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any
 from langgraph.constants import START
 
 from langgraph_aerospike.errors import UsageError
-from langgraph_aerospike.timetravel.conversation import unread_writes
+from langgraph_aerospike.timetravel.chat.conversation import unread_writes
+from langgraph_aerospike.timetravel.chat.messages import as_message
 from langgraph_aerospike.timetravel.differences import fields_of
 from langgraph_aerospike.timetravel.frames import Frame, Frames
-from langgraph_aerospike.timetravel.messages import as_message
 from langgraph_aerospike.timetravel.steps import compare
 
 # Phones type the curly ones.

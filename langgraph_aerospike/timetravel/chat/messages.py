@@ -8,8 +8,8 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from langgraph_aerospike.timetravel import blocks
-from langgraph_aerospike.timetravel.blocks import MEDIA, Attachment, Block
+from langgraph_aerospike.timetravel.chat import blocks
+from langgraph_aerospike.timetravel.chat.blocks import MEDIA, Attachment, Block
 from langgraph_aerospike.timetravel.differences import fields_of
 
 MAIN_CHANNEL = "messages"
