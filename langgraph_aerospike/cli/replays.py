@@ -1,5 +1,6 @@
 """The command that asks whether today's graph would have changed stored conversations."""
 
+import gc
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Annotated
@@ -64,6 +65,8 @@ def replay(
     conditions = {**typed.interval(since, until), "forks": forks}
     same, others = 0, []
     with opened(url, prefix, graph) as histories, output.progress("Replaying") as progress:
+        # Otherwise each full collection walks all that was imported, for a sixth of the time.
+        gc.freeze()
         if refs:
             reports: Iterable[ReplayReport] = (follow(replay_of(histories, r, names)) for r in refs)
         else:

@@ -36,7 +36,9 @@ class Likeness:
         if recorded is got:
             return True
         if isinstance(recorded, BaseMessage) or isinstance(got, BaseMessage):
-            return is_equal(recorded, got) or self._messages(recorded, got)
+            # A message's own `==` copies both sides first.
+            is_copy = type(recorded) is type(got) and is_equal(vars(recorded), vars(got))
+            return is_copy or self._messages(recorded, got)
         if as_message(recorded) and as_message(got):
             return self._messages(recorded, got)
         if isinstance(recorded, list | tuple) and isinstance(got, list | tuple):
