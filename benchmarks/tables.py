@@ -17,4 +17,4 @@ def size(count: float) -> str:
 
 
 def ratio(value: float) -> str:
-    return f"{value:.2f}" if value >= 0.095 else f"{value:.2g}"
+    return f"{value:.2f}" if abs(value) >= 0.095 else f"{value:.2g}"

@@ -112,7 +112,11 @@ class Thread(Struct, frozen=True):
         if runs_steps:
             require_not_promoted(self.id, snapshot.header)
         return found, GraphRun(
-            self.id, snapshot, claim, is_at_head=not (checkpoint_id or namespace)
+            self.id,
+            snapshot,
+            claim,
+            is_at_head=not (checkpoint_id or namespace),
+            runs_steps=runs_steps,
         )
 
     def batches(self, query: CheckpointQuery) -> Iterator[list[CheckpointTuple]]:

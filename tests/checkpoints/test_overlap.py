@@ -22,6 +22,7 @@ from tests.support.graphs import (
     chain,
     chat,
     chat_schema,
+    counter,
     exchange,
     note,
     on,
@@ -304,3 +305,11 @@ def test_an_update_that_loaded_the_thread_before_its_deletion_is_refused(saver):
     with pytest.raises(ConflictError, match="deleted"):
         chain(Log, saver, a=note("a")).update_state(on(), {"log": ["edit"]}, as_node="a")
     assert saver.threads() == []
+
+
+def test_nothing_waits_for_more_saves_of_an_update_or_a_finished_run(saver, monkeypatch):
+    (graph := counter(saver)).invoke({"n": 0, "until": 3}, on())
+    monkeypatch.setattr("langgraph_aerospike.checkpoints.progress.run._PAUSE_SECONDS", None)
+    for n in (1, 0):
+        graph.update_state(on(), {"n": n})
+    assert graph.invoke(None, on())["n"] == 3

@@ -38,16 +38,23 @@ class GraphRun:
         thread: As the run loaded it.
         claim: The lock that this process held on the thread then.
         is_at_head: False if it asked for a checkpoint by its id, and so means to make a branch.
+        runs_steps: False for an `update_state`, which leaves no save to the background.
     """
 
     def __init__(
-        self, thread_id: str, thread: Snapshot, claim: Claim | None, *, is_at_head: bool
+        self,
+        thread_id: str,
+        thread: Snapshot,
+        claim: Claim | None,
+        *,
+        is_at_head: bool,
+        runs_steps: bool = True,
     ) -> None:
         self.thread_id = thread_id
         self.claim = claim
         self.token = random_id()
         self._thread_key = thread.key
-        self._is_at_head = is_at_head
+        self._is_at_head, self._runs_steps = is_at_head, runs_steps
         self._saw = _progress(thread.header)
         self._redactions = thread.header.redactions
         self._deleted_at = thread.deleted_at
@@ -66,7 +73,7 @@ class GraphRun:
 
     def note_checkpoint(self, checkpoint_id: str, *, is_last: bool) -> None:
         self._checkpoint_id = checkpoint_id
-        if is_last:
+        if is_last or not self._runs_steps:
             self.note_stop(checkpoint_id)
 
     def note_stop(self, checkpoint_id: str) -> None:
