@@ -22,6 +22,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 NO_SERVER = "no Aerospike server: set AEROSPIKE_URL, start Docker, or put asd on PATH"
+UPPER_ROOMS = ("cli", "runs", "timetravel", "transfer", "viewer")
 SERVER_USED = pytest.StashKey[str | None]()
 
 
@@ -34,10 +35,14 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Where a server runs a heavy test, its twin on the embedded engine is left to test-long."""
+    """Where a server runs a heavy test, its twin on the embedded engine is left to test-long.
+
+    So are the twins in the upper rooms, whose code never sees an engine.
+    """
     if has_any_server():
         for item in items:
-            if item.get_closest_marker("heavy") and "embedded" in item.name.partition("[")[2]:
+            is_spare = item.get_closest_marker("heavy") or item.path.parent.name in UPPER_ROOMS
+            if is_spare and "embedded" in item.name.partition("[")[2]:
                 item.add_marker("long")
 
 

@@ -230,7 +230,8 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.heavy
-def test_no_difference_from_in_memory_saver(backend, monkeypatch):
+@pytest.mark.parametrize("histories", [8, pytest.param(30, marks=pytest.mark.long)])
+def test_no_difference_from_in_memory_saver(backend, monkeypatch, histories):
     # Small pages, so that short histories build deep trees.
     monkeypatch.setattr(log, "LARGEST_CONTENT", 1500)
     for name, size in [
@@ -241,5 +242,5 @@ def test_no_difference_from_in_memory_saver(backend, monkeypatch):
     ]:
         monkeypatch.setattr(tree, name, size)
     run_state_machine_as_test(
-        lambda: Machine(backend), settings=settings(max_examples=30, stateful_step_count=30)
+        lambda: Machine(backend), settings=settings(max_examples=histories, stateful_step_count=30)
     )

@@ -291,5 +291,6 @@ def test_the_command_runs_a_fork_with_the_settings_of_the_last_run(capsys, embed
     graph = command.greeter.copy({"checkpointer": embedded.open()})
     graph.invoke({}, on(user_id="c100"))
     words = ["t@0", "--as", "again", "--run", "--graph", "tests.support.command:greeter"]
+    words += ["--live", "greet"]
     assert command.run(capsys, embedded, "fork", *words).out.endswith("has ended.\n")
     assert graph.get_state(on("again")).values["log"] == ["c100"]

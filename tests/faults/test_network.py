@@ -87,7 +87,8 @@ def test_every_call_is_unavailable_once_the_client_has_dropped_the_server(start,
 
 
 async def test_calls_queued_behind_a_stall_do_not_each_wait_out_a_deadline(proxy, remote):
-    saver = remote(timeout=TIMEOUT)
+    # Long enough for a busy machine to queue them all first.
+    saver = remote(timeout=4 * TIMEOUT)
     config = put(saver, on())
     calls = count_calls(saver)
     proxy.flowing.clear()

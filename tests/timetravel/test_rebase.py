@@ -13,7 +13,7 @@ from langgraph.config import get_store
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 
 from langgraph_aerospike import ConflictError, TimeTravel, UsageError, WorkDueError, guard
 from tests.support.desk import (
@@ -228,6 +228,16 @@ def test_a_node_is_reused_only_for_the_same_input(saver, ledger):
         [("ship", {"address": "Elm St"})],
     ]
     assert len(ledger.lines) == 2
+
+
+def test_what_a_node_made_of_a_send_is_not_reused_for_the_whole_state(saver):
+    def build(route):
+        builder = StateGraph(Log).add_node("pay", lambda s: {"log": [s["cargo"]]})
+        return builder.add_conditional_edges(START, lambda _: route).compile(checkpointer=saver)
+
+    build([Send("pay", {"cargo": 1})]).invoke({"cargo": 40}, on())
+    report = TimeTravel(build("pay")).rebase("t@-1")
+    assert ([one.arguments["cargo"] for one in report.held], report.reused) == ([40], [])
 
 
 def test_memories_are_written_only_by_promote_and_never_over_newer_ones(saver):

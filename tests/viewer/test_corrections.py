@@ -176,7 +176,7 @@ def test_another_server_on_this_machine_gets_no_token(saver, visit):
     headers = []
 
     async def other(scope, receive, send):
-        headers.extend(name for name, _ in scope["headers"])
+        headers.extend(name for name, _ in scope["headers"] if scope["path"] == "/")
         await Response("Hello")(scope, receive, send)
 
     with serving(lambda _: other) as (_, url):

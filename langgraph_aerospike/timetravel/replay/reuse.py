@@ -105,7 +105,9 @@ class Stock:
             if not isinstance(one, RecordedTask) or (one.kind, one.name) != (call.kind, call.name):
                 return False
             likeness.new_ids.clear()
-            recorded = one.arguments if is_direct else input_in(one.step.values, task.node)
+            recorded = (
+                one.arguments if is_direct or one.send else input_in(one.step.values, task.node)
+            )
             return (
                 node_path(one.step.frame.outline.namespace) == node_path(task.namespace)
                 and (one.is_finished or one.step.turn == self.turn)
