@@ -27,10 +27,19 @@ def write_ledger(url, prefix, until, started=None, ttl=None):
 @pytest.mark.heavy
 def test_a_writer_killed_at_random_leaves_whole_state(backend):
     rng, reached = random.Random(0), []
-    for _ in range(12):
-        started = processes.Event()
+    watcher = backend.open()
+
+    def position():
+        found = watcher.get_tuple(on())
+        return values_of(found).get("n", 0) if found else 0
+
+    for attempt in range(12):
+        started, before = processes.Event(), position()
         with running(write_ledger, backend.url, backend.prefix, 600, started):
             started.wait()
+            # Every other writer first gets further, however busy the machine is.
+            while attempt % 2 and position() == before:
+                time.sleep(0.01)
             time.sleep(rng.uniform(0.03, 0.1))
         reached += check_history(backend.open(), "t")[:1]
     assert reached == sorted(reached)
