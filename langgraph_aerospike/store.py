@@ -6,7 +6,6 @@ Each call is written once, as a sync method. Its async twin runs that on a pool.
 import asyncio
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, Self
@@ -164,7 +163,7 @@ class AerospikeStore(Connected, BaseStore):
         """Run the operations in order. All are checked, and embedded, before the first runs."""
         if overlay := diverted.get():
             return overlay.over(self).batch(ops)
-        with self._span(ops := list(ops)):
+        with telemetry.batch_span(self._telemetry, map(_operation, ops := list(ops))):
             checked = self._checked(ops)
             if self._embedder and (awaiter := _awaiter.get()):
                 awaiter.embed(self._embedder, checked)
@@ -264,13 +263,6 @@ class AerospikeStore(Connected, BaseStore):
         transfer.kinds_of(target_store, "target_store")
         return transfer.move_out(self._opened, target_store, labels, has_index=has_index)
 
-    def _span(self, ops: Sequence[Op]) -> AbstractContextManager[None]:
-        """Every call of a store is a `batch`, so its span is named for what is in it."""
-        names = set(map(_operation, ops))
-        name = names.pop() if len(names) == 1 else ""
-        name = name if len(ops) == 1 and name else f"BATCH {name}".strip()
-        return telemetry.span(self._telemetry, name, len(ops))
-
     def _checked(self, ops: Iterable[Op]) -> list[MemoryRequest]:
         return [requests.checked(op, self._embedder, self._opened.max_value_size) for op in ops]
 
@@ -279,7 +271,7 @@ class AerospikeStore(Connected, BaseStore):
         if overlay := diverted.get():
             return await overlay.over(self).abatch(ops)
         own = type(self)
-        with self._span(ops := list(ops)):
+        with telemetry.batch_span(self._telemetry, map(_operation, ops := list(ops))):
             # A subclass with its own `abatch` has done its work by now, and must not do it twice.
             if own.batch is not AerospikeStore.batch and own.abatch is AerospikeStore.abatch:
                 return await self._batch_on_worker(ops)

@@ -1,7 +1,7 @@
 """A store's `index`: which texts of a value are embedded, and calling the model for them."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
@@ -41,16 +41,22 @@ class Embedder:
     def embed(self, requests: Sequence[MemoryRequest]) -> None:
         """Fill in the requests' vectors."""
         texts, queries = _wanted(requests)
-        of_texts = self.model.embed_documents(list(texts)) if texts else []
-        self._fill(requests, of_texts, [self.model.embed_query(query) for query in queries])
+        if texts:
+            self._fill_writes(requests, texts, self.model.embed_documents(list(texts)))
+        if queries:
+            self._fill_searches(requests, queries, map(self.model.embed_query, queries))
 
     async def aembed(self, requests: Sequence[MemoryRequest]) -> None:
         texts, queries = _wanted(requests)
-        of_texts = await self.model.aembed_documents(list(texts)) if texts else []
-        self._fill(requests, of_texts, await asyncio.gather(*map(self.model.aembed_query, queries)))
+        if texts:
+            self._fill_writes(requests, texts, await self.model.aembed_documents(list(texts)))
+        if queries:
+            found = await asyncio.gather(*map(self.model.aembed_query, queries))
+            self._fill_searches(requests, queries, found)
 
-    def _fill(self, requests: Sequence[MemoryRequest], of_texts: Any, of_queries: Any) -> None:
-        texts, queries = _wanted(requests)
+    def _fill_writes(
+        self, requests: Sequence[MemoryRequest], texts: Collection[str], of_texts: Any
+    ) -> None:
         if len(of_texts) != len(texts):
             raise UsageError(
                 f"The embedding model gave {len(of_texts)} vectors for {len(texts)} texts. "
@@ -59,11 +65,16 @@ class Embedder:
         by_text = {
             t: vectors.pack_vector(v, self.dims) for t, v in zip(texts, of_texts, strict=True)
         }
-        by_query = dict(zip(queries, of_queries, strict=True))
         for request in requests:
             if isinstance(request, MemoryWrite) and request.texts:
                 request.vectors = [by_text[text] for text in request.texts]
-            elif isinstance(request, MemorySearch) and request.text:
+
+    def _fill_searches(
+        self, requests: Sequence[MemoryRequest], queries: Collection[str], of_queries: Any
+    ) -> None:
+        by_query = dict(zip(queries, of_queries, strict=True))
+        for request in requests:
+            if isinstance(request, MemorySearch) and request.text:
                 request.vector = vectors.pack_vector(by_query[request.text], self.dims)
 
 
@@ -75,8 +86,13 @@ def checked_paths(name: str, paths: object) -> Sequence[str]:
     return tuple(paths)
 
 
-def _wanted(requests: Sequence[MemoryRequest]) -> tuple[list[str], list[str]]:
+def _wanted(requests: Sequence[MemoryRequest]) -> tuple[Collection[str], Collection[str]]:
     """Return each text, and each query, once."""
-    texts = (text for r in requests if isinstance(r, MemoryWrite) for text in r.texts)
-    queries = (r.text for r in requests if isinstance(r, MemorySearch) and r.text)
-    return list(dict.fromkeys(texts)), list(dict.fromkeys(queries))
+    texts: dict[str, None] = {}
+    queries: dict[str, None] = {}
+    for request in requests:
+        if isinstance(request, MemoryWrite):
+            texts.update(dict.fromkeys(request.texts))
+        elif isinstance(request, MemorySearch) and request.text:
+            queries[request.text] = None
+    return texts, queries

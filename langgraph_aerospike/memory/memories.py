@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import groupby
 from typing import Self
 
 from langgraph.store.base import Result
@@ -80,12 +79,18 @@ class Memories:
     def run(self, requests: Sequence[MemoryRequest]) -> list[Result]:
         """Answer in order. Writes that follow one another share their namespace's commit."""
         results: list[Result] = []
-        for kind, alike in groupby(requests, type):
-            if kind is MemoryWrite:
-                self.write(writes := [r for r in alike if isinstance(r, MemoryWrite)])
-                results += [None] * len(writes)
-            else:
-                results += [self._read(r) for r in alike if not isinstance(r, MemoryWrite)]
+        writes: list[MemoryWrite] = []
+        for request in requests:
+            if isinstance(request, MemoryWrite):
+                writes.append(request)
+                results.append(None)
+                continue
+            if writes:
+                self.write(writes)
+                writes = []
+            results.append(self._read(request))
+        if writes:
+            self.write(writes)
         return results
 
     def write(self, writes: Iterable[MemoryWrite]) -> int:
@@ -177,7 +182,8 @@ class Memories:
         for labels, entry in read:
             if is_due_for_refresh(entry, read_at):
                 due[labels].append(entry.key)
-        self._edit({labels: partial(Editor.refresh, keys=keys) for labels, keys in due.items()})
+        if due:
+            self._edit({labels: partial(Editor.refresh, keys=keys) for labels, keys in due.items()})
 
     def _edit(self, by_labels: dict[Labels, Callable[[Editor], int]]) -> int:
         """Commit to the namespaces side by side. If one fails, raise once all have ended."""

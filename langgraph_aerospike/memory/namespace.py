@@ -62,12 +62,13 @@ class Namespace:
         if not (found := self._database.read(self.name, look)):
             return None
         entry, data = found
+        updated = to_datetime(entry.updated)
         return Item(
             namespace=self.labels,
             key=to_text(entry.key),
             value=values.decode_value(data),
-            created_at=to_datetime(entry.created),
-            updated_at=to_datetime(entry.updated),
+            created_at=updated if entry.created == entry.updated else to_datetime(entry.created),
+            updated_at=updated,
         ), entry
 
     def count(self) -> int:

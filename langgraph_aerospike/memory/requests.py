@@ -69,7 +69,7 @@ def checked_ttl(given: object) -> int:
 
 
 def labels(given: object) -> Labels:
-    if not isinstance(given, tuple | list):
+    if not isinstance(given, (tuple, list)):
         raise InvalidNamespaceError(
             f'A namespace is a tuple of labels, such as ("users", "c100") or ("users",), '
             f"not {given!r}."

@@ -8,6 +8,7 @@ import inspect
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import wraps
+from types import GeneratorType
 from typing import Any, TypeVar
 
 Call = TypeVar("Call", bound=Callable[..., Any])
@@ -23,7 +24,7 @@ def discreet(call: Call) -> Call:
             del args, kwargs
             empty_frames(error)
             raise
-        return _stream(result) if inspect.isgenerator(result) else result
+        return _stream(result) if isinstance(result, GeneratorType) else result
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         try:

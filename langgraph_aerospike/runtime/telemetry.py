@@ -156,14 +156,18 @@ def _recorded(call: _Call) -> Iterator[None]:
         yield
 
 
-def span(target: Attributes, operation: str, size: int = 1) -> AbstractContextManager[None]:
-    """Give a call one client span, and one measure of its duration."""
-    instruments = _wanted(target)
-    return _recorded(_Call(instruments, target, operation, size)) if instruments else _UNRECORDED
+def batch_span(target: Attributes, operations: Iterable[str]) -> AbstractContextManager[None]:
+    """Give a batch one client span and one measure of its duration, named for what is in it."""
+    if not (instruments := _wanted(target)):
+        return _UNRECORDED
+    names = list(operations)
+    name = names[0] if len(set(names)) == 1 else ""
+    name = name if len(names) == 1 and name else f"BATCH {name}".strip()
+    return _recorded(_Call(instruments, target, name, len(names)))
 
 
 def traced(operation: str) -> Callable[[Method], Method]:
-    """Put each call of a method, sync or async, in a `span`. It is also `discreet`."""
+    """Put each call of a method, sync or async, in a span. It is also `discreet`."""
 
     def wrap(method: Any) -> Any:
         def function(self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -275,7 +275,7 @@ class Maps:
 
         Asking for the revision alone spares sending the log, and wastes a request if it differs.
         """
-        known = self.cached(key)
+        known: Snapshot | None = self.cache.get(key)
         if known and known.revision and (now := time.monotonic()) < known.quiet_until:
             record = self.engine.read(self.layout.maps, key, ("tip",))
             if record and record.bins.get("tip") == known.revision:

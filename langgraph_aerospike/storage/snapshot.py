@@ -122,10 +122,11 @@ class Snapshot(Struct):
     def note_tickets(self, earlier: "Snapshot | None") -> None:
         """Look for a shelf in a record just decoded, and take what an earlier version has of it."""
         self.tickets = shelf.tickets_in(self.tree.log)
+        self.has_unread_shelf = bool(self.tickets)
         if earlier:
             same = self.tickets.items() & earlier.tickets.items()
             self.tree.log.update({key: earlier.tree.log[key] for key, _ in same})
-        self.has_unread_shelf = bool(shelf.tickets_in(self.tree.log))
+            self.has_unread_shelf = bool(shelf.tickets_in(self.tree.log))
 
     def read_shelf(self, bins: Bins | None = None) -> None:
         """Put the shelved items in the log: from `bins` if they were read, or from the server."""
