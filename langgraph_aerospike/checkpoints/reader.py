@@ -57,6 +57,8 @@ class ThreadReader:
         space = space_of(to_bytes(checkpoint.namespace))
         low = after_tasks(checkpoint_key(space, to_bytes(checkpoint.id)))
         high = checkpoint_key(space, to_bytes(checkpoint.id[:shared]))[:-1] + END
+        if most_items is None:
+            return self._outline((low, high), None)
         spans = self._look(lambda now: [*now.snapshot.spans(low, high)])
         keys = sorted(key for span, _ in spans for key in span)[:most_items]
         return self._outline((low, keys[-1] + b"\0"), None) if keys else []

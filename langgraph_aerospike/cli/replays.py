@@ -65,7 +65,7 @@ def replay(
     conditions = {**typed.interval(since, until), "forks": forks}
     same, others = 0, []
     with opened(url, prefix, graph) as histories, output.progress("Replaying") as progress:
-        # Otherwise each full collection walks all that was imported, for a sixth of the time.
+        # Otherwise each full collection walks all that was imported.
         gc.freeze()
         if refs:
             reports: Iterable[ReplayReport] = (follow(replay_of(histories, r, names)) for r in refs)

@@ -54,6 +54,10 @@ class RunRequest:
     is_recovery: bool
     is_rebase: bool
 
+    @property
+    def has_new_input(self) -> bool:
+        return not (self.input is None or isinstance(self.input, Command))
+
 
 @dataclass(frozen=True)
 class Permit:
@@ -80,7 +84,7 @@ def admit(request: RunRequest, standing: Standing, contents: Contents) -> Permit
             "or `answers` for what it holds."
         )
     given, is_past = request.input, request.checkpoint_id not in ("", standing.head_id)
-    is_new = not (given is None or isinstance(given, Command))
+    is_new = request.has_new_input
     if request.inner_place and given is None and _is_new_fork(contents, *request.inner_place):
         return Permit(None, resumes=True, keeps_checkpoint_id=True)
     if is_past:

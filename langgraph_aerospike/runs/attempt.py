@@ -108,8 +108,7 @@ class Attempt:
     def begin(self, *, is_async: bool) -> Plan[None]:
         """Take the thread, or raise why not."""
         request, context_of = self._request, self._options.context
-        is_new = not (request.input is None or isinstance(request.input, Command))
-        if context_of and not is_new and self.keywords.get("context") is None:
+        if context_of and not request.has_new_input and self.keywords.get("context") is None:
             info = yield Wait.blocking(self._thread.info)
             self.keywords["context"] = info and context_of(info)
         self._note = self._new_note(is_async=is_async)
@@ -203,7 +202,9 @@ class Attempt:
     def _admit(self, standing: Standing, contents: Contents) -> Admission:
         permit: Permit = admit(self._request, standing, contents)
         self._permit, self._journal, changes = permit, {**permit.journal}, {}
-        last = RunNote.of(standing.run_note) if permit.resumes else None
+        last = (
+            RunNote.of(standing.run_note) if permit.resumes or self._request.is_recovery else None
+        )
         if last and last.has_context and not self._note.has_context:
             raise UsageError(
                 f"The run on thread {self._thread.id!r} had a context, which is never stored. "
@@ -216,7 +217,7 @@ class Attempt:
             )
             self._settings[compat.CACHE] = None
         if self._request.is_recovery:
-            self._note = RunNote.of(standing.run_note) or self._note
+            self._note = last or self._note
             self._note.tries += 1
         elif permit.resumes:
             # No checkpoint has these yet, and a step may act on them before one does.

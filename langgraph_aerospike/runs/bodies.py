@@ -25,7 +25,7 @@ def is_prebuilt(body: Any) -> bool:
     """Whether it is a prebuilt agent's model node, or a hook of LangChain's middleware."""
     function = getattr(body, "func", None) or getattr(body, "afunc", None)
     module = getattr(function, "__module__", None) or ""
-    return not isinstance(body, BaseTool) and _is_langchains(module)
+    return not isinstance(body, BaseTool) and _is_shipped_agent_code(module)
 
 
 def may_bring_tools(tool_node: Any) -> bool:
@@ -36,12 +36,12 @@ def may_bring_tools(tool_node: Any) -> bool:
         if module == "langchain.agents.factory":
             # This chains two others.
             return any(is_own(cell.cell_contents) for cell in wrapper.__closure__ or ())
-        return callable(wrapper) and not _is_langchains(module)
+        return callable(wrapper) and not _is_shipped_agent_code(module)
 
     return any(is_own(getattr(tool_node, name, None)) for name in _WRAPPERS)
 
 
-def _is_langchains(module: str) -> bool:
+def _is_shipped_agent_code(module: str) -> bool:
     # The decorators in `types` wrap the application's own functions.
     is_shipped = module.startswith(("langchain.agents.", "deepagents.", "langgraph.prebuilt.chat_"))
     return is_shipped and module != "langchain.agents.middleware.types"

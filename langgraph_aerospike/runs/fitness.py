@@ -77,10 +77,11 @@ def _reasons(graph: Any, saver: AerospikeSaver, info: ThreadInfo) -> Iterator[st
 
 
 def _missing_tools(graph: Any, state: StateSnapshot) -> list[str]:
-    """Other nodes than an agent's own may serve a call that no tool does."""
+    """Return the tools that an agent is about to call, and no longer has."""
     due = [graph.nodes[task.name].bound for task in state.tasks]
     toolboxes = [node.bound for node in graph.nodes.values() if is_tool_node(node.bound)]
     is_agents = due and all(is_prebuilt(body) or is_tool_node(body) for body in due)
+    # Other nodes than an agent's own may serve a call that no tool does.
     if not is_agents or any(map(may_bring_tools, toolboxes)):
         return []
     messages = compat.field_of(state.values, "messages") or []
@@ -93,7 +94,7 @@ def _missing_tools(graph: Any, state: StateSnapshot) -> list[str]:
 
 
 def _is_foreign(graph: Any, head: Any) -> bool:
-    """A thread that was never guarded has no owner, so its name or its nodes have to tell."""
+    """Whether another graph wrote a thread that has no owner, going by its name or its nodes."""
     agent = (graph.config or {}).get("metadata", {}).get("lc_agent_name")
     named = head.metadata.get("lc_agent_name")
     return bool(agent and named and named != agent) or schedules.is_foreign(graph, head)

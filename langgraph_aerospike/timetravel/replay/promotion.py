@@ -60,7 +60,7 @@ class Promotion:
             )
         mark = fork.standing(lambda now: now.origin_mark)
         check = partial(self._require_unchanged, mark)
-        own = self._frames().tree
+        own = ThreadTree(fork)
         own_head = own.head()
         assert own_head is not None
         if info.fork_state == "promoted" and theirs.get("", own_head.id):
@@ -90,7 +90,7 @@ class Promotion:
         return fork.fork_state
 
     def _require_every_turn(self, theirs: list[Outline], own: list[Outline]) -> None:
-        """An agent that has forgotten a later turn could repeat its effects."""
+        """Refuse a fork that lacks later turns. Its agent could repeat their effects."""
         carried = {one.metadata.get(CARRIED_FROM) for one in own}
         inputs = [
             {c.id for c in line if c.metadata.get("source") == "input"} for line in (theirs, own)

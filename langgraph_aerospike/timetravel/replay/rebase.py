@@ -125,7 +125,7 @@ class Rebase:
         yield Wait.blocking(partial(self._store_note, "held"))
         yield Wait.blocking(partial(self._request.watcher, self._fork_id, ""))
         yield from self._name_tasks()
-        position: int = yield Wait.blocking(self._read_forks)
+        position = self._position_in((yield Wait.blocking(self._read_forks)))
         held = yield from self._carry(position, is_begun=True)
         while not held and position + 1 < len(self._turns):
             held = yield from self._carry(position := position + 1, is_begun=False)
@@ -141,10 +141,11 @@ class Rebase:
             return RebaseReport(fork_id, [], **effects, turns_carried=0, turns_left=0)
         self._read_original()
         held = [Effect(**one) for one in self._note.held]
-        return self._report(self._read_forks(), held, is_over=state == "ready")
+        steps = self._read_forks()
+        return self._report(steps, self._position_in(steps), held, is_over=state == "ready")
 
     def _finish(self, position: int, held: list[Effect]) -> RebaseReport:
-        report = self._report(position, held, is_over=not held)
+        report = self._report(self._steps_of(self._fork_id), position, held, is_over=not held)
         self._note.held = [*map(_storable, held)]
         self._note.outcome = {part: [*map(_storable, getattr(report, part))] for part in _PARTS}
         self._store_note("held" if held else "ready")
@@ -242,8 +243,8 @@ class Rebase:
             replayer = Replayer(callers, None)
             yield from run_through(self._recording, self._setup, self._saver, replayer)
 
-    def _read_forks(self) -> int:
-        """Note what this fork and its siblings have done. Return the turn that it is in."""
+    def _read_forks(self) -> list[RecordedStep]:
+        """Note what this fork and its siblings have done. Return its own steps."""
         origin, base = self._source.thread_id, self._base.tip.id
         for other in {*self._threads[origin].forks()} - {self._fork_id}:
             state, at = self._threads[other].standing(lambda now: (now.fork_state, now.forked_at))
@@ -251,10 +252,14 @@ class Rebase:
                 self._stock.add_what_else_ran(self._steps_of(other))
         steps = self._steps_of(self._fork_id)
         self._stock.note_use(steps)
+        return steps
+
+    def _position_in(self, steps: list[RecordedStep]) -> int:
+        """Return which of the original's turns the fork's last step is in."""
         if steps[-1].turn not in (ids := [turn.id for turn in self._turns]):
             raise ConflictError(
-                f"Thread {origin!r} has changed to another branch since {self._fork_id!r} was "
-                "rebased. Rebase with another thread_id."
+                f"Thread {self._source.thread_id!r} has changed to another branch since "
+                f"{self._fork_id!r} was rebased. Rebase with another thread_id."
             )
         return ids.index(steps[-1].turn)
 
@@ -338,13 +343,15 @@ class Rebase:
     def _head(self) -> History:
         return self._histories[{"configurable": {"thread_id": self._fork_id}}]
 
-    def _report(self, position: int, held: list[Effect], *, is_over: bool) -> RebaseReport:
+    def _report(
+        self, steps: list[RecordedStep], position: int, held: list[Effect], *, is_over: bool
+    ) -> RebaseReport:
         ids, stock = [turn.id for turn in self._turns], self._stock
         stock.turn, has_effect = ids[position], partial(self._has_effect, {*ids[: position + 1]})
         asked = [] if is_over else self._calls_to_come()
         orphaned = stock.orphans(has_effect, held, asked, is_over=is_over)
         reused = stock.effects(self._is_told, used=True)
-        own = stock.new_in(self._steps_of(self._fork_id))
+        own = stock.new_in(steps)
         ran = [effect_of(one) for one in own if self._has_effect({*ids}, one)]
         left = len(ids) - position - 1 + self._turns_beyond
         return RebaseReport(self._fork_id, held, orphaned, reused, ran, position, left)
