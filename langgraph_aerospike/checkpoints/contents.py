@@ -128,6 +128,14 @@ class Contents(Struct):
             for c, (rest, metadata) in found
         ]
 
+    def nodes_seen(self, namespace: str, checkpoint_id: str) -> set[str]:
+        """Return the nodes that have run up to a checkpoint, without loading its state."""
+        stored = self._step(namespace, checkpoint_id).live
+        rest = (
+            self.codec.load(self.snapshot, stored.details[0]) if stored and stored.details else {}
+        )
+        return {name for name in rest.get("versions_seen", ()) if not name.startswith("__")}
+
     def root_lineage(self) -> Iterator[dict[str, Any]]:
         """Yield the metadata of the latest root checkpoint, and then that of its ancestors."""
         for checkpoint, _ in self.ancestors(ROOT, self.snapshot.header.latest):

@@ -74,6 +74,9 @@ class ThreadReader:
             return saved
         raise _gone()
 
+    def nodes_seen(self, checkpoint: Outline) -> set[str]:
+        return self._look(lambda now: now.nodes_seen(*checkpoint[:2]))
+
     def journal(self, checkpoint_id: str) -> dict[str, JournalEntry]:
         at = to_bytes(checkpoint_id)
         return self._look(lambda now: journal.read(now.snapshot, now.codec, at))

@@ -8,6 +8,7 @@ from itertools import compress, count, repeat, takewhile, zip_longest
 from operator import is_not
 from typing import Any, Literal
 
+from langchain_core.messages import BaseMessage
 from pydantic import BaseModel
 
 from langgraph_aerospike.compat import field_of
@@ -56,6 +57,19 @@ def shared_start(before: list[Any], after: list[Any]) -> int:
     return next(compress(count(), map(is_not, before, after)), min(len(before), len(after)))
 
 
+def equal_start(before: list[Any], after: list[Any]) -> int:
+    """Also count copies. A DeltaChannel's snapshot has new objects for old messages."""
+    start = shared_start(before, after)
+    return start + sum(takewhile(bool, map(_is_copy, before[start:], after[start:])))
+
+
+def _is_copy(before: Any, after: Any) -> bool:
+    if not (isinstance(before, BaseMessage) and type(before) is type(after)):
+        return is_equal(before, after)
+    # A message's own `==` is slow, and overlooks an id that LangChain made up.
+    return is_equal(vars(before), vars(after)) and before.model_extra == after.model_extra
+
+
 def _list_changes(before: list[Any], after: list[Any], path: str) -> Iterator[Change]:
     start = shared_start(before, after)
     if start == len(before) == len(after):
@@ -73,7 +87,7 @@ def _list_changes(before: list[Any], after: list[Any], path: str) -> Iterator[Ch
             yield from changes(*pair, f"{path}[{position}]")
         return
     for key in {**old, **new}:
-        if key not in old or key not in new or not is_equal(old[key], new[key]):
+        if key not in old or key not in new or not _is_copy(old[key], new[key]):
             yield from changes(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{path}[{key}]")
     orders = [key for key in old if key in new], [key for key in new if key in old]
     if orders[0] != orders[1]:

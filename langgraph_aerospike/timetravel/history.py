@@ -104,9 +104,12 @@ class History:
         return self._frames.graph_of(self.tip)
 
     def has_foreign_graph(self) -> bool:
-        if self._frames.graph is None or not (head := self._tree.head()):
+        graph, reader = self._frames.graph, self._tree.reader
+        if graph is None or not (head := self._tree.head()):
             return False
-        return schedules.is_foreign(self._frames.graph, self._tree.reader.load(head))
+        # A page about an early step should not have to load the head's long conversation.
+        is_known = not reader.nodes_seen(head).isdisjoint(graph.nodes)
+        return not is_known and schedules.is_foreign(graph, reader.load(head))
 
     # The same thread, seen otherwise
 

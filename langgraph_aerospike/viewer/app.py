@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from langgraph.pregel import Pregel
@@ -13,11 +12,10 @@ from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
-from starlette.staticfiles import StaticFiles
 
 from langgraph_aerospike.errors import NotFoundError, UsageError
 from langgraph_aerospike.saver import AerospikeSaver
-from langgraph_aerospike.viewer import failures
+from langgraph_aerospike.viewer import assets, failures
 from langgraph_aerospike.viewer.actions import answers, doubts, forks, rebases, replays, upkeep
 from langgraph_aerospike.viewer.guard import AccessCheck, Authorize
 from langgraph_aerospike.viewer.links import Fields
@@ -105,7 +103,7 @@ def app_for(site: Site, authorize: Authorize) -> Starlette:
         for name, pair in _ACTIONS.items()
     ]
     routes += [
-        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        Mount(f"/{assets.PATH}", assets.Assets()),
         Route("/{unknown}", partial(_show, site, _unknown_page)),
     ]
     return Starlette(routes=routes, middleware=[Middleware(AccessCheck, authorize)])

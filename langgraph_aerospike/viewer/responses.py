@@ -18,6 +18,7 @@ from langgraph_aerospike.presentation import (
     told,
     visible,
 )
+from langgraph_aerospike.viewer import assets
 from langgraph_aerospike.viewer.display import approvals, labels, markdown, pictures, trees, words
 from langgraph_aerospike.viewer.links import filter_url, short_id, step_url, url
 from langgraph_aerospike.viewer.site import Site
@@ -30,6 +31,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals.update(
+    assets=assets.PATH,
     url=url,
     step_url=step_url,
     filter_url=filter_url,

@@ -13,7 +13,7 @@ from starlette.routing import Mount
 from starlette.testclient import TestClient
 
 from langgraph_aerospike import AerospikeStore, UsageError
-from langgraph_aerospike.viewer import create_app
+from langgraph_aerospike.viewer import assets, create_app
 from langgraph_aerospike.viewer.app import _ACTIONS, _PAGES
 from langgraph_aerospike.viewer.loopback import TokenGate
 from langgraph_aerospike.viewer.site import Site
@@ -21,7 +21,8 @@ from tests.support.backend import count_calls
 from tests.support.graphs import Log, chain, chat, on, say
 from tests.viewer.client import OWN_PAGE, crawl, events_of, post, text_of, viewer
 
-EVERY_PATH = [f"/{name}?id=t" for name in (*_PAGES, *_ACTIONS, "static/main.js", "other")]
+SCRIPT = f"{assets.PATH}/main.js"
+EVERY_PATH = [f"/{name}?id=t" for name in (*_PAGES, *_ACTIONS, SCRIPT, f"{SCRIPT}x", "other")]
 WRITES = ("swap", "overwrite", "write_many", "remove", "remove_many")
 
 
@@ -89,7 +90,7 @@ def test_it_works_under_any_path_behind_a_login(saver):
     pages = crawl(client)
     assert "re: hello" in text_of(pages["./thread?id=t"])
     assert not any(re.search(r'(href|src|action)="/', page.text) for page in pages.values())
-    assert client.get("static/main.js").status_code == 200
+    assert client.get(SCRIPT).status_code == 200
     assert client.get("", headers={"user": "guest"}).status_code == 403
 
 
@@ -136,10 +137,10 @@ def test_every_response_forbids_inline_code_and_other_hosts(saver):
         policy = dict(rule.split(" ", 1) for rule in headers["content-security-policy"].split("; "))
         assert policy["default-src"] == policy["frame-ancestors"] == "'none'"
         assert set(policy.values()) == {"'none'", "'self'"}
-        assert (headers["x-content-type-options"], headers["cache-control"]) == (
-            "nosniff",
-            "no-store",
-        )
+        assert headers["x-content-type-options"] == "nosniff"
+        # Only the package's own files may be kept, and never by a proxy.
+        kept = "private, max-age=31536000, immutable" if path == f"/{SCRIPT}?id=t" else "no-store"
+        assert headers["cache-control"] == kept
 
 
 @pytest.mark.parametrize("has_graph", [False, True])

@@ -18,7 +18,7 @@ from langgraph_aerospike.timetravel.chat.messages import (
     as_message,
     spelled_out,
 )
-from langgraph_aerospike.timetravel.differences import shared_start
+from langgraph_aerospike.timetravel.differences import equal_start
 from langgraph_aerospike.timetravel.frames import Frame, Frames
 from langgraph_aerospike.timetravel.steps import was_written
 
@@ -128,7 +128,7 @@ class _Minutes:
         for channel in sorted(
             lists.keys() - unknown, key=lambda name: (name != MAIN_CHANNEL, name)
         ):
-            start = shared_start(before := earlier.get(channel, []), items := lists[channel])
+            start = equal_start(before := earlier.get(channel, []), items := lists[channel])
             items, had = items[start:], _messages_in(before[start:])
             if channel == MAIN_CHANNEL:
                 had += early
@@ -191,11 +191,14 @@ def _missing(
     wanted: Sequence[MessageParts], among: Sequence[MessageParts], *, ids_may_differ: bool
 ) -> list[int]:
     """Return the positions of the messages that have no partner. Equal ones need one each."""
-    partners = Counter(message.key for message in among)
+    # A key takes reading the whole message, so a long conversation's are made only if need be.
+    ids = {message.id for message in wanted}
+    partners = Counter(message.key for message in among if message.id in ids)
     missing = [n for n, message in enumerate(wanted) if not _take(partners, message.key)]
-    if not ids_may_differ:
+    if not (missing and ids_may_differ):
         return missing
     left = Counter(key[1:] for key in partners.elements())
+    left.update(message.content for message in among if message.id not in ids)
     return [n for n in missing if not _take(left, wanted[n].content)]
 
 
