@@ -20,6 +20,7 @@ from langgraph_aerospike.presentation.wording import (
     token_text,
     told,
     tool_call,
+    unreversed,
     visible,
 )
 
@@ -44,5 +45,6 @@ __all__ = [
     "told",
     "tool_call",
     "typed",
+    "unreversed",
     "visible",
 ]

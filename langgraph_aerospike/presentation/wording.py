@@ -86,6 +86,11 @@ def visible(text: object) -> str:
     return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
+def unreversed(text: str) -> str:
+    """Spell out the two marks that would make a text read other than it is stored."""
+    return re.sub("[\u202d\u202e]", lambda found: visible(found[0]), text)
+
+
 def node_name(name: str) -> str:
     if name.startswith(HANDLER_OF):
         return f"{name.removeprefix(HANDLER_OF)}'s error handler"
@@ -95,7 +100,10 @@ def node_name(name: str) -> str:
 
 def failure_text(failure: Failure) -> str:
     handled = ", handled by its error handler" if failure.handler else ""
-    return f"{visible(node_name(failure.node))} failed{handled}"
+    given = [tool_call(call, preview) for call in failure.calls]
+    given += [] if failure.sent is None else [preview(failure.sent, 80)]
+    what = f" on {PAGE.cut(', '.join(given), 120)}" if given else ""
+    return visible(f"{node_name(failure.node)} failed{what}{handled}")
 
 
 def remarks_on(said: Utterance) -> list[str]:

@@ -1,11 +1,13 @@
 """Which of a step's nodes raised. LangGraph stores an error under its task's id alone."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from langgraph.checkpoint.serde.types import ERROR
 from langgraph.constants import START
 
+from langgraph_aerospike.compat import field_of
 from langgraph_aerospike.timetravel.frames import Frame
+from langgraph_aerospike.timetravel.replay.calls import ToolCall, requested_calls
 from langgraph_aerospike.timetravel.replay.recording import HANDLER, RecordedStep, name_tasks
 
 
@@ -16,6 +18,10 @@ class Failure(NamedTuple):
     error: str
     handler: str | None = None
     """The node that dealt with it, so that the run went on."""
+    sent: Any = None
+    """What a `Send` gave it, which tells it from other runs of that node."""
+    calls: tuple[ToolCall, ...] = ()
+    """In place of `sent`, if that was calls of tools."""
 
 
 def failures_at(frame: Frame) -> tuple[Failure, ...]:
@@ -32,9 +38,11 @@ def failures_at(frame: Frame) -> tuple[Failure, ...]:
         ):
             handler = step.at((*task.path, HANDLER))
             name = frame.next[0] if task.name == START and frame.next else task.name
-            found.append(
-                Failure(name, error, handler.name if handler and handler.is_finished else None)
-            )
+            handled_by = handler.name if handler and handler.is_finished else None
+            sent = task.send and task.send.arg
+            # An agent sends each call of a tool by itself. A whole state does not say which failed.
+            calls = () if field_of(sent, "messages") else requested_calls(sent, step.values)
+            found.append(Failure(name, error, handled_by, None if calls else sent, tuple(calls)))
     # The others are those of `@task`s, which their node may have raised again.
     others = {*errors.values()} - {failure.error for failure in found}
     name = frame.next[0] if len(frame.next) == 1 else "a task"

@@ -16,6 +16,7 @@ from langgraph_aerospike.presentation import (
     remarks_on,
     token_text,
     told,
+    unreversed,
     visible,
 )
 from langgraph_aerospike.viewer import assets
@@ -54,6 +55,7 @@ _TEMPLATES.filters.update(
     markdown=markdown.to_html,
     short_id=short_id,
     visible=visible,
+    unreversed=unreversed,
     preview=preview,
     counted=counted,
 )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from langchain_core.tools import BaseTool
 from langgraph.store.base import BaseStore
 
 from langgraph_aerospike.errors import NotFoundError, UsageError
@@ -36,11 +37,23 @@ class Site:
     def can_run(self) -> bool:
         return self.writable and self.was_given_graph and not self.is_graph_foreign
 
+    def can_run_thread(self, info: ThreadInfo) -> bool:
+        """For a list, which knows only the name that a guard gave each thread."""
+        return self.can_run and info.graph in (None, self._graph_name)
+
+    @cached_property
+    def _graph_name(self) -> str:
+        return str(for_tools(self.graph).guard_options.name or self.graph.name)
+
     @property
     def steps(self) -> dict[str, bool]:
         """The graph's nodes and tools that can be made live, and whether each is harmless."""
         harmless, reach = harmless_steps(self.graph), Reach(self.graph)
         return {name: name in harmless for name in reach.names if name not in reach.containers}
+
+    @property
+    def tools(self) -> dict[str, BaseTool]:
+        return Reach(self.graph).tools
 
     @property
     def lacks_context(self) -> bool:

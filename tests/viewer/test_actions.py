@@ -14,7 +14,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, Field
 
-from langgraph_aerospike import AerospikeSaver, AerospikeStore, ConflictError, TimeTravel
+from langgraph_aerospike import AerospikeSaver, ConflictError, TimeTravel, guard
 from tests.support.browser import serving
 from tests.support.desk import Clerk, agent, desk_tools, said
 from tests.support.graphs import (
@@ -145,8 +145,8 @@ def test_a_bad_edit_leaves_nothing_behind(saver):
     ("typed", "sent"),
     [(" yes\n", "yes"), ("false", False), ("False", False), ('"40"', "40"), ('{"a": 1}', {"a": 1})],
 )
-def test_an_answer_is_json_or_text(embedded, typed, sent):
-    graph = chain(Log, embedded.open(), ask=lambda _: {"cargo": interrupt("ok?")})
+def test_an_answer_is_json_or_text(backend, typed, sent):
+    graph = chain(Log, backend.open(), ask=lambda _: {"cargo": interrupt("ok?")})
     graph.invoke({"log": []}, on())
     client = editor(graph)
     (answer,) = dialogs(client, "/waiting", "answer")
@@ -156,13 +156,13 @@ def test_an_answer_is_json_or_text(embedded, typed, sent):
     assert graph.get_state(on()).values["cargo"] == sent
 
 
-def test_a_rejection_carries_its_reason_and_only_allowed_choices_are_offered(embedded):
+def test_a_rejection_carries_its_reason_and_only_allowed_choices_are_offered(backend):
     def asking(allowed):
         question = {
             "action_requests": [{"name": "refund", "args": {"order": n}} for n in (1, 2)],
             "review_configs": [{"allowed_decisions": ["reject"]}, {"allowed_decisions": allowed}],
         }
-        graph = chain(Log, embedded.open(), ask=lambda _: {"cargo": interrupt(question)})
+        graph = chain(Log, backend.open(), ask=lambda _: {"cargo": interrupt(question)})
         graph.invoke({"log": []}, on())
         return graph, *dialogs(editor(graph), "/waiting", "answer")
 
@@ -260,9 +260,9 @@ def test_a_run_gets_the_settings_of_the_threads_last_run(saver):
         assert "run_id" not in graph.get_state(on(name)).metadata
 
 
-def test_a_dialog_says_that_a_run_would_lack_its_context(embedded):
+def test_a_dialog_says_that_a_run_would_lack_its_context(backend):
     builder = StateGraph(Log, context_schema=samples.Ticket).add_node("a", note("a"))
-    graph = builder.add_edge(START, "a").compile(checkpointer=embedded.open())
+    graph = builder.add_edge(START, "a").compile(checkpointer=backend.open())
     graph.invoke({"log": []}, on(), interrupt_before=["a"])
     for dialog in ("/run?id=t", "/fork?id=t&at=0"):
         assert "refused unless its guard gives one" in text_of(editor(graph).get(dialog))
@@ -319,11 +319,11 @@ def test_pin_rename_export_and_delete(backend, tmp_path, keys):
     assert saver.threads() == []
 
 
-def test_a_memory_or_a_namespace_is_deleted(embedded):
-    with AerospikeStore.from_conn_string("embedded://") as store:
+def test_a_memory_or_a_namespace_is_deleted(memories, backend):
+    with memories.open() as store:
         for namespace, key in [("a", "1"), ("a", "2"), ("a.b", "3"), ("ab", "4")]:
             store.put(tuple(namespace.split(".")), key, {})
-        client = viewer(embedded.open(), store=store, writable=True)
+        client = viewer(backend.open(), store=store, writable=True)
 
         def left_after(query):
             events_of(submit(client, f"/forget?{query}"))
@@ -345,7 +345,7 @@ def test_a_fork_with_an_edit_does_not_extend_the_original(backend):
     assert (fork - original).total_seconds() > 500 * 60
 
 
-def test_a_response_schema_gets_a_form(embedded):
+def test_a_response_schema_gets_a_form(backend):
     class Decision(BaseModel):
         approved: bool
         amount: Annotated[int, Field(le=100)]
@@ -354,7 +354,7 @@ def test_a_response_schema_gets_a_form(embedded):
     def ask(state):
         return {"cargo": interrupt("Refund?", response_schema=Decision).model_dump()}
 
-    (graph := chain(Log, embedded.open(), ask=ask)).invoke({}, on())
+    (graph := chain(Log, backend.open(), ask=ask)).invoke({}, on())
     (dialog,) = dialogs(client := editor(graph), "/waiting", "answer")
     assert all(label in text_of(client.get(dialog)) for label in ("Approved", "Remark , optional"))
     refused = submit(client, dialog, field0="true", field1="forty")
@@ -364,9 +364,9 @@ def test_a_response_schema_gets_a_form(embedded):
     assert graph.get_state(on()).values["cargo"] == {"approved": False, "amount": 40, "remark": "7"}
 
 
-def test_each_call_is_decided_by_itself(embedded, ledger):
+def test_each_call_is_decided_by_itself(backend, ledger):
     asking = HumanInTheLoopMiddleware({"pay": True}, interrupt_mode="per_call")
-    graph = agent(embedded.open(), desk_tools(ledger), middleware=[asking])
+    graph = agent(backend.open(), desk_tools(ledger), middleware=[asking])
     graph.invoke(said("pay 10, pay 120"), on())
     client = editor(graph)
     for dialog in dialogs(client, "/thread?id=t", "answer"):
@@ -377,8 +377,33 @@ def test_each_call_is_decided_by_itself(embedded, ledger):
     assert "edit pay amount 60" in text_of(client.get("/thread?id=t"))
 
 
-def test_a_result_inside_its_call_can_be_edited(embedded, ledger):
-    (graph := agent(embedded.open(), desk_tools(ledger))).invoke(said("look_up 7"), on())
+def test_edited_arguments_that_the_tool_cannot_take_do_not_use_up_the_approval(saver, ledger):
+    (graph := agent(saver, desk_tools(ledger), asks=True)).invoke(said("pay 120"), on())
+    (dialog,) = dialogs(client := editor(graph), "/waiting", "answer")
+    for arguments, reason in {
+        '{"amount": 120, "amuont": 60}': "pay takes no 'amuont'. It takes amount.",
+        '{"amount": "sixty"}': "Correct 'amount' for pay",
+        "{}": "Correct 'amount' for pay",
+    }.items():
+        refused = submit(client, dialog, choice="approve", arguments0=arguments)
+        assert reason in refusal_of(refused, 400)
+    events_of(submit(client, dialog, choice="approve", arguments0='{"amount": 60}'))
+    assert ledger.lines == ["paid 60"]
+
+
+def test_another_graphs_question_has_no_button_and_says_whose_it_is(saver, ledger):
+    graph = agent(saver, desk_tools(ledger), asks=True)
+    for name in ("desk", "billing"):
+        guard(graph, name=name).invoke(said("pay 1"), on(name))
+    client = editor(guard(graph, name="desk"))
+    assert ["id=desk" in link for link in dialogs(client, "/waiting", "answer")] == [True]
+    assert dialogs(client, "/thread?id=billing", "answer") == []
+    for link in ("/waiting", "/thread?id=billing"):
+        assert "belongs to the graph billing" in text_of(client.get(link))
+
+
+def test_a_result_inside_its_call_can_be_edited(backend, ledger):
+    (graph := agent(backend.open(), desk_tools(ledger))).invoke(said("look_up 7"), on())
     client = editor(graph)
     edits = dialogs(client, "/thread?id=t", "message=")
     (edit,) = [link for link in edits if "\nlooked 7</textarea>" in client.get(link).text]
@@ -405,10 +430,10 @@ def test_stopping_the_viewer_lets_its_run_end(saver, capsys):
     assert "Waiting for a run to end" in capsys.readouterr().err
 
 
-def test_a_dialog_says_exactly_what_goes(embedded):
-    say(graph := chat(saver := embedded.open()), on(user_id="c100"), "hello")
+def test_a_dialog_says_exactly_what_goes(memories, backend):
+    say(graph := chat(saver := backend.open()), on(user_id="c100"), "hello")
     TimeTravel(graph).fork("t", thread_id="f")
-    with AerospikeStore.from_conn_string("embedded://") as store:
+    with memories.open() as store:
         for key in ("tea", "cake"):
             store.put(("users", "c100", "likes"), key, {"text": f"Likes {key}"})
         client = viewer(saver, store=store, writable=True)
@@ -428,14 +453,14 @@ def test_a_thread_that_cannot_be_read_can_be_deleted(backend):
     assert writer.get_thread("t") is None
 
 
-def test_a_correction_says_what_it_lacks_what_failed_and_what_was_done(embedded, ledger):
+def test_a_correction_says_what_it_lacks_what_failed_and_what_was_done(backend, ledger):
     class Failing(Clerk):
         def _generate(self, messages, **options):
             if failing in messages[-1].content:
                 raise ConnectionError("The model is away.")
             return super()._generate(messages)
 
-    failing, graph = "nothing", agent(embedded.open(), desk_tools(ledger), model=Failing())
+    failing, graph = "nothing", agent(backend.open(), desk_tools(ledger), model=Failing())
     for text in ("pay 40", "mail 1"):
         graph.invoke(said(text), on())
     edit = dialogs(client := editor(graph), "/thread?id=t", "message=")[0]
@@ -463,7 +488,7 @@ def test_a_correction_says_what_it_lacks_what_failed_and_what_was_done(embedded,
     assert ledger.lines == ["paid 40", "mailed 1", "paid 60"]
 
 
-def test_a_redactions_preview_has_the_words_and_warns_of_an_open_question(embedded, ledger):
-    (graph := agent(embedded.open(), desk_tools(ledger), asks=True)).invoke(said("pay 4111"), on())
+def test_a_redactions_preview_has_the_words_and_warns_of_an_open_question(backend, ledger):
+    (graph := agent(backend.open(), desk_tools(ledger), asks=True)).invoke(said("pay 4111"), on())
     shown = post(editor(graph), "/redact?id=t", text="4111", replacement="0").text
     assert ("Step 0: pay 4111" in shown, "The open question has it too" in shown) == (True, True)

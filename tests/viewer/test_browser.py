@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage
 from playwright.sync_api import expect
 from starlette.responses import Response
 
-from langgraph_aerospike import AerospikeStore, TimeTravel
+from langgraph_aerospike import TimeTravel
 from tests.support.browser import serving
 from tests.support.graphs import chat, nested_approval, on, say
 from tests.viewer import samples
@@ -150,8 +150,8 @@ def test_every_control_can_be_clicked_in_a_narrow_window(saver, visit, width):
     assert page.locator(".menu ul").bounding_box()["x"] >= 0
 
 
-def test_browse_search_and_delete_memories(visit):
-    with AerospikeStore.from_conn_string("embedded://") as store:
+def test_browse_search_and_delete_memories(memories, visit):
+    with memories.open() as store:
         for user, key in [("c1", "tea"), ("c1", "cake"), ("c2", "tea")]:
             store.put(("users", user), key, {"text": f"Likes {key}"})
         page = visit(store=store, writable=True)
@@ -177,7 +177,7 @@ def test_loading_and_a_viewer_that_has_stopped_are_shown(saver, visit):
     expect(page.get_by_role("progressbar")).to_be_hidden()
 
 
-def test_stored_text_runs_nothing_and_fetches_nothing(saver, visit):
+def test_stored_text_runs_nothing_and_fetches_nothing(memories, saver, visit):
     fetched = []
 
     async def remote(scope, receive, send):
@@ -186,7 +186,7 @@ def test_stored_text_runs_nothing_and_fetches_nothing(saver, visit):
 
     with (
         serving(lambda _: remote) as (_, other),
-        AerospikeStore.from_conn_string("embedded://") as store,
+        memories.open() as store,
     ):
         thread_id = samples.hostile(saver, other.rstrip("/"))
         store.put(("<b>x</b>",), samples.SCRIPT, {samples.SCRIPT: f"{other}memory.png"})

@@ -87,6 +87,22 @@ def test_correct_an_earlier_message_allow_a_call_and_make_it_live(saver, ledger,
     assert ledger.lines == ["paid 40", "mailed 1", "paid 60"]
 
 
+def test_held_calls_come_in_their_order_and_are_allowed_together(saver, ledger, visit):
+    (graph := desk(saver, ledger)).invoke(said("hello"), on())
+    (page := visit(graph, writable=True)).goto("thread?id=t")
+    page.locator(".card.human").get_by_role("button", name="Edit").click()
+    page.locator("dialog textarea").fill("pay 5, mail 4, pay 3, mail 2")
+    page.get_by_label("The new thread's id").press("Enter")
+    expect(button(page, "Run, and carry the later turns over")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator(".held li")).to_contain_text(["5", "4", "3", "2"])
+    button(page, "Allow 4 steps").click()
+    expect(page.locator("dialog .tool-call")).to_contain_text(["5", "4", "3", "2"])
+    button(page, "Allow and go on").click()
+    expect(button(page, "Make it live")).to_be_visible()
+    assert sorted(ledger.lines) == ["mailed 2", "mailed 4", "paid 3", "paid 5"]
+
+
 def test_replay_marks_the_first_difference(saver, ledger, visit):
     class Generous(Clerk):
         def _generate(self, messages, **options):

@@ -11,7 +11,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Send, interrupt
 
-from langgraph_aerospike import AerospikeStore, TimeTravel, UnavailableError
+from langgraph_aerospike import TimeTravel, UnavailableError
 from langgraph_aerospike.timetravel import excerpts
 from langgraph_aerospike.viewer.display import words
 from langgraph_aerospike.viewer.pages import threads
@@ -67,8 +67,8 @@ def test_the_list_is_paged_and_searched(saver, monkeypatch):
     assert found("q=order+1") == "31"
 
 
-def test_a_search_leads_to_the_step_and_metadata_to_the_other_threads(embedded):
-    graph = chat(saver := embedded.open())
+def test_a_search_leads_to_the_step_and_metadata_to_the_other_threads(backend):
+    graph = chat(saver := backend.open())
     say(graph, on(plan="it's pro"), "Hello. My HEADPHONES broke! Bye.", "thanks")
     say(graph, on("other", plan="it's pro", **{f"z{n}": n for n in range(6)}), "hello")
     samples.tickets(saver).invoke({"request": "swap the headphones"}, on("ticket"))
@@ -83,14 +83,14 @@ def test_a_search_leads_to_the_step_and_metadata_to_the_other_threads(embedded):
     assert "z5 5" in text_of(client.get(link_named(alike, "and 3 more")))
 
 
-def test_reasoning_is_kept_apart_from_what_the_customer_saw(embedded):
+def test_reasoning_is_kept_apart_from_what_the_customer_saw(backend):
     blocks = [
         {"type": "reasoning", "reasoning": "They sound cross."},
         {"type": "text", "text": "It is **on"},
         {"type": "text", "text": " its way**."},
         {"type": "function_call", "name": "track"},
     ]
-    samples.converse(saver := embedded.open(), on(), "Where is it?", AIMessage(blocks))
+    samples.converse(saver := backend.open(), on(), "Where is it?", AIMessage(blocks))
     page = viewer(saver).get("/thread?id=t")
     assert '"auto"><p>It is <strong>on its way</strong>.</p>' in page.text
     assert "&lt;reasoning&gt;" not in page.text
@@ -119,8 +119,8 @@ def test_reasoning_is_kept_apart_from_what_the_customer_saw(embedded):
         ("/other", 404, "no such page"),
     ],
 )
-def test_nothing_there_and_bad_input_are_explained(embedded, link, status, explanation):
-    assert explanation in text_of(viewer(embedded.open()).get(link), status)
+def test_nothing_there_and_bad_input_are_explained(backend, link, status, explanation):
+    assert explanation in text_of(viewer(backend.open()).get(link), status)
 
 
 @pytest.mark.leaves_damage
@@ -156,8 +156,8 @@ def test_the_list_says_when_a_thread_is_too_damaged_to_be_on_it(backend):
     assert "left 1 unreadable thread(s) alone" in text_of(page)
 
 
-def test_a_row_leads_to_the_last_thing_that_happened(embedded):
-    graph = chain(Log, saver := embedded.open(), work=note("done"), tidy=lambda _: None)
+def test_a_row_leads_to_the_last_thing_that_happened(backend):
+    graph = chain(Log, saver := backend.open(), work=note("done"), tidy=lambda _: None)
     graph.invoke({"log": ["begin"]}, on())
     saver.update_thread("unstarted", metadata={"title": "Nothing yet"})
     client = viewer(saver)
@@ -168,20 +168,20 @@ def test_a_row_leads_to_the_last_thing_that_happened(embedded):
     assert text_of(client.get(link)) == "charge failed: RuntimeError('The card was declined.')"
 
 
-def test_an_empty_result_is_a_step_and_an_empty_start_is_not(embedded):
+def test_an_empty_result_is_a_step_and_an_empty_start_is_not(backend):
     class Search(Log):
         hits: list
 
-    graph = chain(Search, embedded.open(), find=lambda _: {"hits": []}, say=note("none"))
+    graph = chain(Search, backend.open(), find=lambda _: {"hits": []}, say=note("none"))
     graph.invoke({"log": ["go"]}, on())
     page = viewer(graph.checkpointer, graph=graph).get("/thread?id=t")
     assert re.findall(r'<bdi class="name">(\w+)', page.text) == ["input", "find", "say"]
 
 
-def test_many_questions_or_changes_have_their_own_page(embedded):
+def test_many_questions_or_changes_have_their_own_page(backend):
     builder = StateGraph(Log).add_node("ask", lambda n: interrupt(f"Approve item {n}?"))
     builder.add_conditional_edges(START, lambda _: [Send("ask", n) for n in range(12)])
-    builder.compile(checkpointer=(saver := embedded.open())).invoke({"log": []}, on())
+    builder.compile(checkpointer=(saver := backend.open())).invoke({"log": []}, on())
     client = viewer(saver, writable=True)
     inbox = client.get("/waiting")
     assert re.findall(r"Approve item (\d+)", inbox.text) == ["0", "1", "2"]
@@ -261,7 +261,7 @@ def test_another_graphs_thread_is_shown_as_it_is_stored(saver):
 
 
 @pytest.mark.parametrize("has_graph", [False, True])
-def test_odd_values_and_messages_have_their_pages(embedded, has_graph):
+def test_odd_values_and_messages_have_their_pages(backend, has_graph):
     odd = {"array": numpy.ones(2), 1: {2.5, "a"}, None: float("nan"), "items": date(2026, 1, 2)}
     said = [
         {"role": "user", "content": None},
@@ -270,7 +270,7 @@ def test_odd_values_and_messages_have_their_pages(embedded, has_graph):
     ]
     graph = chain(
         Log,
-        saver := embedded.open(),
+        saver := backend.open(),
         first=lambda _: {"cargo": odd, "log": said},
         second=lambda _: {"cargo": {**odd, "array": numpy.arange(3), None: 0}},
     )
@@ -280,8 +280,8 @@ def test_odd_values_and_messages_have_their_pages(embedded, has_graph):
 
 
 @pytest.mark.parametrize("thread_id", ["..", "a/b?c#d&e", "a@0", " é\n\0\u202e", "\ud83d"])
-def test_any_id_has_a_link(embedded, thread_id):
-    put(saver := embedded.open(), on(thread_id), {"n": thread_id.encode(errors="replace")})
+def test_any_id_has_a_link(backend, thread_id):
+    put(saver := backend.open(), on(thread_id), {"n": thread_id.encode(errors="replace")})
     client = viewer(saver)
     (link,) = links_in(client.get("/"), r"thread\?")
     assert client.get(link).text.count("1 checkpoint") == 1
@@ -310,9 +310,9 @@ def test_a_large_value_and_a_photo_stay_out_of_the_page_and_can_be_had_whole(sav
     assert "400,000 characters" in text_of(client.get(link_named(photo, "Open all 400,000")))
 
 
-def test_a_pruned_thread_leads_to_all_that_was_said(embedded):
+def test_a_pruned_thread_leads_to_all_that_was_said(backend):
     earlier = [HumanMessage(f"message {n}.") for n in range(99)]
-    samples.converse(saver := embedded.open(), on(), "first", *earlier)
+    samples.converse(saver := backend.open(), on(), "first", *earlier)
     saver.prune(["t"])
     client = viewer(saver)
     page = client.get("/thread?id=t")
@@ -337,12 +337,12 @@ def test_changed_words_are_marked(before, after, changed):
 
 
 @pytest.mark.parametrize("kind", ["ours", "LangGraph's"])
-def test_memories_are_browsed_and_searched(embedded, monkeypatch, kind):
+def test_memories_are_browsed_and_searched(memories, backend, monkeypatch, kind):
     monkeypatch.setattr(threads, "PAGE_SIZE", 2)
     index = {"dims": 2, "embed": lambda texts: [[1.0, 9.0 * ("tea" in t)] for t in texts]}
-    with AerospikeStore.from_conn_string("embedded://", index=index) as store:
+    with memories.open(index=index) as store:
         store = store if kind == "ours" else InMemoryStore(index=index)
-        client = viewer(embedded.open(), store=store)
+        client = viewer(backend.open(), store=store)
         assert "No memories here" in text_of(client.get("/memories"))
         for n, drink in enumerate(["coffee", "green tea", "Coffee", "coffee", "water"]):
             store.put(("users", f"c{n % 2}"), f"key{n}", {"text": drink})

@@ -12,15 +12,18 @@ import numpy
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, HumanMessageChunk, ToolMessage
 from langchain_core.tools import tool
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Command, Send, interrupt
 
 from langgraph_aerospike import TimeTravel
 from langgraph_aerospike.checkpoints import items
 from langgraph_aerospike.timetravel import Histories, excerpts
+from langgraph_aerospike.timetravel.chat.messages import MessageParts
 from tests.support import command, providers
 from tests.support.desk import APPROVE, Clerk, agent, answer, desk_tools, said
-from tests.support.graphs import Counting, Log, chain, counter, note, on, prose
+from tests.support.graphs import CHANNELS, Counting, Log, chain, chat, counter, note, on, prose, say
+from tests.timetravel.test_history_costs import count_decoded
 from tests.viewer import samples
 from tests.viewer.client import crawl, link_named, links_in, text_of, viewer
 
@@ -186,11 +189,35 @@ def test_only_the_node_that_raised_has_failed(backend, saver, capsys, is_sent):
         assert "charge failed" not in shown
 
 
+def test_the_one_of_five_sends_that_raised_is_told_by_what_it_was_sent(backend, saver, capsys):
+    are_done = threading.Event()
+
+    def charge(given):
+        if given["order"] == 3:
+            are_done.wait(30)
+            raise RuntimeError("Declined.")
+        return {"log": [f"charged {given['order']}"]}
+
+    builder = StateGraph(Log).add_node(charge)
+    builder.add_conditional_edges(START, lambda _: [Send("charge", {"order": n}) for n in range(5)])
+    graph = builder.compile(checkpointer=saver)
+    with pytest.raises(RuntimeError, match="Declined"):  # noqa: PT012
+        for count, _ in enumerate(graph.stream({}, on()), 1):
+            if count == 4:
+                are_done.set()
+    assert [one.sent for one in TimeTravel(graph).log("t")[0].failures] == [{"order": 3}]
+    listed = [command.run(capsys, backend, name, "t").out for name in ("log", "show")]
+    for shown in (page_of(saver), page_of(saver, graph=graph), *listed):
+        assert {*re.findall(r"charge failed on \S+ \w+", shown)} == {"charge failed on {order: 3"}
+    for shown in (page_of(saver), listed[1]):
+        assert {*re.findall(r"charged (\d)", shown)} == {"0", "1", "2", "4"}
+
+
 def test_a_handled_error_says_by_whom(backend, saver, capsys):
     builder = StateGraph(Log).add_node("pay", lambda _: 1 / 0, error_handler=note("voucher"))
     (graph := builder.add_edge(START, "pay").compile(checkpointer=saver)).invoke({}, on())
     last, before, _ = TimeTravel(graph).log("t")
-    ((node, _, handler),) = before.failures
+    ((node, _, handler, *_),) = before.failures
     assert (node, handler in last.ran, saver.get_thread("t").status) == ("pay", True, "done")
     for shown in (page_of(saver), command.run(capsys, backend, "log", "t").out):
         assert re.search(r"handled by .{0,30}handler", shown), shown
@@ -205,8 +232,9 @@ def test_a_tool_that_fails_after_an_approval_is_the_one_that_failed(backend, sav
     graph = agent(saver, [pay], asks=True)
     with pytest.raises(RuntimeError, match="Declined"):
         graph.invoke(answer(graph.invoke(said("pay 40"), on()), APPROVE), on())
-    assert "tools failed" in command.run(capsys, backend, "log", "t").out
+    assert "tools failed on pay(amount=40)" in command.run(capsys, backend, "log", "t").out
     page = (client := viewer(saver)).get("/thread?id=t")
+    assert "then tools failed on pay(amount=40)" in text_of(page)
     assert ("tools failed" in text_of(page), "Middleware failed" in text_of(page)) == (True, False)
     assert prose(9000)[-50:] in text_of(client.get(link_named(page, "Open all")))
 
@@ -222,6 +250,25 @@ def test_a_result_that_never_reached_the_conversation_is_shown(saver):
     assert [one.text for one in told(saver) if one.never_added] == ["Receipt 7"]
     assert TimeTravel(graph).log("t", grep="receipt 7")
     assert re.search("never added.{0,80}Receipt 7", page_of(saver))
+
+
+def test_the_same_words_said_again_are_told_again(saver):
+    class Latest(TypedDict):
+        messages: Annotated[list, lambda _, new: add_messages([], new)]
+
+    graph = chain(Latest, saver, wait=lambda _: {})
+    for _ in range(2):
+        graph.invoke({"messages": [HumanMessage("Hello?")]}, on())
+    assert [(one.text, one.removed) for one in told(saver, graph)] == [
+        ("Hello?", True),
+        ("Hello?", False),
+    ]
+
+
+def test_a_mark_that_would_reverse_a_message_is_spelled_out(saver):
+    samples.converse(saver, on(), HumanMessage("Pay \u202e01"), AIMessage("Paid \u202e01"))
+    story = viewer(saver).get("/thread?id=t").text.partition('id="story"')[2].partition('id="step"')
+    assert (story[0].count("\\u202e01"), "\u202e" in story[0]) == (2, False)
 
 
 def pictures_in(client, link):
@@ -261,22 +308,22 @@ def test_an_array_that_changes_is_printed(backend, saver, capsys):
         },
     ],
 )
-def test_branches_that_differ_beside_their_words_are_not_alike(embedded, differing):
-    saver = embedded.open()
+def test_branches_that_differ_beside_their_words_are_not_alike(backend, differing):
+    saver = backend.open()
     for name in ("left", "right"):
         samples.converse(saver, on(name), HumanMessage("Hi"), AIMessage(**differing(f"go {name}")))
     page = viewer(saver).get("/compare?a=left&b=right")
     assert re.search("<del>left</del>.*<ins>right</ins>", page.text, re.DOTALL)
 
 
-def test_only_what_was_added_is_marked(embedded):
+def test_only_what_was_added_is_marked(backend):
     class State(TypedDict):
         text: str
         items: Any
 
     words = [f"word{n}" for n in range(1100)]
     longer = {"text": " ".join(["First", *words, "last"]), "items": [0, 1, 2, 3]}
-    graph = chain(State, embedded.open(), edit=lambda _: longer)
+    graph = chain(State, backend.open(), edit=lambda _: longer)
     graph.invoke({"text": " ".join(words), "items": [1, 2, 3]}, on())
     page = viewer(graph.checkpointer).get("/compare?a=t@0&b=t").text
     assert ("<del>" in page, "<ins>First" in page) == (False, True)
@@ -284,8 +331,8 @@ def test_only_what_was_added_is_marked(embedded):
     assert [(c.path, c.kind) for c in changes if c.path != "text"] == [("items[0]", "added")]
 
 
-def test_markdown_and_whatever_is_cut_lead_to_what_is_stored(embedded):
-    saver, text, long = embedded.open(), "2*3*4 in __init__.py", prose(9000)
+def test_markdown_and_whatever_is_cut_lead_to_what_is_stored(backend):
+    saver, text, long = backend.open(), "2*3*4 in __init__.py", prose(9000)
     photos = [samples.photo_message(samples.png(n)).content[1] for n in range(1, 26)]
     call = {"name": "mail", "args": {"body": long}, "id": "1"}
     samples.converse(saver, on(), HumanMessage(photos), AIMessage(text, tool_calls=[call]))
@@ -315,9 +362,9 @@ def test_a_failed_tool_in_one_of_three_subagents_is_marked_at_the_top(saver, led
     ]
 
 
-def test_go_to_step_inside_a_subgraph_stays_there(embedded, monkeypatch):
+def test_go_to_step_inside_a_subgraph_stays_there(backend, monkeypatch):
     monkeypatch.setattr(excerpts, "STEPS_ON_A_PAGE", 4)
-    graph = chain(Counting, embedded.open(), inner=counter(None))
+    graph = chain(Counting, backend.open(), inner=counter(None))
     graph.invoke({"n": 0, "until": 9}, on())
     (call,) = links_in((client := viewer(graph.checkpointer)).get("/thread?id=t"), "", "data-src")
     near = re.search(r'name="near" value="(\w+)"', client.get(call.replace("call", "thread")).text)
@@ -325,11 +372,25 @@ def test_go_to_step_inside_a_subgraph_stays_there(embedded, monkeypatch):
     assert ("Step 1" in page, "Back to its caller" in page) == (True, True)
 
 
-def test_a_page_costs_the_same_in_a_long_thread(embedded, monkeypatch):
+def test_a_page_costs_the_same_in_a_long_thread(backend, monkeypatch):
     decode, counts = items.decode, Counter()
     for steps in (60, 600):
-        counter(embedded.open()).invoke({"n": 0, "until": steps}, on(str(steps)))
+        counter(backend.open()).invoke({"n": 0, "until": steps}, on(str(steps)))
     monkeypatch.setattr(items, "decode", lambda *given: counts.update([name]) or decode(*given))
     for name in ("60", "600"):
-        assert f"Step {name}" in page_of(embedded.open(), f"/thread?id={name}")
+        assert f"Step {name}" in page_of(backend.open(), f"/thread?id={name}")
     assert 0 < counts["600"] < 1.5 * counts["60"]
+
+
+@pytest.mark.parametrize("kind", CHANNELS)
+def test_a_page_reads_only_its_own_messages_and_none_that_come_later(backend, monkeypatch, kind):
+    say(chat(backend.open(), kind), on(), *(f"question {n:03}" for n in range(40)))
+    monkeypatch.setattr(excerpts, "STEPS_ON_A_PAGE", 6)
+    read, content = set(), MessageParts.content.func
+    monkeypatch.setattr(MessageParts, "content", property(lambda m: read.add(m.id) or content(m)))
+    graph = chat(saver := backend.open(cache_size=0), kind)
+    assert "question 039" in page_of(saver, graph=graph)
+    assert 0 < len(read) <= 6
+    decoded = count_decoded(monkeypatch, JsonPlusSerializer)
+    assert "question 010" in page_of(saver, "/thread?id=t&at=31", graph=graph)
+    assert (b"010" in decoded, b"039" in decoded) == (True, False)

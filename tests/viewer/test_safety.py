@@ -12,7 +12,7 @@ from starlette.responses import RedirectResponse
 from starlette.routing import Mount
 from starlette.testclient import TestClient
 
-from langgraph_aerospike import AerospikeStore, UsageError
+from langgraph_aerospike import UsageError
 from langgraph_aerospike.viewer import assets, create_app
 from langgraph_aerospike.viewer.app import _ACTIONS, _PAGES
 from langgraph_aerospike.viewer.loopback import TokenGate
@@ -182,11 +182,11 @@ def test_without_the_graph_no_stored_class_is_built(saver):
 
 
 @pytest.mark.parametrize("has_graph", [False, True])
-def test_looking_extends_no_ttl(backend, monkeypatch, has_graph):
+def test_looking_extends_no_ttl(memories, backend, monkeypatch, has_graph):
     ttl = {"default_ttl": 60, "refresh_on_read": True}
     saver = backend.open(ttl=ttl)
     say(graph := chat(saver), on("short"), "hello")
-    with AerospikeStore.from_conn_string("embedded://", ttl=ttl) as store:
+    with memories.open(ttl=ttl) as store:
         store.put(("users", "c1"), "tone", {"text": "brief"})
         client = viewer(saver, graph=graph if has_graph else None, store=store)
         later = time.time() + timedelta(minutes=20).total_seconds()

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from langgraph_aerospike import AerospikeStore, UnavailableError
+from langgraph_aerospike import UnavailableError
 from langgraph_aerospike.presentation import typed
 from langgraph_aerospike.viewer.pages import threads
 from tests.support.backend import intercept
@@ -26,8 +26,8 @@ from tests.viewer.client import links_in, listed, text_of, viewer
         ("where", 'plan="pro" name=O\'Brien'),
     ],
 )
-def test_it_is_found_as_typed(embedded, field, text):
-    saver, config = embedded.open(), on(user_id="CORP\\ann", name="O'Brien", plan="pro")
+def test_it_is_found_as_typed(backend, field, text):
+    saver, config = backend.open(), on(user_id="CORP\\ann", name="O'Brien", plan="pro")
     reply = AIMessage("A refund takes **five days**, see [the policy](https://shop.example).")
     samples.converse(saver, config, HumanMessage("When?"), reply)
     say(chat(saver), on("other"), "hello")
@@ -48,7 +48,7 @@ def test_a_day_is_the_latest_such_day_and_at_both_ends_all_of_it():
 
 
 @needs_langgraph(1, 2)
-def test_a_thread_whose_reducer_raises_is_named_beside_the_hits(embedded):
+def test_a_thread_whose_reducer_raises_is_named_beside_the_hits(backend):
     from typing import Annotated, TypedDict
 
     from langgraph.channels import DeltaChannel
@@ -58,7 +58,7 @@ def test_a_thread_whose_reducer_raises_is_named_beside_the_hits(embedded):
         return [*items, *(item for write in writes for item in write)]
 
     is_picky, schema = False, TypedDict("Chat", {"messages": Annotated[list, DeltaChannel(reduce)]})
-    graph = chain(schema, embedded.open(), reply=lambda _: {})
+    graph = chain(schema, backend.open(), reply=lambda _: {})
     for name in ("good", "poison"):
         say(graph, on(name), f"a {name} parcel")
     is_picky, client = True, viewer(graph.checkpointer, graph=graph)
@@ -66,25 +66,27 @@ def test_a_thread_whose_reducer_raises_is_named_beside_the_hits(embedded):
     assert "not searched: poison" in text_of(page)
 
 
-def test_memories_are_found_by_an_async_model_and_by_part_of_their_namespace(embedded, monkeypatch):
+def test_memories_are_found_by_an_async_model_and_by_part_of_their_namespace(
+    memories, backend, monkeypatch
+):
     async def embed(texts):
         return [[1.0, float("tea" in text)] for text in texts]
 
     monkeypatch.setattr(threads, "PAGE_SIZE", 1)
     index = {"dims": 2, "embed": embed}
-    with AerospikeStore.from_conn_string("embedded://", index=index) as store:
+    with memories.open(index=index) as store:
         store.put(("users", "c500"), "tea", {"text": "Likes tea"}, index=False)
-        client = viewer(embedded.open(), store=store)
+        client = viewer(backend.open(), store=store)
         for link in ("/memories?q=drinks&by=meaning", "/memories?namespace=users.c500&start=1"):
             assert "Likes tea" in text_of(client.get(link))
         for name in ("c500", "users/c500"):
             assert links_in(client.get("/memories", params={"namespace": name}), r"=users\.c500")
 
 
-def test_a_server_that_is_away_is_explained_in_plain_words(embedded):
+def test_a_server_that_is_away_is_explained_in_plain_words(backend):
     def away(*_):
         raise UnavailableError("Node not found for partition test:1054, error -8")
 
-    intercept(saver := embedded.open(), away)
+    intercept(saver := backend.open(), away)
     page = text_of(viewer(saver).get("/"), 503)
     assert ("The database is down" in page, "partition" in page) == (True, False)

@@ -38,6 +38,7 @@ class Reach:
         """The model nodes of prebuilt agents, and the hooks of LangChain's middleware."""
         self.containers: set[str] = set()
         """The `ToolNode`s and subgraphs, which only call other steps."""
+        self.tools: dict[str, BaseTool] = {}
         self._add(graph, ())
 
     @property
@@ -91,6 +92,8 @@ class Reach:
 
     def _add_step(self, name: str, body: Any, callers: tuple[str, ...]) -> None:
         self._callers[name].append(callers)
+        if isinstance(body, BaseTool):
+            self.tools.setdefault(name, body)
         if is_prebuilt(body):
             self.prebuilt.add(name)
             return

@@ -349,6 +349,9 @@ class Rebase:
         ids, stock = [turn.id for turn in self._turns], self._stock
         stock.turn, has_effect = ids[position], partial(self._has_effect, {*ids[: position + 1]})
         asked = [] if is_over else self._calls_to_come()
+        # Calls that run side by side were held in any order.
+        order = [(call["name"], call["args"]) for call in asked]
+        held = sorted(held, key=lambda one: [*order, call := (one.name, one.arguments)].index(call))
         orphaned = stock.orphans(has_effect, held, asked, is_over=is_over)
         reused = stock.effects(self._is_told, used=True)
         own = stock.new_in(steps)

@@ -23,7 +23,7 @@ _LONGEST_SHOWN = 200_000
 def answer_dialog(site: Site, query: Fields) -> Response:
     site.require_graph_of(query.required("id"))
     info = site.existing(query["id"])
-    form = _form(info, query.required("question"))
+    form = _form(site, info, query.required("question"))
     whole = json.dumps(plain(form.question), indent=2, ensure_ascii=False)
     return render(
         site,
@@ -38,7 +38,7 @@ def answer_dialog(site: Site, query: Fields) -> Response:
 
 async def answer(site: Site, query: Fields, form: Fields) -> Response:
     def resumption() -> Command[Any]:
-        asked = _form(_as_seen(site, query["id"], form["seen"]), query["question"])
+        asked = _form(site, _as_seen(site, query["id"], form["seen"]), query["question"])
         return Command(resume={query["question"]: asked.read(form)})
 
     return await runs.watched_run(site, query.required("id"), resumption)
@@ -69,8 +69,10 @@ def _as_seen(site: Site, thread_id: str, seen: str) -> ThreadInfo:
     return info
 
 
-def _form(info: ThreadInfo, question_id: str) -> AnswerForm:
+def _form(site: Site, info: ThreadInfo, question_id: str) -> AnswerForm:
     for asked in info.interrupts:
         if field_of(asked, "id") == question_id:
-            return AnswerForm(field_of(asked, "value"), field_of(asked, "response_schema"))
+            return AnswerForm(
+                field_of(asked, "value"), field_of(asked, "response_schema"), site.tools
+            )
     raise ConflictError("That question is no longer open. Load the page again.")

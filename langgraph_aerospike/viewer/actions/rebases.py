@@ -48,19 +48,18 @@ async def watched(
 
 
 def allow_dialog(site: Site, query: Fields) -> Response:
-    held = _held(site, query)
-    form = AnswerForm(held.arguments) if held and held.kind == "question" else None
-    info = site.existing(query["id"])
+    held, info = _held(site, query), site.existing(query["id"])
+    form = _form(site, held)
     return render(site, "dialogs/allow.html", query=query, info=info, held=held, form=form)
 
 
 async def allow(site: Site, query: Fields, form: Fields) -> Response:
     """With no step named, the rebase only goes on, as it has to after new turns."""
     held, leave = await asyncio.to_thread(_held, site, query), dict[str, Any]()
-    if held and held.kind == "question":
-        leave["answers"] = {held.id: AnswerForm(held.arguments).read(form)}
+    if asked := _form(site, held):
+        leave["answers"] = {held[0].id: asked.read(form)}
     elif held:
-        leave["allow"] = [held]
+        leave["allow"] = held
     else:
         leave["carries"] = True
     return await watched(
@@ -89,8 +88,14 @@ async def promote(site: Site, query: Fields, form: Fields) -> Response:
     return events.done(notice, url("thread", id=report.thread_id))
 
 
-def _held(site: Site, query: Fields) -> Effect | None:
+def _held(site: Site, query: Fields) -> list[Effect]:
+    """Return the steps that the link names, with spaces between their ids."""
     held = {one.id: one for one in report_of(site, query.required("id")).held}
-    if query["step"] and query["step"] not in held:
+    if not held.keys() >= {*(named := query["step"].split())}:
         raise ConflictError("That step is no longer held. Load the page again.")
-    return held.get(query["step"])
+    return [held[name] for name in named]
+
+
+def _form(site: Site, held: list[Effect]) -> AnswerForm | None:
+    is_question = held and held[0].kind == "question"
+    return AnswerForm(held[0].arguments, None, site.tools) if is_question else None

@@ -2,8 +2,12 @@
 
 import json
 import operator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from langchain_core.tools import BaseTool
+from pydantic import BaseModel, ValidationError
 
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.presentation import plain, typed
@@ -24,6 +28,7 @@ class CallToDecide(NamedTuple):
 
     call: dict[str, Any]
     allowed: list[str]
+    tool: BaseTool | None
 
     @property
     def choices(self) -> list[str]:
@@ -53,7 +58,22 @@ class CallToDecide(NamedTuple):
             return {"type": "approve"}
         if "edit" not in self.allowed or not isinstance(edited, dict):
             raise UsageError(f"The arguments of {name} cannot be changed to that.")
+        if self.tool:
+            self._require_fit(self.tool, edited)
         return {"type": "edit", "edited_action": {"name": name, "args": edited}}
+
+    def _require_fit(self, tool: BaseTool, edited: dict[str, Any]) -> None:
+        """Refuse a misspelt name, which the tool would ignore, and what it would fail on."""
+        if unknown := sorted(edited.keys() - {*tool.args, *(self.call["args"] or ())}):
+            known = ", ".join(tool.args) or "nothing"
+            raise UsageError(f"{tool.name} takes no {unknown[0]!r}. It takes {known}.")
+        if isinstance(schema := tool.tool_call_schema, type) and issubclass(schema, BaseModel):
+            try:
+                schema.model_validate(edited)
+            except ValidationError as error:
+                first = error.errors()[0]
+                place = ".".join(map(str, first["loc"]))
+                raise UsageError(f"Correct {place!r} for {tool.name}: {first['msg']}.") from None
 
 
 class AnswerField(NamedTuple):
@@ -92,13 +112,18 @@ class AnswerForm:
     """A decision for each call, a field for each property of a schema, or else one text box."""
 
     question: Any
-    schema: dict[str, Any] | None = None
+    schema: dict[str, Any] | None
+    tools: Mapping[str, BaseTool]
+    """The graph's, by name, to check edited arguments against."""
 
     @property
     def calls(self) -> list[CallToDecide]:
         calls = approvals.requested_calls(self.question)
         found = [
-            CallToDecide(call, self._allowed_for(n, call["name"])) for n, call in enumerate(calls)
+            CallToDecide(
+                call, self._allowed_for(n, call["name"]), self.tools.get(str(call["name"]))
+            )
+            for n, call in enumerate(calls)
         ]
         return found if all(call.choices for call in found) else []
 

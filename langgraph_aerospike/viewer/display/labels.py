@@ -59,17 +59,22 @@ def step_name(step: LogEntry) -> str:
 
 
 def step_summary(step: LogEntry) -> str:
-    # Errors and questions are of the step that comes next, so they only fill a gap.
+    # Questions are of the step that comes next, so they only fill a gap.
     changes = map(PAGE.change, told_changes(step)[:3])
-    told = [*changes, *step.results] or [*step.errors, *step.interrupts]
+    told = [*changes, *step.results] or [*step.interrupts]
     return PAGE.cut(" · ".join(preview(item) for item in told[:3]), 160)
+
+
+def failure(step: LogEntry) -> str:
+    """Say which of the nodes after a step failed, and with what."""
+    first = next(one for one in step.failures if not one.handler)
+    return f"{failure_text(first)}: {preview(first.error)}"
 
 
 def outcome(steps: Sequence[LogEntry]) -> str:
     """Say where a thread stands, from its last steps, the newest first."""
     if steps[0].errors:
-        failure = next(failure for failure in steps[0].failures if not failure.handler)
-        return f"{failure_text(failure)}: {preview(failure.error)}"
+        return failure(steps[0])
     return next(filter(None, map(step_summary, steps)), "")
 
 

@@ -40,6 +40,15 @@ dialog.addEventListener("submit", async (event) => {
   }
 });
 
+// Enter in a field would press the first button, which need not be the one that stands out.
+dialog.addEventListener("keydown", (event) => {
+  const primary = dialog.querySelector("button.primary:not([hidden])");
+  const first = dialog.querySelector("button:not([type=button])");
+  if (event.key !== "Enter" || !event.target.matches("input") || !primary || primary === first) return;
+  event.preventDefault();
+  primary.focus();
+});
+
 /** Show what a change would do, and the button that makes it. */
 function show(form, { preview, seen }) {
   Object.assign(form.querySelector("[data-preview]"), { textContent: preview, hidden: false });
