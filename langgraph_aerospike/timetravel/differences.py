@@ -22,8 +22,9 @@ class Change:
 
     path: str
     """Such as `intent`, `files['a.md']` or `messages[id].content`."""
-    kind: Literal["added", "removed", "changed", "reordered", "written"]
-    """`written` is a raw write to a DeltaChannel, for when there is no graph to apply it."""
+    kind: Literal["added", "removed", "changed", "reordered", "written", "returned"]
+    """`written` is a raw write: to a DeltaChannel that there is no graph for, or in a step that
+    did not end. `returned` is a `@task`'s result in such a step."""
     before: Any = None
     after: Any = None
 

@@ -61,7 +61,8 @@ def entry_of(tree: ThreadTree, old: Frame | None, new: Frame) -> LogEntry:
         # Each call stands alone. That its input is gone when it returns is no news.
         changed = tuple(changes({}, new.shown))
     questions = new.questions(only_open=True)
-    outputs = [*new.outputs(), *(("task", result) for result in new.results())]
+    outputs = [Change(channel, "written", after=value) for channel, value in new.outputs()]
+    outputs += [Change("task", "returned", after=result) for result in new.results()]
     is_open = bool(questions) and not tree.is_continued(checkpoint)
     is_unapplied = bool(outputs and new.next) and not tree.has_ended(checkpoint)
     failures = failures_at(new)
@@ -78,7 +79,7 @@ def entry_of(tree: ThreadTree, old: Frame | None, new: Frame) -> LogEntry:
         next=new.next,
         interrupts=questions if is_open else (),
         errors=tuple(failure.error for failure in failures if not failure.handler),
-        pending=tuple(Change(c, "written", after=v) for c, v in outputs if is_unapplied),
+        pending=tuple(outputs) if is_unapplied else (),
         answers=new.answers(),
         subgraphs=tree.called_from(checkpoint),
         unknown=new.unknown,

@@ -1,6 +1,7 @@
 """What a viewer looks at, and what it may do."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from langchain_core.tools import BaseTool
 from langgraph.store.base import BaseStore
 
-from langgraph_aerospike.errors import NotFoundError, UsageError
+from langgraph_aerospike.errors import NotFoundError, UnreadableError, UsageError
 from langgraph_aerospike.reports import ReplayReport, ThreadInfo
 from langgraph_aerospike.runs import for_tools
 from langgraph_aerospike.saver import AerospikeSaver
@@ -38,7 +39,7 @@ class Site:
         return self.writable and self.was_given_graph and not self.is_graph_foreign
 
     def can_run_thread(self, info: ThreadInfo) -> bool:
-        """For a list, which knows only the name that a guard gave each thread."""
+        """A guard refuses a thread that has another graph's name, even if the nodes are alike."""
         return self.can_run and info.graph in (None, self._graph_name)
 
     @cached_property
@@ -91,6 +92,15 @@ class Site:
     def showing(self, history: History) -> "Site":
         """Return the site as a page about that thread is to describe it."""
         return replace(self, is_graph_foreign=self.was_given_graph and not history.has_graph)
+
+    def listing(self, info: ThreadInfo) -> "Site":
+        """The same for a thread's row in the inbox. Only one that has no owner has to be read."""
+        is_foreign = False
+        if self.can_run and not info.graph:
+            # One damaged thread must not hide the others. Its own page says what is wrong.
+            with suppress(UnreadableError, NotFoundError):
+                is_foreign = not self.history(info.thread_id).has_graph
+        return replace(self, is_graph_foreign=True) if is_foreign else self
 
     def require_graph_of(self, thread_id: str) -> None:
         if not self.was_given_graph:

@@ -395,7 +395,9 @@ def test_another_graphs_question_has_no_button_and_says_whose_it_is(saver, ledge
     graph = agent(saver, desk_tools(ledger), asks=True)
     for name in ("desk", "billing"):
         guard(graph, name=name).invoke(said("pay 1"), on(name))
+    chain(Log, saver, ask=lambda _: {"cargo": interrupt("ok?")}).invoke({}, on("unguarded"))
     client = editor(guard(graph, name="desk"))
+    assert "Another graph than the viewer's" in text_of(client.get("/waiting"))
     assert ["id=desk" in link for link in dialogs(client, "/waiting", "answer")] == [True]
     assert dialogs(client, "/thread?id=billing", "answer") == []
     for link in ("/waiting", "/thread?id=billing"):

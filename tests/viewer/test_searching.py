@@ -1,5 +1,6 @@
 """What a support lead types into the forms."""
 
+import re
 from datetime import datetime, timedelta
 
 import pytest
@@ -90,3 +91,12 @@ def test_a_server_that_is_away_is_explained_in_plain_words(backend):
     intercept(saver := backend.open(), away)
     page = text_of(viewer(saver).get("/"), 503)
     assert ("The database is down" in page, "partition" in page) == (True, False)
+
+
+def test_a_hit_far_into_a_long_sentence_is_shown_with_its_neighbours(saver):
+    words = [f"word{n}" for n in range(300)]
+    say(chat(saver), on(), " ".join(words))
+    for n in (1, 150, 298):
+        page = viewer(saver).get(f"/?q=word{n}+word{n + 1}")
+        (first, _) = re.findall(r'class="mention".*?<bdi>(.*?)</bdi>', page.text)
+        assert (f"word{n} word{n + 1}" in first, len(first) <= 240) == (True, True)

@@ -8,13 +8,16 @@ from typing import Any
 from starlette.responses import Response
 
 from langgraph_aerospike.errors import ConflictError, ThreadBusyError
-from langgraph_aerospike.presentation import PAGE
+from langgraph_aerospike.presentation import PAGE, preview
 from langgraph_aerospike.runs import GuardedGraph, Restart, for_tools
 from langgraph_aerospike.viewer.actions import events
 from langgraph_aerospike.viewer.links import url
 from langgraph_aerospike.viewer.site import Site
 
 logger = logging.getLogger("langgraph_aerospike")
+
+# The thread's page has the whole of it.
+_LONGEST_ERROR = 300
 
 UNDER_WAY: set[asyncio.Task[None]] = set()
 """The event loop holds its tasks only weakly."""
@@ -42,7 +45,7 @@ async def watched(work: Callable[[Tell], Awaitable[dict[str, str]]]) -> Response
             await asyncio.sleep(0)
             if has_begun.done():
                 logger.exception("A run that the viewer started has failed.")
-                add({"error": f"The run failed: {error!r}"})
+                add({"error": f"The run failed: {preview(repr(error), _LONGEST_ERROR)}"})
             else:
                 has_begun.set_exception(error)
         finally:

@@ -37,7 +37,16 @@ def _passage(value: Any, phrase: Phrase) -> str:
         parts = [message.text, *(attachment.text for attachment in message.attachments)]
     elif isinstance(value, str):
         parts = [sentence for sentence in _SENTENCE_END.split(value) if sentence != value]
+        parts = parts or _windows(value)
     else:
         parts = [item for _, item in trees.items_of(value) or ()]
     inner = (_passage(part, phrase) for part in parts if phrase.is_in(part))
     return next(inner, None) or preview(value, _LONGEST_PASSAGE)
+
+
+def _windows(sentence: str) -> list[str]:
+    """Cut a sentence that is too long to show into parts that overlap by half."""
+    step = _LONGEST_PASSAGE // 2 - 1
+    starts = range(0, len(sentence) - step, step) if len(sentence) > _LONGEST_PASSAGE else ()
+    spans = ((start, start + 2 * step) for start in starts)
+    return ["…" * (a > 0) + sentence[a:b] + "…" * (b < len(sentence)) for a, b in spans]
