@@ -1,6 +1,6 @@
 """What the command and the viewer share: wording, lanes, and reading what people type."""
 
-from langgraph_aerospike.presentation import typed
+from langgraph_aerospike.presentation import pictures, typed, words
 from langgraph_aerospike.presentation.json_data import plain
 from langgraph_aerospike.presentation.lanes import eventful, rows
 from langgraph_aerospike.presentation.wording import (
@@ -36,6 +36,7 @@ __all__ = [
     "failure_text",
     "in_full",
     "node_name",
+    "pictures",
     "plain",
     "preview",
     "remarks_on",
@@ -47,4 +48,5 @@ __all__ = [
     "typed",
     "unreversed",
     "visible",
+    "words",
 ]

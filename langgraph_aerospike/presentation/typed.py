@@ -46,12 +46,16 @@ def interval(since: str | None, until: str | None) -> dict[str, datetime | None]
     start, end = moment(since), moment(until)
     if start and start == end and start.time() == datetime.min.time():
         end = (start.replace(tzinfo=None) + timedelta(days=1)).astimezone()
+    if since and start and end and start > end:
+        # Typed at noon, "9am" until "5pm" means yesterday at both ends.
+        if not (earlier := _latest(since.strip().strip("\"'").lower(), end.replace(tzinfo=None))):
+            raise UsageError(f"The start, {start:%F %R}, is after the end, {end:%F %R}. Swap them.")
+        start = earlier.astimezone()
     return {"since": start, "until": end}
 
 
-def _latest(text: str) -> datetime | None:
+def _latest(text: str, now: datetime) -> datetime | None:
     """Read a time of day or a day of the month as the last such one that has begun."""
-    now = datetime.now()
     if day := re.fullmatch(r"(?:the )?(\d\d?)(?:st|nd|rd|th)", text):
         days = (datetime.combine(now, datetime.min.time()) - timedelta(days=n) for n in range(62))
         return next((one for one in days if one.day == int(day[1])), None)
@@ -70,7 +74,7 @@ def _readings(text: str) -> set[datetime]:
     # A bare number has no unit, and "last week" is a period with two ends.
     if re.fullmatch(r"[-+]?\d*\.?\d*|(this|last|next|past) (week|month|year)", text):
         return set()
-    if latest := _latest(text):
+    if latest := _latest(text, datetime.now()):
         return {latest}
     # Imported late: it takes longer to load than most commands take to run.
     from dateparser.date import DateDataParser

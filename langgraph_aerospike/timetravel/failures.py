@@ -1,17 +1,24 @@
 """Which of a step's nodes raised. LangGraph stores an error under its task's id alone."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from langgraph.checkpoint.serde.types import ERROR
 from langgraph.constants import START
 
-from langgraph_aerospike.compat import field_of
+from langgraph_aerospike.timetravel.differences import fields_of, is_equal
 from langgraph_aerospike.timetravel.frames import Frame
-from langgraph_aerospike.timetravel.replay.calls import ToolCall, requested_calls
-from langgraph_aerospike.timetravel.replay.recording import HANDLER, RecordedStep, name_tasks
+from langgraph_aerospike.timetravel.replay.calls import ToolCall, calls_sent, requested_calls
+from langgraph_aerospike.timetravel.replay.recording import (
+    HANDLER,
+    RecordedStep,
+    RecordedTask,
+    name_tasks,
+)
 
 
-class Failure(NamedTuple):
+@dataclass(frozen=True)
+class Failure:
     """What a node raised."""
 
     node: str
@@ -19,7 +26,7 @@ class Failure(NamedTuple):
     handler: str | None = None
     """The node that dealt with it, so that the run went on."""
     sent: Any = None
-    """What a `Send` gave it, which tells it from other runs of that node."""
+    """What a `Send` gave it, without the fields that the node's other `Send`s had too."""
     calls: tuple[ToolCall, ...] = ()
     """In place of `sent`, if that was calls of tools."""
 
@@ -39,14 +46,25 @@ def failures_at(frame: Frame) -> tuple[Failure, ...]:
             handler = step.at((*task.path, HANDLER))
             name = frame.next[0] if task.name == START and frame.next else task.name
             handled_by = handler.name if handler and handler.is_finished else None
-            sent = task.send and task.send.arg
-            # An agent sends each call of a tool by itself. A whole state does not say which failed.
-            calls = () if field_of(sent, "messages") else requested_calls(sent, step.values)
-            found.append(Failure(name, error, handled_by, None if calls else sent, tuple(calls)))
+            calls = requested_calls(calls_sent(task.send and task.send.arg), step.values)
+            sent = None if calls else _own_part_of_send(task)
+            found.append(Failure(name, error, handled_by, sent, tuple(calls)))
     # The others are those of `@task`s, which their node may have raised again.
     others = {*errors.values()} - {failure.error for failure in found}
     name = frame.next[0] if len(frame.next) == 1 else "a task"
     return (*found, *(Failure(name, error) for error in sorted(others) if not _is_cancelled(error)))
+
+
+def _own_part_of_send(task: RecordedTask) -> Any:
+    """A router often sends the whole state, with one field that differs."""
+    sent = task.send and task.send.arg
+    others = [t.send.arg for t in task.step.tasks if t.send and t.name == task.name]
+    own = {
+        key: value
+        for key, value in (fields_of(sent) or {}).items()
+        if not all(is_equal(value, (fields_of(other) or {}).get(key)) for other in others)
+    }
+    return own or sent
 
 
 def _is_cancelled(error: str) -> bool:

@@ -104,10 +104,12 @@ def nodes_that_ran(old: Frame | None, new: Frame) -> tuple[str, ...]:
     # The `Command` that resumed the run can add nodes. Its `Send`s replace those that were due.
     if sent := [field_of(v, "node") for task, c, v in old.writes if (task, c) == (NO_TASK, TASKS)]:
         due[: len(old.stored.get(TASKS, ()))] = sent
-    handlers = {failure.node: failure.handler for failure in failures_at(old) if failure.handler}
-    return tuple(
-        handlers.get(n, n) for n in (*due, *(name for name in triggered if name not in due))
-    )
+    ran = [*due, *(name for name in triggered if name not in due)]
+    # A handler stands for the one run of its node that raised, and not for its other `Send`s.
+    for failure in failures_at(old):
+        if failure.handler and failure.node in ran:
+            ran[ran.index(failure.node)] = failure.handler
+    return tuple(ran)
 
 
 def _seconds(began: Frame, ended: Frame) -> float | None:

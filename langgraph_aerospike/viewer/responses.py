@@ -12,15 +12,17 @@ from langgraph_aerospike.presentation import (
     counted,
     difference,
     failure_text,
+    pictures,
     preview,
     remarks_on,
     token_text,
     told,
     unreversed,
     visible,
+    words,
 )
 from langgraph_aerospike.viewer import assets
-from langgraph_aerospike.viewer.display import approvals, labels, markdown, pictures, trees, words
+from langgraph_aerospike.viewer.display import approvals, labels, markdown, trees
 from langgraph_aerospike.viewer.links import filter_url, short_id, step_url, url
 from langgraph_aerospike.viewer.site import Site
 

@@ -53,7 +53,7 @@ class Site:
         return {name: name in harmless for name in reach.names if name not in reach.containers}
 
     @property
-    def tools(self) -> dict[str, BaseTool]:
+    def tools(self) -> dict[str, list[BaseTool]]:
         return Reach(self.graph).tools
 
     @property

@@ -9,12 +9,14 @@ import httpx
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage
+from langchain_core.tools import StructuredTool
 from langgraph.channels import Topic
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, Field
 
 from langgraph_aerospike import AerospikeSaver, ConflictError, TimeTravel, guard
+from langgraph_aerospike.viewer.display.answer_forms import CallToDecide
 from tests.support.browser import serving
 from tests.support.desk import Clerk, agent, desk_tools, said
 from tests.support.graphs import (
@@ -377,18 +379,34 @@ def test_each_call_is_decided_by_itself(backend, ledger):
     assert "edit pay amount 60" in text_of(client.get("/thread?id=t"))
 
 
-def test_edited_arguments_that_the_tool_cannot_take_do_not_use_up_the_approval(saver, ledger):
+def test_a_misspelt_argument_does_not_use_up_the_approval(saver, ledger):
     (graph := agent(saver, desk_tools(ledger), asks=True)).invoke(said("pay 120"), on())
     (dialog,) = dialogs(client := editor(graph), "/waiting", "answer")
-    for arguments, reason in {
-        '{"amount": 120, "amuont": 60}': "pay takes no 'amuont'. It takes amount.",
-        '{"amount": "sixty"}': "Correct 'amount' for pay",
-        "{}": "Correct 'amount' for pay",
-    }.items():
-        refused = submit(client, dialog, choice="approve", arguments0=arguments)
-        assert reason in refusal_of(refused, 400)
+    refused = submit(client, dialog, choice="approve", arguments0='{"amount": 120, "amuont": 60}')
+    assert "pay takes no 'amuont'. It takes amount." in refusal_of(refused, 400)
     events_of(submit(client, dialog, choice="approve", arguments0='{"amount": 60}'))
     assert ledger.lines == ["paid 60"]
+
+
+class Aliased(BaseModel):
+    amount: int
+    sender: str = Field("us", alias="memo")
+
+
+class Open(BaseModel, extra="allow"):
+    amount: int
+
+
+@pytest.mark.parametrize(
+    "schema", [Aliased, Open, {"type": "object", "properties": {}, "additionalProperties": True}]
+)
+def test_an_argument_that_some_tool_of_that_name_takes_is_sent(ledger, schema):
+    own = StructuredTool(name="pay", args_schema=schema, func=print)
+    call = CallToDecide(
+        {"name": "pay", "args": {"amount": 1}}, ["edit"], [*desk_tools(ledger), own]
+    )
+    sent = call.decision("approve", '{"amount": 2, "memo": "x"}', "")
+    assert sent["edited_action"]["args"] == {"amount": 2, "memo": "x"}
 
 
 def test_another_graphs_question_has_no_button_and_says_whose_it_is(saver, ledger):

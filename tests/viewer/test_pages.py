@@ -12,8 +12,8 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Send, interrupt
 
 from langgraph_aerospike import TimeTravel, UnavailableError
+from langgraph_aerospike.presentation import words
 from langgraph_aerospike.timetravel import excerpts
-from langgraph_aerospike.viewer.display import words
 from langgraph_aerospike.viewer.pages import threads
 from tests.support import command
 from tests.support.backend import intercept

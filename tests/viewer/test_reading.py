@@ -1,5 +1,6 @@
 """What was really said. `messages`, `log`, search and the viewer share one reader."""
 
+import base64
 import html
 import operator
 import re
@@ -10,8 +11,15 @@ from typing import Annotated, Any, TypedDict
 
 import numpy
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, HumanMessageChunk, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    HumanMessage,
+    HumanMessageChunk,
+    RemoveMessage,
+    ToolMessage,
+)
 from langchain_core.tools import tool
+from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Command, Send, interrupt
@@ -22,7 +30,19 @@ from langgraph_aerospike.timetravel import Histories, excerpts
 from langgraph_aerospike.timetravel.chat.messages import MessageParts
 from tests.support import command, providers
 from tests.support.desk import APPROVE, Clerk, agent, answer, desk_tools, said
-from tests.support.graphs import CHANNELS, Counting, Log, chain, chat, counter, note, on, prose, say
+from tests.support.graphs import (
+    CHANNELS,
+    Counting,
+    Log,
+    chain,
+    chat,
+    chat_schema,
+    counter,
+    note,
+    on,
+    prose,
+    say,
+)
 from tests.timetravel.test_history_costs import count_decoded
 from tests.viewer import samples
 from tests.viewer.client import crawl, link_named, links_in, text_of, viewer
@@ -79,6 +99,13 @@ ODD_MESSAGES = {
     "item_call": {"type": "function_call", "call_id": "1", "name": "item_call", "arguments": "{}"},
     "item output": {"type": "function_call_output", "call_id": "1", "output": "item output"},
     "I must decline": AIMessage("", additional_kwargs={"refusal": "I must decline"}),
+    "page nine": AIMessage(
+        [{"type": "text", "text": "So.", "citations": [{"cited_text": "page nine"}]}]
+    ),
+    "only_in_block": AIMessage(
+        [{"type": "function_call", "call_id": "3", "name": "f", "arguments": "only_in_block"}],
+        response_metadata={"model_provider": "openai"},
+    ),
     "hologram": AIMessage([{"type": "hologram"}]),
     "twelve rows": ToolMessage("Found.", tool_call_id="2", artifact={"rows": "twelve rows"}),
     "in the file": HumanMessage(
@@ -151,15 +178,17 @@ def test_a_summary_is_not_the_customers_words_and_the_first_hit_comes_first(save
     assert any(found.ref.split("@")[1] in link for link in later)
 
 
-def test_a_subgraphs_offer_comes_before_its_question(saver):
+@pytest.mark.parametrize("kind", ["plain", "delta"])
+def test_a_subgraphs_offer_comes_before_its_question(saver, kind):
     inner = chain(
-        MessagesState,
+        chat_schema(kind),
         None,
         offer=lambda _: {"messages": [AIMessage("Refund 40?")]},
         ask=lambda _: {"messages": [HumanMessage(interrupt("Well?"))]},
     )
-    (graph := chain(MessagesState, saver, desk=inner)).invoke(said("Broken"), on())
+    (graph := chain(chat_schema(kind), saver, desk=inner)).invoke(said("Broken"), on())
     assert [one.text for one in told(saver)] == ["Broken", "Refund 40?", "Well?"]
+    assert TimeTravel(graph).log("t", grep="refund 40")
     graph.invoke(Command(resume="yes"), on())
     assert [one.text for one in told(saver)] == ["Broken", "Refund 40?", "Well?", "yes", "yes"]
 
@@ -199,7 +228,9 @@ def test_the_one_of_five_sends_that_raised_is_told_by_what_it_was_sent(backend, 
         return {"log": [f"charged {given['order']}"]}
 
     builder = StateGraph(Log).add_node(charge)
-    builder.add_conditional_edges(START, lambda _: [Send("charge", {"order": n}) for n in range(5)])
+    builder.add_conditional_edges(
+        START, lambda _: [Send("charge", {"note": prose(99), "order": n}) for n in range(5)]
+    )
     graph = builder.compile(checkpointer=saver)
     with pytest.raises(RuntimeError, match="Declined"):  # noqa: PT012
         for count, _ in enumerate(graph.stream({}, on()), 1):
@@ -213,11 +244,38 @@ def test_the_one_of_five_sends_that_raised_is_told_by_what_it_was_sent(backend, 
         assert {*re.findall(r"charged (\d)", shown)} == {"0", "1", "2", "4"}
 
 
+@pytest.mark.parametrize(
+    "sent",
+    [
+        {"tool_call": "pay"},
+        {"tool_call": {"name": "pay", "args": {}}},
+        {"messages": numpy.arange(3)},
+        [AIMessage("", tool_calls=[{"name": "old", "args": {}, "id": "1"}])],
+    ],
+)
+def test_a_send_that_only_looks_like_a_call_is_not_read_as_one(backend, saver, capsys, sent):
+    builder = StateGraph(Log).add_node("work", lambda _: 1 / 0)
+    graph = builder.add_conditional_edges(START, lambda _: Send("work", sent)).compile(saver)
+    with pytest.raises(ZeroDivisionError):
+        graph.invoke({}, on())
+    assert "work failed on" in page_of(saver, graph=graph)
+    (failure,) = command.run(capsys, backend, "log", "t", "--json").json[0]["failures"]
+    assert (failure["node"], failure["calls"]) == ("work", [])
+
+
+def test_a_handler_is_not_credited_with_the_sends_that_succeeded(saver):
+    builder = StateGraph(Log).add_node("pay", lambda n: 1 / n and {}, error_handler=note("voucher"))
+    builder.add_conditional_edges(START, lambda _: [Send("pay", n) for n in range(3)])
+    (graph := builder.compile(saver)).invoke({}, on())
+    last, before, _ = TimeTravel(graph).log("t")
+    assert Counter(last.ran) == {"pay": 2, before.failures[0].handler: 1}
+
+
 def test_a_handled_error_says_by_whom(backend, saver, capsys):
     builder = StateGraph(Log).add_node("pay", lambda _: 1 / 0, error_handler=note("voucher"))
     (graph := builder.add_edge(START, "pay").compile(checkpointer=saver)).invoke({}, on())
     last, before, _ = TimeTravel(graph).log("t")
-    ((node, _, handler, *_),) = before.failures
+    ((node, handler),) = [(one.node, one.handler) for one in before.failures]
     assert (node, handler in last.ran, saver.get_thread("t").status) == ("pay", True, "done")
     for shown in (page_of(saver), command.run(capsys, backend, "log", "t").out):
         assert re.search(r"handled by .{0,30}handler", shown), shown
@@ -263,6 +321,22 @@ def test_the_same_words_said_again_are_told_again(saver):
         ("Hello?", True),
         ("Hello?", False),
     ]
+
+
+@pytest.mark.parametrize("every", [2, 3])
+def test_a_reply_that_takes_the_place_of_its_like_at_a_snapshot_is_told(saver, every):
+    channel = DeltaChannel(
+        lambda old, new: reduce(add_messages, new, old), snapshot_frequency=every
+    )
+
+    def reply(state):
+        earlier = [RemoveMessage(one.id) for one in state["messages"][:-1]]
+        return {"messages": [*earlier, AIMessage("Please hold.")]}
+
+    graph = chain(TypedDict("Chat", {"messages": Annotated[list, channel]}), saver, reply=reply)
+    say(graph, on(), *"abcd")
+    replies = [one.removed for one in told(saver, graph) if one.text == "Please hold."]
+    assert replies == [True, True, True, False]
 
 
 def test_a_mark_that_would_reverse_a_message_is_spelled_out(saver):
@@ -329,6 +403,20 @@ def test_only_what_was_added_is_marked(backend):
     assert ("<del>" in page, "<ins>First" in page) == (False, True)
     changes = TimeTravel(graph).diff("t").changes
     assert [(c.path, c.kind) for c in changes if c.path != "text"] == [("items[0]", "added")]
+
+
+def test_the_commands_diff_shows_a_late_change_and_no_base64(backend, saver, capsys):
+    def cargo(word, side):
+        text = " ".join([*(f"word{n}" for n in range(1100)), word])
+        return {"cargo": {"text": text, "photo": base64.b64encode(samples.png(side)).decode()}}
+
+    chain(Log, saver, edit=lambda _: cargo("later", 2)).invoke(cargo("sooner", 1), on())
+    shown = command.run(capsys, backend, "diff", "t").out
+    assert ("[-sooner-]" in shown, "[+later+]" in shown, shown.count("<image/png")) == (
+        True,
+        True,
+        2,
+    )
 
 
 def test_markdown_and_whatever_is_cut_lead_to_what_is_stored(backend):

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from langgraph_aerospike import UnavailableError
+from langgraph_aerospike import UnavailableError, UsageError
 from langgraph_aerospike.presentation import typed
 from langgraph_aerospike.viewer.pages import threads
 from tests.support.backend import intercept
@@ -49,6 +49,14 @@ def test_a_day_is_the_latest_such_day_and_at_both_ends_all_of_it():
 
 
 @needs_langgraph(1, 2)
+def test_an_interval_never_runs_backwards():
+    start, end = (f"{datetime.now() + timedelta(minutes=n):%H:%M}" for n in (-5, 5))
+    found = typed.interval(start, end)
+    assert found["until"] - found["since"] == timedelta(minutes=10)
+    with pytest.raises(UsageError, match="is after the end"):
+        typed.interval("today", "yesterday")
+
+
 def test_a_thread_whose_reducer_raises_is_named_beside_the_hits(backend):
     from typing import Annotated, TypedDict
 

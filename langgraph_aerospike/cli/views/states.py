@@ -9,7 +9,15 @@ from rich.text import Text
 
 from langgraph_aerospike.cli.output import console, safe, safe_lines, say
 from langgraph_aerospike.cli.views.steps import local_time, step_summary
-from langgraph_aerospike.presentation import TERMINAL, failure_text, in_full, plain
+from langgraph_aerospike.presentation import (
+    TERMINAL,
+    counted,
+    failure_text,
+    in_full,
+    pictures,
+    plain,
+    words,
+)
 from langgraph_aerospike.timetravel import Change, Diff, LogEntry
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~", "reordered": "~", "written": "+"}
@@ -36,16 +44,12 @@ def state(entry: LogEntry, values: Any) -> None:
     }
     for label, items in facts.items():
         for item in items:
-            out.print(
-                Text.assemble(
-                    (f"{label:9}", "dim"), safe(TERMINAL.cut(in_full(item), _LONGEST_VALUE))
-                )
-            )
+            out.print(Text.assemble((f"{label:9}", "dim"), safe(_cut(in_full(item)))))
     values = plain(values)
     for key, value in values.items() if isinstance(values, dict) else [("state", values)]:
         out.print(safe(f"{key}:", "cyan"))
         for item in value if isinstance(value, list) and value else [value]:
-            out.print(_block(item, 2))
+            out.print(_block(_cut(_as_text(item)), 2))
     _note_unknown(entry.unknown, "shown")
 
 
@@ -74,17 +78,36 @@ def diff(found: Diff, *, everything: bool) -> None:
 def _print_change(change: Change) -> None:
     out, sign = console(), _SIGNS[change.kind]
     out.print(safe(f"{sign} {change.path or 'state'}", _COLOURS[sign]))
+    before, after = map(_as_text, (change.before, change.after))
+    if change.kind == "changed" and max(len(before), len(after)) > _LONGEST_VALUE:
+        # The start of a long text seldom holds the difference.
+        old, new = words.marked(before, after)
+        before, after = _bracketed(old, "[-{}-]"), _bracketed(new, "[+{}+]")
+    else:
+        before, after = _cut(before), _cut(after)
     if change.kind != "added":
-        out.print(_block(change.before, 4, "red"))
+        out.print(_block(before, 4, "red"))
     if change.kind != "removed":
-        after = change.after if sign == "+" else f"-> {in_full(change.after)}"
-        out.print(_block(after, 4, "green"))
+        out.print(_block(after if sign == "+" else f"-> {after}", 4, "green"))
 
 
-def _block(value: Any, indent: int, style: str = "") -> Padding:
-    text = in_full(value)
-    if len(text) > _LONGEST_VALUE:
-        text = f"{text[:_LONGEST_VALUE]}... ({len(text):,} characters; --json has them all)"
+def _as_text(value: Any) -> str:
+    if kind := pictures.media_type(value):
+        return f"<{kind}, {counted(len(pictures.content(value)), 'byte')}>"
+    return in_full(value)
+
+
+def _bracketed(runs: words.Runs, form: str) -> str:
+    return "".join(form.format(text) if is_changed else text for text, is_changed in runs)
+
+
+def _cut(text: str) -> str:
+    if len(text) <= _LONGEST_VALUE:
+        return text
+    return f"{text[:_LONGEST_VALUE]}... ({len(text):,} characters; --json has them all)"
+
+
+def _block(text: str, indent: int, style: str = "") -> Padding:
     return Padding(safe_lines(text, style), (0, 0, 0, indent), expand=False)
 
 

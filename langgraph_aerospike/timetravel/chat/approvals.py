@@ -9,7 +9,8 @@ from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 from langgraph_aerospike.checkpoints import Outline
-from langgraph_aerospike.timetravel.chat.messages import MAIN_CHANNEL, as_message
+from langgraph_aerospike.compat import field_of
+from langgraph_aerospike.timetravel.chat.messages import MAIN_CHANNEL, as_message, written_items
 from langgraph_aerospike.timetravel.frames import Frame, Frames
 
 
@@ -47,15 +48,31 @@ def _in_subgraphs(frames: Frames, outer: Frame, ended: str) -> Iterator[Remark]:
         call = [*takewhile(is_of_this_step, frames.tree.lineage(last))][::-1]
         ends = [*(later.time for later in call[1:]), ended]
         for (old, frame), end in zip(frames.steps(call), ends, strict=True):
-            for message in _added_to(outer, old, frame):
+            for message in _added_to(frames, outer, old, frame):
                 yield Remark("message", message, frame.outline.time)
             yield from remarks(frames, frame, end)
 
 
-def _added_to(outer: Frame, old: Frame | None, new: Frame) -> list[Any]:
+def _added_to(frames: Frames, outer: Frame, old: Frame | None, new: Frame) -> list[Any]:
     """Return a step's new messages, if its subgraph goes on with its caller's, and not its own."""
-    theirs, before, after = (f.channels.get(MAIN_CHANNEL) if f else None for f in (outer, old, new))
+    theirs, before, after = (f and _conversation_at(frames, f) for f in (outer, old, new))
     if not (theirs and before and isinstance(after, list) and len(before) >= len(theirs)):
         return []
     last, copy = (as_message(some[len(theirs) - 1]) for some in (theirs, before))
     return after[len(before) :] if last and copy and last.content == copy.content else []
+
+
+def _conversation_at(frames: Frames, frame: Frame) -> Any:
+    """Without its graph, a DeltaChannel is taken to merge its writes by id, as most do."""
+    if MAIN_CHANNEL not in frame.unknown:
+        return frame.channels.get(MAIN_CHANNEL)
+    merged: dict[object, Any] = {}
+    for write in frames.past_writes(frame.outline, MAIN_CHANNEL):
+        for item in written_items(write, is_chat=True):
+            name = field_of(item, "id") or object()
+            if as_message(item):
+                merged[name] = item
+            else:
+                # Such as a `RemoveMessage`.
+                merged.pop(name, None)
+    return [*merged.values()]

@@ -4,7 +4,8 @@ import json
 from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage
 
@@ -28,7 +29,8 @@ _NOT_CONTENT = {"type", "id", "index", "extras", "tool_use_id", "tool_call_id", 
 Block = Mapping[str, Any]
 
 
-class Attachment(NamedTuple):
+@dataclass(frozen=True)
+class Attachment:
     """A part of a message that is not its words."""
 
     kind: str
@@ -68,9 +70,9 @@ def is_call(block: Block) -> bool:
 
 def attachments_in(block: Block) -> Iterator[Attachment]:
     if text_in(block) is not None:
-        for source in block.get("annotations") or ():
+        for source in (*(block.get("annotations") or ()), *(block.get("citations") or ())):
             fields = source.get("value", source) if isinstance(source, dict) else {"title": source}
-            named = filter(None, map(fields.get, ("title", "url", "cited_text")))
+            named = filter(None, map(fields.get, ("title", "document_title", "url", "cited_text")))
             yield Attachment("citation", " ".join(map(str, named)) or as_text(fields))
     elif not is_call(block):
         kind = str(block.get("type"))

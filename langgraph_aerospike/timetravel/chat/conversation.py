@@ -17,6 +17,7 @@ from langgraph_aerospike.timetravel.chat.messages import (
     MessageParts,
     as_message,
     spelled_out,
+    written_items,
 )
 from langgraph_aerospike.timetravel.differences import equal_start
 from langgraph_aerospike.timetravel.frames import Frame, Frames
@@ -109,14 +110,14 @@ class _Minutes:
         for channel, write in outputs:
             if channel in later.unknown:
                 # The next input is among a DeltaChannel's writes too.
-                known = _written_items(later.stored.get(START, {}), is_chat=True)
+                known = written_items(later.stored.get(START, {}), is_chat=True)
                 known = [
-                    i for one in known for i in _written_items(field_of(one, channel), is_chat=True)
+                    i for one in known for i in written_items(field_of(one, channel), is_chat=True)
                 ]
             else:
                 known = _lists_in(later).get(channel, [])
             keys = {message.key for message in (*_messages_in(known), *self._early)}
-            for value in _written_items(write, is_chat=False):
+            for value in written_items(write, is_chat=False):
                 if (message := as_message(value)) and message.key not in keys:
                     said = self._spoken(at, channel, value, message)
                     self._said.append(replace(said, never_added=True))
@@ -137,12 +138,15 @@ class _Minutes:
                 main = (*earlier.get(MAIN_CHANNEL, ()), *lists.get(MAIN_CHANNEL, ()))
                 told = {message.content for message in _messages_in(main)}
                 items = [item for item in items if (m := _read(item)) and m.content not in told]
+            if old and type(new.stored.get(channel)) is DeltaSnapshot:
+                items, had = _without_renamed(items, had, old.written_to(channel)), []
             self._add(new, channel, items, had)
         for channel, write in unread_writes(self._frames, old, new, sorted(unknown)):
             said = self._messages[channel].values()
-            items = _written_items(write, is_chat=bool(said) or channel.endswith("messages"))
+            items = written_items(write, is_chat=bool(said) or channel.endswith("messages"))
+            had = early if channel == MAIN_CHANNEL else []
             is_whole_list = write is new.channels.get(channel)
-            self._add(new, channel, items, [*said] if is_whole_list else [])
+            self._add(new, channel, items, [*said] if is_whole_list else had)
 
     def ending_at(self, last: Frame) -> list[Utterance]:
         """Return it all, with the messages marked that the last state lacks."""
@@ -202,18 +206,22 @@ def _missing(
     return [n for n in missing if not _take(left, wanted[n].content)]
 
 
+def _without_renamed(items: list[Any], had: list[MessageParts], writes: list[Any]) -> list[Any]:
+    """Return a snapshot's new messages. Those that its own step wrote are new, however alike."""
+    given = [(item, message) for item in items if (message := _read(item))]
+    messages = [message for _, message in given]
+    written = (item for write in writes for item in written_items(write, is_chat=True))
+    left = Counter(message.content for message in _messages_in(written))
+    unmatched = reversed(_missing(messages, had, ids_may_differ=False))
+    new = {n for n in unmatched if _take(left, messages[n].content)}
+    rest = [n for n in range(len(given)) if n not in new]
+    new.update(rest[n] for n in _missing([messages[n] for n in rest], had, ids_may_differ=True))
+    return [given[n][0] for n in sorted(new)]
+
+
 def _take(counts: Counter[Any], key: object) -> bool:
     counts[key] -= 1
     return counts[key] >= 0
-
-
-def _written_items(write: Any, *, is_chat: bool) -> list[Any]:
-    """Return what a raw write adds, with `"hi"` and `("user", "hi")` spelled out as messages."""
-
-    items = field_of(write, "value", field_of(write, "__overwrite__", write))
-    return [
-        spelled_out(one, is_chat=is_chat) for one in (items if type(items) is list else [items])
-    ]
 
 
 def unread_writes(

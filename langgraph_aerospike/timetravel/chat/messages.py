@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from langgraph_aerospike.compat import field_of
 from langgraph_aerospike.timetravel.chat import blocks
 from langgraph_aerospike.timetravel.chat.blocks import MEDIA, Attachment, Block
 from langgraph_aerospike.timetravel.differences import fields_of
@@ -86,7 +87,11 @@ class MessageParts:
         if listed or self._invalid_calls:
             # Providers repeat these among the blocks.
             return tuple(listed)
-        return tuple(_as_tool_call(block) for block in self._standard if blocks.is_call(block))
+        # A translator takes a call's arguments from `tool_calls`, or leaves the call out.
+        stored = [
+            block for block in self.blocks if isinstance(block, dict) and blocks.is_call(block)
+        ]
+        return tuple(map(_as_tool_call, stored or filter(blocks.is_call, self._standard)))
 
     @cached_property
     def attachments(self) -> tuple[Attachment, ...]:
@@ -156,6 +161,14 @@ def spelled_out(item: Any, *, is_chat: bool) -> Any:
         case [str(role), str() | list() as content] if role in ROLES:
             return {"role": role, "content": content}
     return item
+
+
+def written_items(write: Any, *, is_chat: bool) -> list[Any]:
+    """Return what a raw write adds, with `"hi"` and `("user", "hi")` spelled out as messages."""
+    items = field_of(write, "value", field_of(write, "__overwrite__", write))
+    return [
+        spelled_out(one, is_chat=is_chat) for one in (items if type(items) is list else [items])
+    ]
 
 
 def _as_tool_call(call: Any) -> dict[str, Any]:

@@ -8,9 +8,11 @@ from typing import Any
 from langgraph.constants import START
 
 from langgraph_aerospike.errors import UsageError
+from langgraph_aerospike.timetravel.chat.approvals import remarks
 from langgraph_aerospike.timetravel.chat.conversation import unread_writes
 from langgraph_aerospike.timetravel.chat.messages import as_message
 from langgraph_aerospike.timetravel.differences import fields_of
+from langgraph_aerospike.timetravel.failures import failures_at
 from langgraph_aerospike.timetravel.frames import Frame, Frames
 from langgraph_aerospike.timetravel.steps import compare
 
@@ -34,8 +36,12 @@ class Phrase:
         values = [change.after for change in changed if change.kind != "reordered"]
         values += [value for _, value in unread_writes(frames, old, new, unknown)]
         values += [new.questions(only_open=False), new.answers(), new.errors(), new.results()]
+        values += [
+            (failure.sent, [c["args"] for c in failure.calls]) for failure in failures_at(new)
+        ]
         if new.next and not frames.tree.has_ended(new.outline):
             values += [new.stored.get(START), [value for _, value in new.outputs()]]
+            values += [remark.value for remark in remarks(frames, new, new.outline.time)]
         return self.is_in(values)
 
     def is_in(self, value: Any) -> bool:

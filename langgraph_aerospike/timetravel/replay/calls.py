@@ -62,17 +62,24 @@ def calls_of(task: "RecordedTask") -> list[RecordedCall]:
 def requested_calls(given: Any, state: Mapping[str, Any]) -> list[ToolCall]:
     """Return the calls that a `ToolNode` finds in its input, as far as edited by now."""
     items = given if isinstance(given, list) else field_of(given, "messages")
-    if isinstance(given, dict) and "tool_call" in given:
-        calls = [given["tool_call"]]
-    elif not (items and isinstance(items, list)):
+    if sent := calls_sent(given):
+        calls = sent
+    elif not isinstance(items, list):
         calls = []
-    elif field_of(items[-1], "type") == "tool_call":
-        calls = items
     else:
         said = (item for item in reversed(items) if (m := as_message(item)) and m.role == "ai")
         calls = _calls_in([next(said, None)])
     edits = state.get(_EDITS) or {}
     return [{**call, **edits.get(call["id"], {})} for call in calls]
+
+
+def calls_sent(given: Any) -> list[ToolCall]:
+    """Return the calls that an agent hands to its `ToolNode` directly, and not in a message."""
+    calls: Any = [given.get("tool_call")] if isinstance(given, dict) else given
+    are_calls = isinstance(calls, list) and all(
+        isinstance(call, dict) and call.keys() >= {"name", "args", "id"} for call in calls
+    )
+    return calls if are_calls else []
 
 
 def _recorded(task: "RecordedTask", call: ToolCall, answer: ToolMessage) -> RecordedCall:

@@ -38,7 +38,7 @@ class Reach:
         """The model nodes of prebuilt agents, and the hooks of LangChain's middleware."""
         self.containers: set[str] = set()
         """The `ToolNode`s and subgraphs, which only call other steps."""
-        self.tools: dict[str, BaseTool] = {}
+        self.tools: dict[str, list[BaseTool]] = {}
         self._add(graph, ())
 
     @property
@@ -93,7 +93,7 @@ class Reach:
     def _add_step(self, name: str, body: Any, callers: tuple[str, ...]) -> None:
         self._callers[name].append(callers)
         if isinstance(body, BaseTool):
-            self.tools.setdefault(name, body)
+            self.tools.setdefault(name, []).append(body)
         if is_prebuilt(body):
             self.prebuilt.add(name)
             return

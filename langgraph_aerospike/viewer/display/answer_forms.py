@@ -2,12 +2,12 @@
 
 import json
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from langchain_core.tools import BaseTool
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from langgraph_aerospike.errors import UsageError
 from langgraph_aerospike.presentation import plain, typed
@@ -28,7 +28,8 @@ class CallToDecide(NamedTuple):
 
     call: dict[str, Any]
     allowed: list[str]
-    tool: BaseTool | None
+    tools: Sequence[BaseTool]
+    """Those that have its name. Subagents can each have their own."""
 
     @property
     def choices(self) -> list[str]:
@@ -58,22 +59,22 @@ class CallToDecide(NamedTuple):
             return {"type": "approve"}
         if "edit" not in self.allowed or not isinstance(edited, dict):
             raise UsageError(f"The arguments of {name} cannot be changed to that.")
-        if self.tool:
-            self._require_fit(self.tool, edited)
+        # A tool says when a value does not suit it, but would ignore a misspelt name.
+        for key in edited.keys() - {*(self.call["args"] or ())}:
+            if self.tools and not any(_takes(tool, key) for tool in self.tools):
+                known = ", ".join(self.tools[0].args) or "nothing"
+                raise UsageError(f"{name} takes no {key!r}. It takes {known}.")
         return {"type": "edit", "edited_action": {"name": name, "args": edited}}
 
-    def _require_fit(self, tool: BaseTool, edited: dict[str, Any]) -> None:
-        """Refuse a misspelt name, which the tool would ignore, and what it would fail on."""
-        if unknown := sorted(edited.keys() - {*tool.args, *(self.call["args"] or ())}):
-            known = ", ".join(tool.args) or "nothing"
-            raise UsageError(f"{tool.name} takes no {unknown[0]!r}. It takes {known}.")
-        if isinstance(schema := tool.tool_call_schema, type) and issubclass(schema, BaseModel):
-            try:
-                schema.model_validate(edited)
-            except ValidationError as error:
-                first = error.errors()[0]
-                place = ".".join(map(str, first["loc"]))
-                raise UsageError(f"Correct {place!r} for {tool.name}: {first['msg']}.") from None
+
+def _takes(tool: BaseTool, key: str) -> bool:
+    schema = tool.args_schema
+    if isinstance(schema, dict):
+        return key in schema.get("properties", [key]) or bool(schema.get("additionalProperties"))
+    if isinstance(schema, type) and issubclass(schema, BaseModel):
+        aliases = [field.validation_alias for field in schema.model_fields.values()]
+        return key in (*tool.args, *aliases) or schema.model_config.get("extra") == "allow"
+    return key in tool.args
 
 
 class AnswerField(NamedTuple):
@@ -113,7 +114,7 @@ class AnswerForm:
 
     question: Any
     schema: dict[str, Any] | None
-    tools: Mapping[str, BaseTool]
+    tools: Mapping[str, Sequence[BaseTool]]
     """The graph's, by name, to check edited arguments against."""
 
     @property
@@ -121,7 +122,7 @@ class AnswerForm:
         calls = approvals.requested_calls(self.question)
         found = [
             CallToDecide(
-                call, self._allowed_for(n, call["name"]), self.tools.get(str(call["name"]))
+                call, self._allowed_for(n, call["name"]), self.tools.get(str(call["name"]), ())
             )
             for n, call in enumerate(calls)
         ]

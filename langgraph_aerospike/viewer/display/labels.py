@@ -67,8 +67,9 @@ def step_summary(step: LogEntry) -> str:
 
 def failure(step: LogEntry) -> str:
     """Say which of the nodes after a step failed, and with what."""
-    first = next(one for one in step.failures if not one.handler)
-    return f"{failure_text(first)}: {preview(first.error)}"
+    first, *others = (one for one in step.failures if not one.handler)
+    lead = f"{len(others) + 1} nodes failed. " if others else ""
+    return f"{lead}{failure_text(first)}: {preview(first.error)}"
 
 
 def outcome(steps: Sequence[LogEntry]) -> str:

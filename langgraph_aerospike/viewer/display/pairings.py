@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
-from langgraph_aerospike.presentation import PAGE, attachment_text, preview, tool_call
-from langgraph_aerospike.viewer.display import approvals, labels, words
+from langgraph_aerospike.presentation import PAGE, attachment_text, preview, tool_call, words
+from langgraph_aerospike.viewer.display import approvals, labels
 from langgraph_aerospike.viewer.display.timeline import Card
 
 _MOST_CHANGES = 20

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from langgraph_aerospike.presentation import PAGE, counted, preview, scalar, visible
+from langgraph_aerospike.presentation import PAGE, counted, pictures, preview, scalar, visible
 from langgraph_aerospike.timetravel import as_message, fields_of
-from langgraph_aerospike.viewer.display import pictures
 from langgraph_aerospike.viewer.links import step_parameters, url
 
 _LONGEST_TEXT = 1500

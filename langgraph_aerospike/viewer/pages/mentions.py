@@ -27,6 +27,7 @@ def every(history: History, phrase: Phrase) -> list[Mention]:
 def _passage_of(step: LogEntry, phrase: Phrase) -> str:
     written = [change.after for change in (*step.changes, *step.pending)]
     told = [*written, *step.interrupts, *step.answers, *step.errors, *step.results]
+    told += [failure.sent for failure in step.failures]
     passages = (_passage(value, phrase) for value in told if phrase.is_in(value))
     return next(passages, labels.step_summary(step))
 

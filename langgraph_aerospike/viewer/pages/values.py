@@ -8,9 +8,9 @@ from starlette.responses import Response
 
 from langgraph_aerospike.credentials import masked
 from langgraph_aerospike.errors import NotFoundError
-from langgraph_aerospike.presentation import PAGE, plain, visible
+from langgraph_aerospike.presentation import PAGE, pictures, plain, visible
 from langgraph_aerospike.timetravel import Utterance
-from langgraph_aerospike.viewer.display import approvals, pictures, timeline, trees
+from langgraph_aerospike.viewer.display import approvals, timeline, trees
 from langgraph_aerospike.viewer.links import Fields
 from langgraph_aerospike.viewer.pages.comparison import sides_of
 from langgraph_aerospike.viewer.pages.corrections import report_of
@@ -25,7 +25,7 @@ _PARTS_OF_WHAT_WAS_SAID: dict[str, Callable[[Utterance], Any]] = {
     "said": lambda said: said.value,
     "text": lambda said: said.text,
     "calls": lambda said: [call["args"] for call in said.tool_calls],
-    "attachments": lambda said: [attachment._asdict() for attachment in said.attachments],
+    "attachments": lambda said: said.attachments,
 }
 
 

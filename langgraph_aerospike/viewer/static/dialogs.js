@@ -42,6 +42,8 @@ dialog.addEventListener("submit", async (event) => {
 
 // Enter in a field would press the first button, which need not be the one that stands out.
 dialog.addEventListener("keydown", (event) => {
+  // A key that is held down must not go on to press the button.
+  if (event.key === "Enter" && event.repeat && !event.target.matches("textarea")) event.preventDefault();
   const primary = dialog.querySelector("button.primary:not([hidden])");
   const first = dialog.querySelector("button:not([type=button])");
   if (event.key !== "Enter" || !event.target.matches("input") || !primary || primary === first) return;
