@@ -1,8 +1,9 @@
 """What the command and the viewer share: wording, lanes, and reading what people type."""
 
-from langgraph_aerospike.presentation import pictures, typed, words
+from langgraph_aerospike.presentation import typed
 from langgraph_aerospike.presentation.json_data import plain
 from langgraph_aerospike.presentation.lanes import eventful, rows
+from langgraph_aerospike.presentation.pictures import picture_bytes, picture_type
 from langgraph_aerospike.presentation.wording import (
     PAGE,
     TERMINAL,
@@ -23,10 +24,12 @@ from langgraph_aerospike.presentation.wording import (
     unreversed,
     visible,
 )
+from langgraph_aerospike.presentation.words import Runs, marked
 
 __all__ = [
     "PAGE",
     "TERMINAL",
+    "Runs",
     "attachment_text",
     "call_text",
     "counted",
@@ -35,8 +38,10 @@ __all__ = [
     "eventful",
     "failure_text",
     "in_full",
+    "marked",
     "node_name",
-    "pictures",
+    "picture_bytes",
+    "picture_type",
     "plain",
     "preview",
     "remarks_on",
@@ -48,5 +53,4 @@ __all__ = [
     "typed",
     "unreversed",
     "visible",
-    "words",
 ]

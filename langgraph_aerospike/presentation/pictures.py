@@ -15,12 +15,12 @@ _DATA_URL = re.compile(r"(data:image/[\w.+-]+;base64,)?")
 _SIGNATURE_IN_BASE64 = 16
 
 
-def media_type(value: Any) -> str | None:
-    start = content(value, _SIGNATURE_IN_BASE64)
+def picture_type(value: Any) -> str | None:
+    start = picture_bytes(value, _SIGNATURE_IN_BASE64)
     return next((kind for kind, signature in _SIGNATURES.items() if signature.match(start)), None)
 
 
-def content(value: Any, length: int | None = None) -> bytes:
+def picture_bytes(value: Any, length: int | None = None) -> bytes:
     """Return bytes as they are, and text decoded from base64. Anything else is no picture."""
     if isinstance(value, bytes | bytearray):
         return bytes(value[:length])

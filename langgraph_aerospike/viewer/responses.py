@@ -12,14 +12,14 @@ from langgraph_aerospike.presentation import (
     counted,
     difference,
     failure_text,
-    pictures,
+    marked,
+    picture_type,
     preview,
     remarks_on,
     token_text,
     told,
     unreversed,
     visible,
-    words,
 )
 from langgraph_aerospike.viewer import assets
 from langgraph_aerospike.viewer.display import approvals, labels, markdown, trees
@@ -45,8 +45,8 @@ _TEMPLATES.globals.update(
     tree=trees.tree,
     Locator=trees.Locator,
     parse_time=datetime.fromisoformat,
-    marked=words.marked,
-    is_picture=pictures.media_type,
+    marked=marked,
+    is_picture=picture_type,
     remarks_on=remarks_on,
     token_text=token_text,
     failure_text=failure_text,

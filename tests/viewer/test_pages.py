@@ -12,7 +12,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Send, interrupt
 
 from langgraph_aerospike import TimeTravel, UnavailableError
-from langgraph_aerospike.presentation import words
+from langgraph_aerospike.presentation import marked
 from langgraph_aerospike.timetravel import excerpts
 from langgraph_aerospike.viewer.pages import threads
 from tests.support import command
@@ -331,7 +331,7 @@ def test_a_pruned_thread_leads_to_all_that_was_said(backend):
 )
 def test_changed_words_are_marked(before, after, changed):
     assert (
-        tuple([text for text, marked in side if marked] for side in words.marked(before, after))
+        tuple([text for text, marked in side if marked] for side in marked(before, after))
         == changed
     )
 

@@ -11,12 +11,14 @@ from langgraph_aerospike.cli.output import console, safe, safe_lines, say
 from langgraph_aerospike.cli.views.steps import local_time, step_summary
 from langgraph_aerospike.presentation import (
     TERMINAL,
+    Runs,
     counted,
     failure_text,
     in_full,
-    pictures,
+    marked,
+    picture_bytes,
+    picture_type,
     plain,
-    words,
 )
 from langgraph_aerospike.timetravel import Change, Diff, LogEntry
 
@@ -81,7 +83,7 @@ def _print_change(change: Change) -> None:
     before, after = map(_as_text, (change.before, change.after))
     if change.kind == "changed" and max(len(before), len(after)) > _LONGEST_VALUE:
         # The start of a long text seldom holds the difference.
-        old, new = words.marked(before, after)
+        old, new = marked(before, after)
         before, after = _bracketed(old, "[-{}-]"), _bracketed(new, "[+{}+]")
     else:
         before, after = _cut(before), _cut(after)
@@ -92,12 +94,12 @@ def _print_change(change: Change) -> None:
 
 
 def _as_text(value: Any) -> str:
-    if kind := pictures.media_type(value):
-        return f"<{kind}, {counted(len(pictures.content(value)), 'byte')}>"
+    if kind := picture_type(value):
+        return f"<{kind}, {counted(len(picture_bytes(value)), 'byte')}>"
     return in_full(value)
 
 
-def _bracketed(runs: words.Runs, form: str) -> str:
+def _bracketed(runs: Runs, form: str) -> str:
     return "".join(form.format(text) if is_changed else text for text, is_changed in runs)
 
 

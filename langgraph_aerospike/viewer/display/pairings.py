@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
-from langgraph_aerospike.presentation import PAGE, attachment_text, preview, tool_call, words
+from langgraph_aerospike.presentation import (
+    PAGE,
+    Runs,
+    attachment_text,
+    marked,
+    preview,
+    tool_call,
+)
 from langgraph_aerospike.viewer.display import approvals, labels
 from langgraph_aerospike.viewer.display.timeline import Card
 
@@ -20,7 +27,7 @@ class Pairing:
     cards: tuple[Card | None, Card | None]
     is_paired: bool = False
     """Whether the cards are of one kind, such as two answers or two runs of a node."""
-    marks: tuple[words.Runs, words.Runs] | None = None
+    marks: tuple[Runs, Runs] | None = None
     is_alike: bool = False
 
 
@@ -34,7 +41,7 @@ def pairings(left: list[Card], right: list[Card]) -> Iterator[Pairing]:
 def _paired(one: Card, other: Card) -> Pairing:
     before, after = _text(one), _text(other)
     if before != after:
-        return Pairing((one, other), is_paired=True, marks=words.marked(before, after))
+        return Pairing((one, other), is_paired=True, marks=marked(before, after))
     # The same text proves nothing of a picture, a subgraph's call or a shortened value.
     is_all_text = one.kind in ("message", "question", "answer", "error") and not one.pictures
     return Pairing((one, other), is_paired=True, is_alike=is_all_text)

@@ -4,7 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from langgraph_aerospike.presentation import PAGE, counted, pictures, preview, scalar, visible
+from langgraph_aerospike.presentation import (
+    PAGE,
+    counted,
+    picture_type,
+    preview,
+    scalar,
+    visible,
+)
 from langgraph_aerospike.timetravel import as_message, fields_of
 from langgraph_aerospike.viewer.links import step_parameters, url
 
@@ -59,7 +66,7 @@ def items_of(value: Any) -> list[tuple[Any, Any]] | None:
 
 def tree(value: Any, where: Locator | None = None, budget: int = 120, levels: int = 0) -> Twig:
     """`budget` is about how many values the tree may show."""
-    if pictures.media_type(value) and where:
+    if picture_type(value) and where:
         return Twig("picture", "", where)
     if isinstance(value, str):
         size = counted(len(value), "character")
@@ -85,7 +92,7 @@ def tree(value: Any, where: Locator | None = None, budget: int = 120, levels: in
 
 
 def pictures_in(value: Any, where: Locator, levels: int = 0) -> Iterator[Locator]:
-    if pictures.media_type(value):
+    if picture_type(value):
         yield where
     elif levels < _MOST_LEVELS:
         for position, (_, item) in enumerate((items_of(value) or [])[:_MOST_SEARCHED]):

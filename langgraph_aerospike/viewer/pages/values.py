@@ -8,7 +8,13 @@ from starlette.responses import Response
 
 from langgraph_aerospike.credentials import masked
 from langgraph_aerospike.errors import NotFoundError
-from langgraph_aerospike.presentation import PAGE, pictures, plain, visible
+from langgraph_aerospike.presentation import (
+    PAGE,
+    picture_bytes,
+    picture_type,
+    plain,
+    visible,
+)
 from langgraph_aerospike.timetravel import Utterance
 from langgraph_aerospike.viewer.display import approvals, timeline, trees
 from langgraph_aerospike.viewer.links import Fields
@@ -33,7 +39,7 @@ def page(site: Site, query: Fields) -> Response:
     names, value = _located(site, query)
     source = {key: query[key] for key in ("id", "at", "namespace", "key", "a", "b")}
     start, items = query.number("start"), trees.items_of(value)
-    is_binary = isinstance(value, bytes | bytearray) or pictures.media_type(value)
+    is_binary = isinstance(value, bytes | bytearray) or picture_type(value)
     whole = items if items is not None else "" if is_binary else str(value)
     size = _CHARACTERS_ON_A_PAGE if items is None else _ITEMS_ON_A_PAGE
     return render(
@@ -52,9 +58,9 @@ def page(site: Site, query: Fields) -> Response:
 
 def picture(site: Site, query: Fields) -> Response:
     _, value = _located(site, query)
-    if not (kind := pictures.media_type(value)):
+    if not (kind := picture_type(value)):
         raise NotFoundError("That value is not a picture.")
-    return Response(pictures.content(value), media_type=kind)
+    return Response(picture_bytes(value), media_type=kind)
 
 
 def download(site: Site, query: Fields) -> Response:
