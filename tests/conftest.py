@@ -5,10 +5,12 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from langgraph_aerospike.memory.memories import PREFIX_SUFFIX
 from tests.support.admin import Admin
 from tests.support.backend import Backend
 from tests.support.desk import Ledger
 from tests.support.invariants import check_invariants
+from tests.support.memories import MemoryBackend
 from tests.support.samples import sample_place
 from tests.support.servers import any_server, has_any_server
 
@@ -22,7 +24,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 NO_SERVER = "no Aerospike server: set AEROSPIKE_URL, start Docker, or put asd on PATH"
-UPPER_ROOMS = ("cli", "runs", "timetravel", "transfer", "viewer")
+ABOUT_ENGINES = ("engines", "faults")
 SERVER_USED = pytest.StashKey[str | None]()
 
 
@@ -35,13 +37,10 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Where a server runs a heavy test, its twin on the embedded engine is left to test-long.
-
-    So are the twins in the upper rooms, whose code never sees an engine.
-    """
+    """Where a server runs a test, its twin on the embedded engine is left to test-long."""
     if has_any_server():
         for item in items:
-            is_spare = item.get_closest_marker("heavy") or item.path.parent.name in UPPER_ROOMS
+            is_spare = item.path.parent.name not in ABOUT_ENGINES
             if is_spare and "embedded" in item.name.partition("[")[2]:
                 item.add_marker("long")
 
@@ -84,7 +83,8 @@ def server_url(request, prefix):
         if url is None:
             (pytest.fail if request.config.option.require_aerospike else pytest.skip)(NO_SERVER)
         yield url
-        Admin(url).drop(prefix)
+        for used in (prefix, prefix + PREFIX_SUFFIX):
+            Admin(url).drop(used)
 
 
 def checked_backend(request, url, prefix):
@@ -113,6 +113,14 @@ def backend(request):
 @pytest.fixture
 def saver(backend):
     return backend.open()
+
+
+@pytest.fixture
+def memories(backend):
+    """Opens stores beside the test's saver. A demo may have left memories under that prefix."""
+    with MemoryBackend(backend.url, backend.prefix, index=None) as place:
+        place.reset()
+        yield place
 
 
 @pytest.fixture

@@ -68,13 +68,11 @@ def test_time_travel(backend):
     assert "n = 110 after running b" in run_demo("time-travel", backend)
 
 
-@pytest.mark.heavy
 def test_human_in_the_loop(backend):
     printed = run_demo("human-in-the-loop", backend)
     assert all(line in printed for line in ("B saw 50", "B saw 51", "the outcome is: refunded"))
 
 
-@pytest.mark.heavy
 def test_the_support_desk_in_python_and_in_five_commands(backend, capsys):
     printed = run_demo("support-desk", backend)
     assert "fork: Done. Refunded ORD-10482." in printed

@@ -7,7 +7,6 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
@@ -55,7 +54,6 @@ def test_the_readmes_example(tmp_path):
     assert follow("README.md", tmp_path) == 1
 
 
-@pytest.mark.heavy
 def test_the_recipes(backend, tmp_path):
     with ExitStack() as stack:
         stack.enter_context(MemoryBackend(backend.url, backend.prefix))

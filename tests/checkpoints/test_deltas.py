@@ -33,7 +33,6 @@ def test_eight_parallel_nodes_reload_in_the_live_order(backend):
     assert build().get_state(on()).values == live == {"items": ["in", *range(8)] * 3}
 
 
-@pytest.mark.heavy
 def test_any_of_3000_checkpoints_has_its_full_value_for_a_few_requests(backend):
     def build(saver):
         builder = StateGraph(Items).add_node("add", lambda s: {"items": [len(s["items"])]})
@@ -83,7 +82,6 @@ class Scripted(BaseChatModel):
         )
 
 
-@pytest.mark.heavy
 def test_a_deep_agent_reloads_as_it_ran_also_when_copied_and_pruned(backend):
     create_deep_agent = pytest.importorskip("deepagents").create_deep_agent
 

@@ -229,7 +229,6 @@ class Machine(RuleBasedStateMachine):
         }
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("histories", [8, pytest.param(30, marks=pytest.mark.long)])
 def test_no_difference_from_in_memory_saver(backend, monkeypatch, histories):
     # Small pages, so that short histories build deep trees.

@@ -34,7 +34,6 @@ every_channel = pytest.mark.parametrize("kind", CHANNELS)
 
 @every_channel
 @pytest.mark.parametrize("keep", [1, 7])
-@pytest.mark.heavy
 def test_what_is_kept_stays_whole_and_goes_on(backend, kind, keep):
     saver, texts = backend.open(), [prose(1500, n) for n in range(30)]
     graph = chat(saver, kind)

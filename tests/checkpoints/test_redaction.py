@@ -83,7 +83,6 @@ def everything(saver, kind):
 @pytest.mark.parametrize(
     "options", [{}, {"encryption_keys": [KEY]}, {"serde": command.SERDE}], ids=["", "keys", "serde"]
 )
-@pytest.mark.heavy
 def test_the_text_goes_from_everywhere_and_all_else_stays(backend, kind, options):
     graph = a_chat_that_waits(saver := backend.open(**options), kind)
     before, records = everything(saver, kind), backend.all_records()
@@ -256,7 +255,6 @@ def test_a_lost_answer_changes_neither_the_result_nor_the_count(backend, arrives
     assert transcript_of(chat(backend.open()), on()) == exchange(f"{prose(20_000)} {GONE}")
 
 
-@pytest.mark.heavy
 def test_a_crash_leaves_all_or_nothing_and_a_second_call_finishes(backend):
     outcomes = set()
     for moment in count():

@@ -20,7 +20,6 @@ def ids(threads):
     return [int(thread.thread_id) for thread in threads]
 
 
-@pytest.mark.heavy
 def test_a_page_of_threads_reads_a_bounded_number_of_records(backend, monkeypatch):
     saver, start = backend.open(), time.time() - THREADS - 60
     with monkeypatch.context() as patch:

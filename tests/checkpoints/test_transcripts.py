@@ -82,7 +82,6 @@ def write_for(number, ref, kind, count, fault):
     }.get(fault, write)
 
 
-@pytest.mark.heavy
 def test_random_puts_are_accepted_and_refused_as_in_memory(backend):
     saver, threads, seen = backend.open(), itertools.count(), set()
 

@@ -15,7 +15,6 @@ pytestmark = pytest.mark.full_log
 
 
 @pytest.mark.parametrize("caller", ["invoke", "ainvoke"])
-@pytest.mark.heavy
 def test_the_median_turn_takes_at_most_8_requests_warm_and_10_cold(server, monkeypatch, caller):
     saver = server.open()
     agent = Agent(saver, lambda offset, length: prose(length, offset))

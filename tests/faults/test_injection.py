@@ -77,7 +77,6 @@ def assert_parts_outlive_their_thread(backend):
 
 @pytest.mark.parametrize("cache", ["cold", "warm"])
 @pytest.mark.parametrize("name", OPERATIONS)
-@pytest.mark.heavy
 def test_a_crash_leaves_all_or_nothing_and_a_second_try_finishes(backend, name, cache):
     operation = OPERATIONS[name]
     # A longer TTL than the thread's, so that every write renews its lease first.

@@ -199,7 +199,6 @@ def test_a_lock_outlasts_deletion_and_ends_with_its_saver(backend):
         assert is_free(other)
 
 
-@pytest.mark.heavy
 def test_a_slow_holder_keeps_its_lock_and_its_thread(backend, brief):
     saver, other = backend.open(ttl=timedelta(seconds=3)), backend.open()
     config = put(saver, on())

@@ -24,7 +24,6 @@ def write_ledger(url, prefix, until, started=None, ttl=None):
         assert run_ledger(saver, "t", until) == until
 
 
-@pytest.mark.heavy
 def test_a_writer_killed_at_random_leaves_whole_state(backend):
     rng, reached = random.Random(0), []
     watcher = backend.open()
@@ -121,7 +120,6 @@ def test_writers_with_different_ttls_race_each_other_and_a_sweep(backend):
     assert whole_checkpoints(backend.open()) == backend.open().threads()[0].checkpoints == 300
 
 
-@pytest.mark.heavy
 def test_writers_race_deletion(backend):
     reader = backend.open(cache_size=0)
     race(backend, ["delete", "sweep"], WRITERS, lambda: whole_checkpoints(reader))

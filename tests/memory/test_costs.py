@@ -136,7 +136,6 @@ def many(count):
     return list(dict.fromkeys(odd + users + alike))
 
 
-@pytest.mark.heavy
 def test_a_page_among_many_namespaces_reads_few_of_them(backend, store, monkeypatch):
     # The writes all come within a moment, and time is not to decide what is counted.
     monkeypatch.setattr("langgraph_aerospike.storage.records.index_values.STILL_SECONDS", 0)

@@ -43,7 +43,6 @@ def observe(backend):
 @pytest.mark.slow_fault
 @pytest.mark.parametrize("name", OPERATIONS)
 @pytest.mark.parametrize("encryption_keys", [None, [KEY]], ids=["plain", "encrypted"])
-@pytest.mark.heavy
 def test_a_crash_leaves_all_or_nothing_and_a_second_try_finishes(backend, name, encryption_keys):
     backend.defaults["encryption_keys"] = encryption_keys
 

@@ -68,7 +68,6 @@ def test_the_default_ttl_and_its_exceptions(backend, wait):
             store.put(NS, "k", {}, ttl=wrong)
 
 
-@pytest.mark.heavy
 def test_a_namespace_whose_memories_all_expire_leaves_no_record(backend, store):
     store.put(NS, "k", large(0), ttl=0.01)
     assert backend.parts()

@@ -129,7 +129,6 @@ def distant(saver, monkeypatch):
 
 @pytest.mark.parametrize("durability", ["sync", "async"])
 @pytest.mark.parametrize("caller", ["invoke", "two threads", "ainvoke"])
-@pytest.mark.heavy
 def test_a_step_is_one_request(distant, caller, durability):
     graph, calls = counter(distant), count_calls(distant)
     config = {**on(), "max_concurrency": 2 if caller == "two threads" else None}
@@ -148,7 +147,6 @@ def test_a_run_ends_although_no_checkpoint_can_join_its_writes(distant, obstacle
     assert say(graph, config, *"abcde") == exchange(*"abcde")
 
 
-@pytest.mark.heavy
 def test_a_long_listing_is_lazy_and_batched(backend):
     put_chain(backend.open(), on(), 2000)
     saver = backend.open()
@@ -178,7 +176,6 @@ def test_a_constant_value_is_serialized_and_stored_once(backend):
     assert backend.stored_bytes() < 1.15 * len(cargo)
 
 
-@pytest.mark.heavy
 def test_a_chat_grows_in_step_with_its_turns_and_forks_for_next_to_nothing(backend):
     saver = backend.open()
     graph = chat(saver)
@@ -198,7 +195,9 @@ def test_a_chat_grows_in_step_with_its_turns_and_forks_for_next_to_nothing(backe
     intercept(cold, note_uploads)
     chat(cold).update_state(past.config, {"messages": [HumanMessage("instead")]}, "reply")
     assert sum(uploaded) < 20_000
-    assert 0 < backend.stored_bytes() - at_200 < 20_000
+    assert chat(backend.open()).get_state(on()).values["messages"][-1].text == "instead"
+    # It can be less than before, if this commit folds the log into pages.
+    assert 0 < abs(backend.stored_bytes() - at_200) < 20_000
 
 
 @pytest.mark.parametrize(("window", "kept"), [(15, 0), (6, 0), (15, 1)])
@@ -216,7 +215,6 @@ def test_a_sliding_window_costs_little_more_than_a_list_that_only_grows(backend,
 
 
 @pytest.mark.parametrize("size", [0, 200_000])
-@pytest.mark.heavy
 def test_the_cache_keeps_to_its_size(backend, size, monkeypatch):
     monkeypatch.setattr(Cipher, "seal_part", reading.seal_part)
     saver = backend.open(cache_size=size)

@@ -46,7 +46,6 @@ def assert_lives_for(backend, ttl):
         assert seconds - 60 < thread <= seconds + 1 <= shortest <= longest <= 2 * seconds + 1
 
 
-@pytest.mark.heavy
 def test_active_threads_keep_every_part_and_idle_ones_vanish(backend):
     saver = backend.open(ttl=BRIEF)
     sliding = backend.open(ttl={**BRIEF, "refresh_on_read": True})

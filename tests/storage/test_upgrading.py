@@ -65,7 +65,6 @@ def test_a_run_goes_on_when_another_worker_upgrades_its_thread(place, keys, mome
 
 
 @WITH_AND_WITHOUT_KEYS
-@pytest.mark.heavy
 def test_a_crash_during_the_upgrade_leaves_the_thread_whole(place, keys):
     def upgrade(saver):
         put(saver, head, {"cargo": noise(30_000)}, "z")

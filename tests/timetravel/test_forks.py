@@ -340,7 +340,6 @@ def test_a_fork_into_a_new_thread_stays_out_of_the_sidebar_and_the_inbox(saver, 
     [(("server", "embedded")[n % 2], n) for n in range(30)],
     indirect=["backend"],
 )
-@pytest.mark.heavy
 def test_an_empty_correction_ends_as_the_original_did_and_the_log_names_who_ran(backend, seed):
     ran = []
     graph = generated(backend.open(), seed, ran)

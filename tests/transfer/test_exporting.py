@@ -32,6 +32,7 @@ from tests.support.graphs import (
     values_of,
 )
 from tests.support.keys import KEY, OTHER_KEY
+from tests.support.memories import MemoryBackend
 from tests.transfer.samples import busy_graph, everything, fill
 
 
@@ -254,6 +255,7 @@ def test_damage_is_reported_and_mended_as_its_error_says(backend, backup, cli):
     assert everything(backend.open()) == before
 
 
+@pytest.mark.usefixtures("memories")
 def test_the_command_exports_one_customer_with_their_memories(backend, backup, cli, monkeypatch):
     monkeypatch.setenv("AEROSPIKE_ENCRYPTION_KEYS", KEY.hex())
     saver, index = (
@@ -342,6 +344,8 @@ def test_the_command_refuses_what_makes_no_sense(embedded, from_sqlite, capsys, 
 
 
 def test_importing_from_a_server_whose_data_is_ours(server, backup, capsys):
+    with MemoryBackend(server.url, server.prefix) as left_by_others:
+        left_by_others.reset()
     say(chat(server.open()), on(), "one")
     words = ["import", server.url, "--sets", "nothing", "here", "--store-set", "nothing"]
     assert command.run(capsys, backup, *words).out.startswith("1 thread(s)")

@@ -58,7 +58,6 @@ def assert_moved_in(source, saver):
     return expected
 
 
-@pytest.mark.heavy
 def test_a_run_paused_there_resumes_here(source, saver):
     fill(source.saver)
     before = source.fingerprint()

@@ -6,7 +6,6 @@ from playwright.sync_api import expect
 from langgraph_aerospike.viewer.loopback import TokenGate
 from langgraph_aerospike.viewer.site import Site
 from tests.support.browser import HOW_TO_GET_ONE, chromium, find_browser, serving
-from tests.support.memories import MemoryBackend
 
 expect.set_options(timeout=30_000)
 
@@ -18,13 +17,6 @@ def best_backend(request):
         return request.getfixturevalue("server")
     except pytest.skip.Exception:
         return request.getfixturevalue("embedded")
-
-
-@pytest.fixture
-def memories(backend):
-    """Opens stores beside the test's saver."""
-    with MemoryBackend(backend.url, backend.prefix, index=None) as place:
-        yield place
 
 
 # Not for the whole session: Playwright keeps an event loop running, which async tests cannot bear.

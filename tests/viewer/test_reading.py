@@ -4,7 +4,7 @@ import base64
 import html
 import operator
 import re
-import threading
+import time
 from collections import Counter
 from functools import reduce
 from typing import Annotated, Any, TypedDict
@@ -193,13 +193,23 @@ def test_a_subgraphs_offer_comes_before_its_question(saver, kind):
     assert [one.text for one in told(saver)] == ["Broken", "Refund 40?", "Well?", "yes", "yes"]
 
 
+def wait_for_results(saver, count):
+    """A node that raised sooner would have its siblings cancelled."""
+
+    def stored():
+        head = saver.get_tuple(on())
+        writes = head.pending_writes if head and head.metadata["step"] == 0 else ()
+        return sum(channel == "log" for _, channel, _ in writes)
+
+    while stored() < count:
+        time.sleep(0.02)
+
+
 @pytest.mark.parametrize("is_sent", [False, True])
 def test_only_the_node_that_raised_has_failed(backend, saver, capsys, is_sent):
-    charged = threading.Event()
-
     def work(name):
         if name == "billing.mail":
-            charged.wait(30)
+            wait_for_results(saver, 1)
             raise RuntimeError("No mailbox.")
         return {"log": ["card charged"]}
 
@@ -208,10 +218,8 @@ def test_only_the_node_that_raised_has_failed(backend, saver, capsys, is_sent):
         builder.add_node(name, lambda _, name=name: work(name))
     builder.add_conditional_edges(START, lambda _: [Send(n, {}) if is_sent else n for n in names])
     graph = builder.compile(checkpointer=saver)
-    with pytest.raises(RuntimeError, match="No mailbox"):  # noqa: PT012
-        for chunk in graph.stream({}, on()):
-            if "billing.charge" in chunk:
-                charged.set()
+    with pytest.raises(RuntimeError, match="No mailbox"):
+        graph.invoke({}, on())
     assert [one.node for one in TimeTravel(graph).log("t")[0].failures] == ["billing.mail"]
     for shown in (page_of(saver), command.run(capsys, backend, "log", "t").out):
         assert ("billing.mail failed" in shown, "card charged" in shown) == (True, True), shown
@@ -219,11 +227,9 @@ def test_only_the_node_that_raised_has_failed(backend, saver, capsys, is_sent):
 
 
 def test_the_one_of_five_sends_that_raised_is_told_by_what_it_was_sent(backend, saver, capsys):
-    are_done = threading.Event()
-
     def charge(given):
         if given["order"] == 3:
-            are_done.wait(30)
+            wait_for_results(saver, 4)
             raise RuntimeError("Declined.")
         return {"log": [f"charged {given['order']}"]}
 
@@ -232,10 +238,8 @@ def test_the_one_of_five_sends_that_raised_is_told_by_what_it_was_sent(backend, 
         START, lambda _: [Send("charge", {"note": prose(99), "order": n}) for n in range(5)]
     )
     graph = builder.compile(checkpointer=saver)
-    with pytest.raises(RuntimeError, match="Declined"):  # noqa: PT012
-        for count, _ in enumerate(graph.stream({}, on()), 1):
-            if count == 4:
-                are_done.set()
+    with pytest.raises(RuntimeError, match="Declined"):
+        graph.invoke({}, on())
     assert [one.sent for one in TimeTravel(graph).log("t")[0].failures] == [{"order": 3}]
     listed = [command.run(capsys, backend, name, "t").out for name in ("log", "show")]
     for shown in (page_of(saver), page_of(saver, graph=graph), *listed):
