@@ -153,6 +153,8 @@ def go_on(saver, acknowledged):
 
 def test_a_writer_that_knew_a_thread_does_not_start_it_anew(start, connect):
     nodes = start(3)
+    # A new cluster can take over 3 s to accept its first index.
+    connect(url(nodes))
     saver = connect(url(nodes), timeout=3)
     acknowledged = {thread_id: put_chain(saver, on(thread_id), 5) for thread_id in THREADS}
     lose_two_nodes(nodes)
