@@ -11,6 +11,7 @@ from itertools import chain, islice
 
 from langgraph.store.base import SearchItem
 
+from langgraph_aerospike.errors import UnreadableError
 from langgraph_aerospike.memory import descendants, items, model, values
 from langgraph_aerospike.memory.directory import Directory, NamespaceHeader
 from langgraph_aerospike.memory.items import Entry
@@ -18,7 +19,7 @@ from langgraph_aerospike.memory.model import Labels, MemorySearch, to_datetime
 from langgraph_aerospike.memory.ranking import UNSCORED, Hit, Ranking
 from langgraph_aerospike.memory.scan import NamespaceScan
 from langgraph_aerospike.runtime import Workers
-from langgraph_aerospike.storage import Database, MissingPartError, Snapshot, to_text
+from langgraph_aerospike.storage import Database, MissingPartError, Snapshot, locate, to_text
 
 _NAMESPACES_AT_ONCE = 32
 
@@ -30,7 +31,7 @@ def search(
     while request.limit:
         page = _Search(database, request).page(workers)
         try:
-            return [_result(hit) for hit in page]
+            return [_result(database, hit) for hit in page]
         except MissingPartError as error:
             # A large value was replaced and freed since it was ranked or, the second time, lost.
             error.allow_once(missed)
@@ -104,13 +105,18 @@ class _Search:
         self._database.read(name, scan.go_on, with_shelf=self._with_shelf, just_read=fresh)
 
 
-def _result(hit: Hit) -> tuple[SearchItem, Entry]:
+def _result(database: Database, hit: Hit) -> tuple[SearchItem, Entry]:
     rank, _, labels, key, entry, namespace = hit
+    try:
+        data = namespace.bytes_of(entry.value)
+    except UnreadableError as error:
+        locate(error, f"Cannot read {database.describe(items.name_of_map(labels))}")
+        raise
     updated = to_datetime(entry.updated)
     return SearchItem(
         labels,
         to_text(key),
-        values.decode_value(namespace.bytes_of(entry.value)),
+        values.decode_value(data),
         updated if entry.created == entry.updated else to_datetime(entry.created),
         updated,
         None if rank == UNSCORED else -rank,

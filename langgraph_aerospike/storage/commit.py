@@ -69,7 +69,7 @@ class Commit(Struct):
         fold = arrangement.fold
         after.lock, after.deleted_at = changes.lock, changes.deleted_at
         after.is_half_deleted = changes.is_half_deleted
-        after.tree.parts = self._parts_of(self._key, changes.header.incarnation, cipher)
+        after.tree.parts = self._parts_of(self._key, changes.header, cipher)
         uploads = None
 
         if fold or kept or changes.chunks or changes.markers or changes.borrowed:

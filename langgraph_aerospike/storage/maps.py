@@ -17,7 +17,7 @@ from langgraph_aerospike.storage.owed_writes import OwedWrites
 from langgraph_aerospike.storage.records import shelf
 from langgraph_aerospike.storage.records.cache import Cache
 from langgraph_aerospike.storage.records.encryption import Cipher, Keyring
-from langgraph_aerospike.storage.records.format import FORMAT, NewerFormatError, locate
+from langgraph_aerospike.storage.records.format import FORMAT, Header, NewerFormatError, locate
 from langgraph_aerospike.storage.records.keys import Layout
 from langgraph_aerospike.storage.records.parts import MissingPartError, Parts
 from langgraph_aerospike.storage.records.record import RECORD_BINS
@@ -207,15 +207,17 @@ class Maps:
             self.schema.upgrade(txn)
         return changes_of(txn)
 
-    def _parts_of(self, key: bytes, incarnation: int, cipher: Cipher) -> Parts:
-        return Parts(self.engine, self.layout, self.cache, key, incarnation, cipher)
+    def _parts_of(self, key: bytes, header: Header, cipher: Cipher) -> Parts:
+        return Parts(
+            self.engine, self.layout, self.cache, key, header.incarnation, header.epoch, cipher
+        )
 
     def _renew(self, key: bytes, ttl: int | None) -> None:
         """The three steps of a renewal. See `leases`."""
         if announced := self.update(key, lambda txn: leases.announce(changes_of(txn), ttl)):
             in_use = self.read(key, PartsInUse(self.schema.references).add)
             cipher = in_use.snapshot.tree.parts.cipher
-            self._parts_of(key, announced.incarnation, cipher).renew(announced, in_use.names)
+            self._parts_of(key, announced, cipher).renew(announced, in_use.names)
             self.update(key, lambda txn: leases.finish(txn.header, announced))
 
     def _note_commit(self, before: Snapshot, after: Snapshot) -> None:

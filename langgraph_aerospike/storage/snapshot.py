@@ -25,8 +25,8 @@ from langgraph_aerospike.storage.records.parts import Parts
 from langgraph_aerospike.storage.records.record import read_header
 from langgraph_aerospike.storage.records.tree import Span, Tree
 
-PartsOf = Callable[[bytes, int, Cipher], Parts]
-"""Takes a map's key, an incarnation and its cipher."""
+PartsOf = Callable[[bytes, Header, Cipher], Parts]
+"""Takes a map's key, its header and its cipher."""
 
 _LONG_AGO = 1.0
 
@@ -63,7 +63,8 @@ class Snapshot(Struct):
 
     @classmethod
     def empty(cls, key: bytes, revision: int | None, parts_of: PartsOf) -> "Snapshot":
-        return cls(key, revision, Header(), Tree(parts_of(key, 0, PLAIN), (), {}))
+        header = Header()
+        return cls(key, revision, header, Tree(parts_of(key, header, PLAIN), (), {}))
 
     @classmethod
     def of_record(
@@ -95,7 +96,7 @@ class Snapshot(Struct):
         else:
             raise damaged("its record fails its checksum")
         found.tree = Tree(
-            parts_of(key, header.incarnation, cipher),
+            parts_of(key, header, cipher),
             decode(ROOT, cipher.open(root, b"root")) if root else (),
             items_in(content, header.log_entries),
         )

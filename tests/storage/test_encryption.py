@@ -99,7 +99,7 @@ def test_a_parts_key_does_not_confirm_its_content(backend):
     assert all(
         sha256(chunk).digest() == name for name, chunk in thread.tree.parts.fetch(names).items()
     )
-    guessed = backend.database()._parts_of(thread.key, thread.header.incarnation, PLAIN)
+    guessed = backend.database()._parts_of(thread.key, thread.header, PLAIN)
     assert keys.isdisjoint(map(guessed.key, names))
     assert not any(name[:8] in backend.plain_bytes() for name in names)
 

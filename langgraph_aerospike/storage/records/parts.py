@@ -48,15 +48,16 @@ _idle_decompressors: list[zstandard.ZstdDecompressor] = []
 class MissingPartError(DamagedError):
     """A part is not there. It may have been freed since the map record was read."""
 
-    def __init__(self, key: bytes) -> None:
+    def __init__(self, key: bytes, epoch: int = 0) -> None:
         super().__init__(*damaged(f"its part {key.hex()} is missing").args)
-        self.key = key
+        # A chunk can be freed, written again and freed again, but only once in an epoch.
+        self._miss = key + epoch.to_bytes(8)
 
     def allow_once(self, missed: set[bytes]) -> None:
         """Raise if a fresh snapshot has missed the same part: it was then not freed, but lost."""
-        if self.key in missed:
+        if self._miss in missed:
             raise self
-        missed.add(self.key)
+        missed.add(self._miss)
 
 
 def new_salt() -> bytes:
@@ -76,6 +77,7 @@ class Parts(Struct, frozen=True):
     _cache: Cache
     _map_key: bytes
     _incarnation: int
+    _epoch: int
     cipher: Cipher
     _staged: Mapping[bytes, Content] = {}
     _lender: "Parts | None" = None
@@ -201,7 +203,7 @@ class Parts(Struct, frozen=True):
             records = self._engine.read_many(self._layout.parts, keys)
             for name, key, record in zip(names, keys, records, strict=True):
                 if record is None or (bins := record.bins) == {"format": FORMAT}:
-                    raise MissingPartError(key)
+                    raise MissingPartError(key, self._epoch)
                 check_format(bins)
                 data = bins.get("data")
                 sealed = data if isinstance(data, bytes) else b""

@@ -40,7 +40,8 @@ def taken(tickets: Tickets, bins: Bins, cipher: Cipher) -> dict[bytes, bytes]:
     for key, ticket in tickets.items():
         sealed = bins.get(ALL_BINS[ticket[_NUMBER]])
         if not isinstance(sealed, bytes) or _hash(sealed) != ticket[_HASH]:
-            raise MissingPartError(_hash(ticket))
+            # Equal items have equal tickets, so only the key tells this miss from another's.
+            raise MissingPartError(_hash(key + ticket))
         found[key] = cipher.open(sealed, b"shelf")
     return found
 
