@@ -18,6 +18,9 @@ RELEASE_TESTS := $(patsubst %,tests/timetravel/test_%.py,checkout forks rebase r
 FAULT_TESTS := -m 'slow_fault or not slow_fault' --require-asd tests/faults \
 	tests/memory/test_faults.py
 
+# Container images often set this. Each process that a test starts would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo ui test test-faults test-long test-oldest test-agent-server lint bench
 
 demo: .venv/with-ui

@@ -38,6 +38,8 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Where a server runs a test, its twin on the embedded engine is left to test-long."""
+    # The longest test goes first, or the other processes would end long before it.
+    items.sort(key=lambda item: item.path.name != "test_recipes.py")
     if has_any_server():
         for item in items:
             is_spare = item.path.parent.name not in ABOUT_ENGINES
